@@ -5,6 +5,7 @@
 
 #[cfg(target_arch = "aarch64")]
 mod arm64;
+mod flow;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
@@ -16,7 +17,8 @@ use x86_64 as arch;
 pub(crate) use arch::{entry_code, landing};
 
 use crate::rule::Rule;
-use arch::flow::{Flow, Machine};
+use arch::machine::Machine;
+use flow::Flow;
 use sojourn_binary::{Elf, Pages, Section};
 
 /// The code at a program's or a loader's entry point is shorter than this.
@@ -25,13 +27,6 @@ pub(crate) const MAX_ENTRY_CODE: u64 = 128;
 const MAX_LOOK_BACK: u64 = 4096;
 const MAX_STARTS: usize = 64;
 const MAX_GUESSES: usize = 6;
-/// For all the paths of one reading.
-const MAX_INSTRUCTIONS: usize = 20_000;
-const MAX_PER_SEARCH: usize = 3000;
-/// How much longer other paths are followed, once one has led to a return.
-const MAX_AFTER_RETURN: usize = 64;
-/// How far past its goal a path from a function's start may stray.
-const MAX_DETOUR: u64 = 4096;
 
 /// One executable segment.
 struct Code {
@@ -87,16 +82,6 @@ impl Reading {
     }
 }
 
-/// The registers at `goal`, if a path leads there from `start`.
-fn between(flow: &mut Flow<'_>, start: u64, goal: u64) -> Option<Machine> {
-    let mut arrival = None;
-    flow.search(start, Machine::new(), |address, _, machine| {
-        arrival = arrival.or((address == goal).then_some(*machine));
-        arrival.is_none() && (start..goal.saturating_add(MAX_DETOUR)).contains(&address)
-    });
-    arrival
-}
-
 /// Of the frame whose next instruction is at `address`.
 pub(crate) fn read(elf: &Elf, address: u64) -> Reading {
     let mut reading = Reading::default();
@@ -112,7 +97,7 @@ pub(crate) fn read(elf: &Elf, address: u64) -> Reading {
     }
 
     let (starts, starts_a_thread) = arch::look_back(&code, address);
-    let arrivals: Vec<Machine> = starts.into_iter().filter_map(|start| between(&mut flow, start, address)).collect();
+    let arrivals: Vec<Machine> = starts.into_iter().filter_map(|start| flow.between(start, address)).collect();
     // Any block in the middle of a function looks like the start of one with no frame.
     let (frameless, framed): (Vec<_>, Vec<_>) = arrivals.iter().partition(|machine| machine.has_no_frame());
     reading.add(framed.into_iter().filter_map(Machine::rule_since_start).take(2));

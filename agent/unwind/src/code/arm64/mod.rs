@@ -1,9 +1,11 @@
 //! Reads arm64's code.
 
-pub(super) mod flow;
+pub(super) mod machine;
+
+pub(super) use sojourn_binary::arm64::Instruction;
 
 use super::{Code, Landing, MAX_ENTRY_CODE, MAX_LOOK_BACK, MAX_STARTS};
-use sojourn_binary::{Elf, arm64::Instruction};
+use sojourn_binary::Elf;
 use std::ops::Range;
 
 impl Code {
@@ -11,7 +13,7 @@ impl Code {
         self.pages.u32(address.checked_sub(self.segment.address).filter(|_| address.is_multiple_of(4))?)
     }
 
-    fn decode(&self, address: u64) -> Option<Instruction> {
+    pub(super) fn decode(&self, address: u64) -> Option<Instruction> {
         Some(Instruction::decode(self.word(address)?, address))
     }
 

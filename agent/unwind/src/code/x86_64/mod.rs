@@ -1,16 +1,18 @@
 //! Reads x86-64's code.
 
-pub(super) mod flow;
+pub(super) mod machine;
+
+pub(super) use iced_x86::Instruction;
 
 use super::{Code, Landing, MAX_ENTRY_CODE, MAX_LOOK_BACK, MAX_STARTS};
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, Register};
 use sojourn_binary::{Elf, Pages};
 use std::ops::Range;
 
 const MAX_INSTRUCTION_BYTES: usize = 15;
 
 impl Code {
-    fn decode(&self, address: u64) -> Option<Instruction> {
+    pub(super) fn decode(&self, address: u64) -> Option<Instruction> {
         let decode = |bytes: &[u8]| {
             Some(Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode()).filter(|it| !it.is_invalid())
         };
@@ -59,7 +61,7 @@ pub(crate) fn entry_code(elf: &Elf) -> Range<u64> {
         let is_last = |it: &Instruction| match it.flow_control() {
             // musl's calls the function that follows it.
             FlowControl::Call => it.is_call_near() && it.near_branch64().wrapping_sub(it.next_ip()) < 16,
-            _ => flow::ends_a_path(it),
+            _ => machine::ends_a_path(it),
         };
         let last = code.in_a_row(entry).take_while(|it| it.ip().wrapping_sub(entry) < MAX_ENTRY_CODE).find(is_last);
         last.map(|it| it.next_ip())
@@ -71,10 +73,10 @@ pub(crate) fn entry_code(elf: &Elf) -> Range<u64> {
 pub(super) fn look_back(code: &Code, address: u64) -> (Vec<u64>, bool) {
     let before = code.before(address);
     let is_padding = |it: &Instruction| matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3);
-    let may_end = |it: &Instruction| is_padding(it) || it.mnemonic() == Mnemonic::Call || flow::ends_a_path(it);
+    let may_end = |it: &Instruction| is_padding(it) || it.mnemonic() == Mnemonic::Call || machine::ends_a_path(it);
     let starts = before.iter().rev().filter(|it| may_end(it)).map(Instruction::next_ip).take(MAX_STARTS);
 
-    let recent = before.iter().rev().take(8).take_while(|it| !flow::ends_a_path(it));
+    let recent = before.iter().rev().take(8).take_while(|it| !machine::ends_a_path(it));
     let clears_chain = |it: &Instruction| {
         it.mnemonic() == Mnemonic::Xor
             && [it.op0_register(), it.op1_register()].map(Register::full_register) == [Register::RBP; 2]

@@ -1,12 +1,10 @@
-//! Follows the paths through machine code, and keeps each register as a function of the registers at the outset.
+//! Runs instructions, and keeps each register as a function of the registers at the outset.
 
-use crate::code::{Code, MAX_AFTER_RETURN, MAX_INSTRUCTIONS, MAX_PER_SEARCH};
+use crate::code::flow::Onward;
 use crate::rule::{FP, Recovery, Rule, SP, Value};
-use foldhash::HashSet;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, InstructionInfoOptions};
 use iced_x86::{Mnemonic, OpAccess, OpKind, Register};
 use sojourn_model::Registers;
-use std::collections::VecDeque;
 
 /// A register at the outset, plus an offset.
 type Sum = (usize, i64);
@@ -43,6 +41,11 @@ pub(in crate::code) struct Machine {
 impl Machine {
     pub fn new() -> Self {
         Self { held: std::array::from_fn(|register| Held::Is((register, 0))), pushed: [None; 16], at_call: None }
+    }
+
+    /// Where a call has just returned.
+    pub fn after_call() -> Self {
+        Self { at_call: Some((SP, 0)), ..Self::new() }
     }
 
     fn sum(&self, register: usize, plus: i64) -> Option<Sum> {
@@ -104,7 +107,7 @@ impl Machine {
     }
 
     /// The rule at the outset if this is a return, and whether nothing speaks against it.
-    fn rule_until_return(&self) -> Option<(Rule, bool)> {
+    pub fn rule_until_return(&self) -> Option<(Rule, bool)> {
         let (base, offset) = self.sum(SP, 0).filter(|&(base, offset)| base != SP || offset >= 0)?;
         let saved = Registers::CALLEE_SAVED.iter().map(|&register| match self.held[register] {
             Held::LoadedFrom((base, offset)) => (register, Recovery::SavedAt(Value::Register(base as u16, offset))),
@@ -134,68 +137,30 @@ impl Machine {
     }
 }
 
-pub(in crate::code) struct Flow<'a> {
-    code: &'a Code,
-    factory: InstructionInfoFactory,
-    /// Instructions that may yet be followed.
-    fuel: usize,
+/// `None` unless it may leave the function, and else whether it surely does.
+pub(in crate::code) fn leaves(instruction: &Instruction) -> Option<bool> {
+    match instruction.flow_control() {
+        FlowControl::Return => Some(true),
+        // A jump through the GOT is a tail call. Any other may be a `switch`.
+        FlowControl::IndirectBranch => Some(instruction.is_ip_rel_memory_operand()),
+        _ => None,
+    }
 }
 
-impl<'a> Flow<'a> {
-    pub fn new(code: &'a Code) -> Self {
-        Self { code, factory: InstructionInfoFactory::new(), fuel: MAX_INSTRUCTIONS }
+pub(in crate::code) struct Stepper(InstructionInfoFactory);
+
+impl Stepper {
+    pub fn new() -> Self {
+        Self(InstructionInfoFactory::new())
     }
 
-    /// Visits each instruction once, before it runs, and goes on while `visit` agrees. Paths with fewer calls go first.
-    pub fn search(
-        &mut self,
-        start: u64,
-        outset: Machine,
-        mut visit: impl FnMut(u64, Option<&Instruction>, &Machine) -> bool,
-    ) {
-        let (mut paths, mut seen) = (VecDeque::from([(start, outset)]), HashSet::default());
-        while let Some((address, mut machine)) =
-            paths.pop_front().filter(|_| self.fuel > 0 && seen.len() < MAX_PER_SEARCH)
-        {
-            if !seen.insert(address) {
-                continue;
-            }
-            self.fuel -= 1;
-            let decoded = self.code.decode(address);
-            let goes_on = visit(address, decoded.as_ref(), &machine);
-            let Some(it) = decoded.filter(|_| goes_on) else { continue };
-            machine.execute(&it, &mut self.factory);
-            if matches!(it.flow_control(), FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch) {
-                paths.push_front((it.near_branch64(), machine));
-            }
-            match it.mnemonic() {
-                _ if ends_a_path(&it) => {}
-                Mnemonic::Call => paths.push_back((it.next_ip(), machine)),
-                _ => paths.push_front((it.next_ip(), machine)),
-            }
+    pub fn step(&mut self, machine: &mut Machine, it: &Instruction, _address: u64) -> Onward {
+        machine.execute(it, &mut self.0);
+        let jumps = matches!(it.flow_control(), FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch);
+        Onward {
+            target: jumps.then(|| it.near_branch64()),
+            next: (!ends_a_path(it)).then(|| it.next_ip()),
+            is_call: it.mnemonic() == Mnemonic::Call,
         }
-    }
-
-    /// The rules that the paths from `address` to a return give: the clean ones, and the others.
-    pub fn until_returns(&mut self, address: u64, follows_call: bool) -> (Vec<Rule>, Vec<Rule>) {
-        let (mut clean, mut doubtful, mut after_first) = (Vec::new(), Vec::new(), 0);
-        self.search(
-            address,
-            Machine { at_call: follows_call.then_some((SP, 0)), ..Machine::new() },
-            |_, instruction, machine| {
-                let leaves =
-                    |it: &&Instruction| matches!(it.flow_control(), FlowControl::Return | FlowControl::IndirectBranch);
-                if let Some((it, (rule, is_clean))) =
-                    instruction.filter(leaves).and_then(|it| Some((it, machine.rule_until_return()?)))
-                {
-                    // A jump through the GOT is a tail call. Any other may be a `switch`.
-                    let is_exit = it.flow_control() == FlowControl::Return || it.is_ip_rel_memory_operand();
-                    if is_clean && is_exit { clean.push(rule) } else { doubtful.push(rule) }
-                }
-                after_first += usize::from(!clean.is_empty());
-                after_first < MAX_AFTER_RETURN
-            },
-        );
-        (clean, doubtful)
     }
 }

@@ -1,11 +1,9 @@
-//! Follows the paths through machine code, and keeps each register as a function of the registers at the outset.
+//! Runs instructions, and keeps each register as a function of the registers at the outset.
 
-use crate::code::{Code, MAX_AFTER_RETURN, MAX_INSTRUCTIONS, MAX_PER_SEARCH};
+use crate::code::flow::Onward;
 use crate::rule::{FP, Recovery, Rule, SP, Value};
-use foldhash::HashSet;
 use sojourn_binary::arm64::{Instruction, Transfer, ZERO};
 use sojourn_model::Registers;
-use std::collections::VecDeque;
 
 const LINK: usize = 30;
 /// Stubs and tail calls jump through these. A jump through any other may be a `switch`.
@@ -41,6 +39,13 @@ pub(in crate::code) struct Machine {
 impl Machine {
     pub fn new() -> Self {
         Self { held: std::array::from_fn(|register| Held::Is((register, 0))), stored: [None; _] }
+    }
+
+    /// Where a call has just returned.
+    pub fn after_call() -> Self {
+        let mut machine = Self::new();
+        machine.set(LINK, None);
+        machine
     }
 
     fn sum(&self, register: usize, plus: i64) -> Option<Sum> {
@@ -104,7 +109,7 @@ impl Machine {
     }
 
     /// The rule at the outset if this is a return, and whether nothing speaks against it.
-    fn rule_until_return(&self) -> Option<(Rule, bool)> {
+    pub fn rule_until_return(&self) -> Option<(Rule, bool)> {
         let frame = self.sum(SP, 0).filter(|&(base, offset)| base != SP || offset >= 0)?;
         let recovery = |register: usize| match self.held[register] {
             Held::LoadedFrom(slot) => Recovery::SavedAt(value(slot)),
@@ -134,65 +139,28 @@ impl Machine {
     }
 }
 
-pub(in crate::code) struct Flow<'a> {
-    code: &'a Code,
-    /// Instructions that may yet be followed.
-    fuel: usize,
+/// `None` unless it may leave the function, and else whether it surely does.
+pub(in crate::code) fn leaves(instruction: &Instruction) -> Option<bool> {
+    match instruction {
+        Instruction::Return => Some(true),
+        Instruction::JumpVia(register) => Some(FOR_TAIL_CALLS.contains(register)),
+        _ => None,
+    }
 }
 
-impl<'a> Flow<'a> {
-    pub fn new(code: &'a Code) -> Self {
-        Self { code, fuel: MAX_INSTRUCTIONS }
+pub(in crate::code) struct Stepper;
+
+impl Stepper {
+    pub fn new() -> Self {
+        Self
     }
 
-    /// Visits each instruction once, before it runs, and goes on while `visit` agrees. Paths with fewer calls go first.
-    pub fn search(
-        &mut self,
-        start: u64,
-        outset: Machine,
-        mut visit: impl FnMut(u64, Option<Instruction>, &Machine) -> bool,
-    ) {
-        let (mut paths, mut seen) = (VecDeque::from([(start, outset)]), HashSet::default());
-        while self.fuel > 0 && seen.len() < MAX_PER_SEARCH {
-            let Some((address, mut machine)) = paths.pop_front() else { return };
-            if !seen.insert(address) {
-                continue;
-            }
-            self.fuel -= 1;
-            let (decoded, next) = (self.code.decode(address), address.wrapping_add(4));
-            let (true, Some(instruction)) = (visit(address, decoded, &machine), decoded) else { continue };
-            machine.execute(instruction);
-            if let Instruction::Jump(target) | Instruction::Branch(target) = instruction {
-                paths.push_front((target, machine));
-            }
-            match instruction {
-                Instruction::Call(_) => paths.push_back((next, machine)),
-                _ if !instruction.ends_a_path() => paths.push_front((next, machine)),
-                _ => {}
-            }
+    pub fn step(&mut self, machine: &mut Machine, &it: &Instruction, address: u64) -> Onward {
+        machine.execute(it);
+        Onward {
+            target: if let Instruction::Jump(target) | Instruction::Branch(target) = it { Some(target) } else { None },
+            next: (!it.ends_a_path()).then_some(address.wrapping_add(4)),
+            is_call: matches!(it, Instruction::Call(_)),
         }
-    }
-
-    /// The rules that the paths from `address` to a return give: the clean ones, and the others.
-    pub fn until_returns(&mut self, address: u64, follows_call: bool) -> (Vec<Rule>, Vec<Rule>) {
-        let (mut clean, mut doubtful, mut after_first, mut outset) = (Vec::new(), Vec::new(), 0, Machine::new());
-        if follows_call {
-            outset.set(LINK, None);
-        }
-        self.search(address, outset, |_, instruction, machine| {
-            let is_exit = match instruction {
-                Some(Instruction::Return) => Some(true),
-                Some(Instruction::JumpVia(register)) => Some(FOR_TAIL_CALLS.contains(&register)),
-                _ => None,
-            };
-            match is_exit.and_then(|is_exit| Some((is_exit, machine.rule_until_return()?))) {
-                Some((true, (rule, true))) => clean.push(rule),
-                Some((_, (rule, _))) => doubtful.push(rule),
-                None => {}
-            }
-            after_first += usize::from(!clean.is_empty());
-            after_first < MAX_AFTER_RETURN
-        });
-        (clean, doubtful)
     }
 }
