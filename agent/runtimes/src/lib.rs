@@ -63,6 +63,11 @@ pub struct Splice {
     pub frames: Vec<Arc<Frame>>,
 }
 
+/// About how many bytes a cache holds for it.
+fn frame_weight(frame: &Frame) -> usize {
+    size_of::<Frame>() + frame.name.len() + frame.file.as_ref().map_or(0, |file| file.len())
+}
+
 /// The runtime of one process. It implements `unwind` if its frames lie on the stack, and otherwise `weave`.
 pub trait Runtime: Send {
     /// Such as `CPython 3.12`.

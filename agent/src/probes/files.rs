@@ -3,7 +3,7 @@
 use procfs::process::{MMPermissions, MMapPath};
 use rustix::fs::{major, minor};
 use sojourn_binary::{Binary, Files, QUICK, Resource};
-use sojourn_model::{FileOffset, Inode, ProcessAddress, Region};
+use sojourn_model::{FileOffset, Inode, ProcessAddress, Region, text};
 use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{fs, sync::Arc, time::Duration};
@@ -54,17 +54,16 @@ impl FileName {
     /// Whether a process that has mapped a file at `path`, in its own root, has the one that is meant.
     pub fn matches(&self, path: &[u8]) -> bool {
         let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
-        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         path == self.written.as_bytes()
             || self.own.as_ref().is_some_and(|own| own.as_os_str().as_bytes() == path)
-            || is_named(name, &self.written)
+            || is_named(text::file_name(path), &self.written)
     }
 
     pub fn open_own(&self, files: &Files) -> Option<(Inode, Arc<Binary>)> {
         files.open_own(self.own.clone()?).wait().flatten()
     }
 
-    pub fn is_missing(&self) -> String {
+    pub fn why_missing(&self) -> String {
         match self.written.contains('/') {
             true => format!("{} is no file, and no target has one at that path", self.written),
             false => format!("no program or library is named {}, here or in a target", self.written),

@@ -93,7 +93,7 @@ pub fn list(pattern: &Point, target: Option<&Target>) -> Result<Vec<Listed>, Str
             files.open(pid, &region).wait()?
         };
         let mapped = target.into_iter().flat_map(Target::present_processes).find_map(of_process);
-        let binary = mapped.or_else(|| Some(name.open_own(&files)?.1)).ok_or_else(|| name.is_missing())?;
+        let binary = mapped.or_else(|| Some(name.open_own(&files)?.1)).ok_or_else(|| name.why_missing())?;
         list(&binary, file, pattern).map_err(|problem| format!("{file}: {problem}"))
     };
     match pattern {

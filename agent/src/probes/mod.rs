@@ -62,6 +62,8 @@ struct Keeper {
     attacher: Attacher,
     files: Files,
     target: Target,
+    /// What the targets run is known, so a file of that name which only others run is spared the breakpoints.
+    is_narrow: bool,
     only_in: Vec<u32>,
     board: Board,
 }
@@ -88,17 +90,15 @@ impl Prober {
                 Target::LaunchedBy(_) => Target::Processes(vec![std::process::id()]),
                 other => other.clone(),
             },
+            is_narrow: matches!(options.target, Target::Processes(_) | Target::Threads(_) | Target::Cgroup(_)),
             only_in: options.probes.only_in.clone(),
             board: board.clone(),
         };
-        // What these run is known, so a file of that name which only others run is spared the breakpoints.
-        let is_narrow = matches!(options.target, Target::Processes(_) | Target::Threads(_) | Target::Cgroup(_));
         keeper.survey(false);
-        keeper.adopt_own_files(is_narrow);
+        keeper.adopt_own_files();
         keeper.publish();
         let (news, inbox) = mpsc::sync_channel(MAX_NEWS);
-        let thread =
-            thread::Builder::new().name("sojourn-probes".into()).spawn(move || keeper.run(&inbox, is_narrow))?;
+        let thread = thread::Builder::new().name("sojourn-probes".into()).spawn(move || keeper.run(&inbox))?;
         Ok(Self { news: Some(news), board, thread: Some(thread) })
     }
 
@@ -125,7 +125,7 @@ impl Drop for Prober {
 }
 
 impl Keeper {
-    fn run(mut self, inbox: &Receiver<(u32, Region)>, is_narrow: bool) {
+    fn run(mut self, inbox: &Receiver<(u32, Region)>) {
         let (mut last_round, mut last_sweep) = (Instant::now(), Instant::now());
         loop {
             match inbox.recv_timeout(ROUND.saturating_sub(last_round.elapsed())) {
@@ -144,16 +144,16 @@ impl Keeper {
             }
             self.board.lock().is_behind |= has_left_a_file;
             if has_left_a_file || last_sweep.elapsed() >= SWEEP_INTERVAL {
-                self.sweep(is_narrow);
+                self.sweep();
                 last_sweep = Instant::now();
             }
             self.publish();
         }
     }
 
-    fn sweep(&mut self, is_narrow: bool) {
+    fn sweep(&mut self) {
         self.probes.iter_mut().for_each(Probe::look_up_name);
-        self.adopt_own_files(is_narrow);
+        self.adopt_own_files();
         let unused = self.probes.iter_mut().filter_map(|probe| probe.has_unused_file().then_some(())).count();
         // A child that a known process forked has mapped nothing, so only a survey finds it.
         let is_behind = take(&mut self.board.lock().is_behind);
@@ -195,10 +195,10 @@ impl Keeper {
         }
     }
 
-    fn adopt_own_files(&mut self, is_narrow: bool) {
+    fn adopt_own_files(&mut self) {
         for probe in &mut self.probes {
             let own = probe.file_name.as_ref().and_then(|name| name.open_own(&self.files));
-            if let Some(file) = own.filter(|file| !is_narrow || !probe.has_only_other_files(file)) {
+            if let Some(file) = own.filter(|file| !self.is_narrow || !probe.has_only_other_files(file)) {
                 probe.adopt(&mut self.attacher, file, None, &self.only_in);
             }
         }

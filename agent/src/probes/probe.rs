@@ -161,7 +161,7 @@ impl Probe {
         let mut faults = self.problem.iter().cloned().chain(self.places.iter().filter_map(fault));
         let (state, reason) = match (plans().next(), faults.next(), &self.file_name) {
             (None, Some(fault), _) => (State::Failed, fault),
-            (None, None, name) => (State::Failed, name.as_ref().map(FileName::is_missing).unwrap_or_default()),
+            (None, None, name) => (State::Failed, name.as_ref().map(FileName::why_missing).unwrap_or_default()),
             _ if self.is_paused => (State::Degraded, "it fires too often for the budget, and is paused".into()),
             (Some(_), Some(fault), _) => (State::Degraded, format!("it is missing from {fault}")),
             (Some(plan), None, None) => (State::Ok, plan.means.clone()),

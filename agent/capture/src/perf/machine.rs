@@ -7,7 +7,7 @@ use sojourn_config::events::{CACHE, Definition, HARDWARE, RAW, Term};
 use sojourn_config::{EventSource, PerfEvent};
 use std::{cell::OnceCell, path::Path};
 
-const TRACEPOINT: u32 = 2;
+pub const TRACEPOINT: u32 = 2;
 const BREAKPOINT: u32 = 5;
 /// A hardware or cache event names its PMU in the upper half of `config`.
 const PMU_TYPE_SHIFT: u32 = 32;

@@ -9,8 +9,8 @@ mod side_band;
 mod tracefs;
 
 pub use events::{Encoding, Modes, count_on};
-pub use machine::{Machine, Unresolved};
-pub use pmus::{Pmu, Reach};
+pub use machine::{Machine, TRACEPOINT, Unresolved};
+pub use pmus::{FOLDER as PMU_FOLDER, Pmu, Reach};
 pub use rings::{Rings, Scope};
 pub use sampling::{BpfSampler, Sampled, sample_into_rings, sample_leaves};
 pub use side_band::follow_processes;

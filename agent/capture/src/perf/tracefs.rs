@@ -7,24 +7,28 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 pub struct Tracefs {
-    events: PathBuf,
+    pub(crate) events: PathBuf,
     _mount: Option<OwnedFd>,
 }
 
 impl Tracefs {
+    pub(crate) const USUAL_MOUNT: &str = "/sys/kernel/tracing";
+
     pub fn open() -> Result<Self, String> {
-        let mounted = ["/sys/kernel/tracing/events", "/sys/kernel/debug/tracing/events"].map(Path::new);
-        if let Some(events) = mounted.into_iter().find(|events| events.exists()) {
-            return Ok(Self { events: events.into(), _mount: None });
-        }
-        // A mount that is attached nowhere, so that no other process sees it.
-        let mount = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC).and_then(|filesystem| {
-            fsconfig_create(&filesystem)?;
-            fsmount(filesystem, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())
-        });
-        let mount = mount.map_err(|error| {
+        Self::find_or_mount(&[Self::USUAL_MOUNT, "/sys/kernel/debug/tracing"]).map_err(|error| {
             format!("tracepoints are found in tracefs, which this process can neither read nor mount: {error}")
-        })?;
+        })
+    }
+
+    /// If it is at none of `mounts`, this makes a mount that is attached nowhere, which no other process sees.
+    pub(crate) fn find_or_mount(mounts: &[&str]) -> rustix::io::Result<Self> {
+        if let Some(events) = mounts.iter().map(|mount| Path::new(mount).join("events")).find(|events| events.exists())
+        {
+            return Ok(Self { events, _mount: None });
+        }
+        let filesystem = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+        fsconfig_create(&filesystem)?;
+        let mount = fsmount(filesystem, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
         Ok(Self { events: format!("/proc/self/fd/{}/events", mount.as_raw_fd()).into(), _mount: Some(mount) })
     }
 

@@ -5,6 +5,7 @@ use super::{Frame, Hook, Plan, Side, fields, tables::States};
 use crate::abi::{self, Site};
 use crate::bpf::{Error, Programs, perf_links};
 use crate::host::Host;
+use crate::perf::{PMU_FOLDER, TRACEPOINT};
 use aya::maps::{Array, MapData};
 use perf_event::{Builder, events::Software};
 use rustix::thread::CapabilitySet;
@@ -14,7 +15,6 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::{Arc, Weak};
 use std::{ffi::CString, fs, io};
 
-const TRACEPOINT: u32 = 2;
 /// In the `config` of the kprobe and uprobe PMUs.
 const RETURN_BIT: u64 = 1;
 const SEMAPHORE_SHIFT: u32 = 32;
@@ -55,7 +55,7 @@ pub struct Attacher {
 }
 
 fn pmu(name: &str) -> io::Result<u32> {
-    let kind = fs::read_to_string(format!("/sys/bus/event_source/devices/{name}/type")).ok();
+    let kind = fs::read_to_string(format!("{PMU_FOLDER}/{name}/type")).ok();
     let lacks = || io::Error::other(format!("the kernel has no {name}s (CONFIG_{}_EVENTS)", name.to_uppercase()));
     kind.and_then(|kind| kind.trim().parse().ok()).ok_or_else(lacks)
 }

@@ -1,48 +1,33 @@
 //! The kernel's tracepoints and their fields, as tracefs describes them.
 
 use super::fields::{Argument, Location};
-use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+use crate::perf::Tracefs;
 use sojourn_config::probes::Type;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::{fs, path::PathBuf};
+use std::fs;
 
 pub struct Tracepoint {
     pub id: u64,
     pub arguments: Vec<Argument>,
 }
 
-pub struct Tracepoints {
-    events: PathBuf,
-    _mount: Option<OwnedFd>,
-}
+pub struct Tracepoints(Tracefs);
 
 impl Tracepoints {
-    /// Where the host hasn't mounted tracefs, this makes a mount that is attached nowhere, which no other process sees.
     pub fn open() -> Result<Self, String> {
-        let events = PathBuf::from("/sys/kernel/tracing/events");
-        if events.exists() {
-            return Ok(Self { events, _mount: None });
-        }
-        let mount = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC).and_then(|filesystem| {
-            fsconfig_create(&filesystem)?;
-            fsmount(filesystem, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())
-        });
-        let mount = mount.map_err(|error| {
-            format!(
-                "/sys/kernel/tracing can't be read, and mounting tracefs, which takes CAP_SYS_ADMIN, failed: {error}"
-            )
-        })?;
-        Ok(Self { events: format!("/proc/self/fd/{}/events", mount.as_raw_fd()).into(), _mount: Some(mount) })
+        let usual = Tracefs::USUAL_MOUNT;
+        Tracefs::find_or_mount(&[usual]).map(Self).map_err(|error| {
+            format!("{usual} can't be read, and mounting tracefs, which takes CAP_SYS_ADMIN, failed: {error}")
+        })
     }
 
     /// Each as `subsystem:name`.
     pub fn names(&self) -> Result<Vec<String>, String> {
-        let list = fs::read_to_string(self.events.with_file_name("available_events"));
+        let list = fs::read_to_string(self.0.events.with_file_name("available_events"));
         Ok(list.map_err(|error| format!("cannot list the tracepoints: {error}"))?.lines().map(Into::into).collect())
     }
 
     pub fn find(&self, name: &str) -> Result<Tracepoint, String> {
-        let format = fs::read_to_string(self.events.join(name.replace(':', "/")).join("format"));
+        let format = fs::read_to_string(self.0.events.join(name.replace(':', "/")).join("format"));
         let format = format.map_err(|error| match error.kind() {
             std::io::ErrorKind::NotFound => format!("the kernel has no tracepoint {name}"),
             _ => format!("cannot read the tracepoint {name}: {error}"),

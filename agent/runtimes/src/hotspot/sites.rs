@@ -6,7 +6,7 @@ use super::epoch::{Epoch, Moment};
 use super::exits::{Exit, Slot};
 use super::methods::Methods;
 use super::scopes::{self, Point};
-use crate::{Cache, Cursor};
+use crate::{Cache, Cursor, frame_weight};
 use sojourn_capture::now;
 use sojourn_model::{Frame, FrameKind};
 use sojourn_process::Memory;
@@ -18,6 +18,10 @@ const SITE_BYTES: usize = 3 << 20;
 /// A frame of code that HotSpot has generated for itself.
 pub fn stub_frame(name: &str) -> Arc<Frame> {
     Arc::new(Frame::named(format!("[jvm: {name}]"), FrameKind::User))
+}
+
+fn is_after_call(memory: &Memory, address: u64) -> bool {
+    memory.read(address.wrapping_sub(7)).is_some_and(ends_with_call)
 }
 
 pub struct Site {
@@ -97,8 +101,8 @@ impl Sites {
 
     /// With all that a site may keep alive.
     fn weigh(frames: &[Arc<Frame>]) -> usize {
-        let frame = |it: &Arc<Frame>| size_of::<Frame>() + it.name.len() + it.file.as_deref().map_or(0, str::len);
-        size_of::<Site>() + size_of::<Blob>() + 4 * size_of::<Exit>() + frames.iter().map(frame).sum::<usize>()
+        let frames: usize = frames.iter().map(|frame| frame_weight(frame)).sum();
+        size_of::<Site>() + size_of::<Blob>() + 4 * size_of::<Exit>() + frames
     }
 
     fn study(&self, memory: &Memory, blob: Arc<Blob>, cursor: Cursor) -> Option<Site> {
@@ -133,8 +137,7 @@ impl Sites {
                 vec![found, whole, was_interrupted.then_some(Exit::FRAMELESS)]
             }
         };
-        let before = || memory.read(pc.wrapping_sub(7));
-        let follows_call = is_exact || !was_interrupted && before().is_some_and(ends_with_call);
+        let follows_call = is_exact || !was_interrupted && is_after_call(memory, pc);
         let (exits, frames) = (exits.into_iter().flatten().collect(), OnceLock::new());
         Some(Site { blob, exits, is_exact, follows_call, scope, frames, is_in_prologue })
     }
@@ -151,8 +154,7 @@ impl Sites {
     ) -> u64 {
         let start = code.range.start;
         let end = start.wrapping_add(next.offset);
-        let follows_call = || memory.read(end.wrapping_sub(7)).is_some_and(ends_with_call);
-        if next.scope != 0 && !follows_call() && !code.decode(end).is_some_and(|it| is_poll(&it)) {
+        if next.scope != 0 && !is_after_call(memory, end) && !code.decode(end).is_some_and(|it| is_poll(&it)) {
             return next.scope;
         }
         let noted = |address: u64| {

@@ -50,7 +50,7 @@ impl<'a> Walk<'a> {
         };
         if matches!(caller, Err(StackEnd::NoRule | StackEnd::BadRule)) {
             sample.fell_short.set(true);
-            // The dead end suggests that it had, and that the frames since are stale.
+            // A dead end suggests that unproved code had taken another's place, so the frames past it are stale.
             walk.frames.truncate(walk.sure_frames.unwrap_or(usize::MAX));
         }
         Run { frames: walk.frames, caller }

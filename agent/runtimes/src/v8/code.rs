@@ -1,10 +1,11 @@
 //! Which functions and lines each instruction of a piece of compiled code stands for.
 
-use super::function::{Function, frame_weight};
+use super::function::Function;
 use super::heap::Heap;
 use super::identity::Note;
 use super::maglev;
 use super::positions::{self, Position, row_at};
+use crate::frame_weight;
 use sojourn_capture::v8::*;
 use sojourn_model::Frame;
 use std::sync::Arc;

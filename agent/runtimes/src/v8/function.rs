@@ -4,7 +4,7 @@ use super::heap::Heap;
 use super::identity::Identity;
 use super::positions::{self, row_at};
 use super::source::Index;
-use crate::Cache;
+use crate::{Cache, frame_weight};
 use sojourn_model::{Frame, FrameKind, text};
 use std::{ops::Range, sync::Arc};
 
@@ -104,10 +104,6 @@ impl Function {
     pub fn weight(&self) -> usize {
         size_of::<Self>() + frame_weight(&self.frame) + 4 * self.lines.starts.capacity() + 8 * self.rows.capacity()
     }
-}
-
-pub fn frame_weight(frame: &Frame) -> usize {
-    size_of::<Frame>() + frame.name.len() + frame.file.as_ref().map_or(0, |file| file.len())
 }
 
 /// A graph would join all functions without a name into one.

@@ -1,6 +1,6 @@
 //! Reads V8's objects. A pointer to one is odd, and a small integer is the upper half of its word.
 
-use super::layout::Layout;
+use super::layout::{Layout, STRING_LENGTH};
 use bytemuck::Pod;
 use sojourn_capture::v8::*;
 use sojourn_model::text;
@@ -74,7 +74,7 @@ impl Heap<'_> {
 
     /// `None` for anything but a string.
     pub fn length(&self, string: u64) -> Option<u32> {
-        (self.type_of(string)? < STRING_TYPES_END).then(|| self.read(string, 12u64))?
+        (self.type_of(string)? < STRING_TYPES_END).then(|| self.read(string, STRING_LENGTH))?
     }
 
     /// Visits these characters of a string in order. They must all exist.

@@ -4,6 +4,7 @@
 //! strings that are shown, and not only the object that leads to them.
 
 use super::heap::{CONCATENATED, FORM, Heap, INDIRECT, ONE_BYTE, SEQUENTIAL, STRING_TYPES_END, is_object};
+use super::layout::{CONTEXT, FUNCTION};
 use sojourn_capture::v8::*;
 use sojourn_model::UserStack;
 
@@ -221,8 +222,8 @@ impl Heap<'_> {
         let links = links.map(|(slot, frame)| (frame, stack.word(slot.wrapping_add(8)).unwrap_or(0)));
         let first = (stack.registers.0[sojourn_model::Registers::FRAME_POINTER], 0);
         let mut notes = [first].into_iter().chain(links).filter_map(|(frame, address)| {
-            stack.word(frame.wrapping_sub(8)).filter(|&context| is_object(context))?;
-            let shared = self.field(stack.word(frame.wrapping_sub(16))?, self.layout.v8.function_shared)?;
+            stack.word(frame.wrapping_sub(CONTEXT)).filter(|&context| is_object(context))?;
+            let shared = self.field(stack.word(frame.wrapping_sub(FUNCTION))?, self.layout.v8.function_shared)?;
             let print = self.identity(shared)?.print;
             let note = Note { frame: frame as u32, address, kind: V8_BUILTIN, detail: 0, shared, print };
             Some(if print == SCRIPTLESS { note } else { self.note_code(note, address) }.into())

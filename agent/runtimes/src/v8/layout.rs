@@ -10,6 +10,13 @@ const VERSION: &str = "_ZN2v88internal7Version6m";
 const BYTECODE_SIZES: &str = "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE";
 /// V8's, with Node's. An offset that isn't published may differ in any other.
 const RELEASES: [((u32, u32), u32); 5] = [((11, 3), 20), ((12, 4), 22), ((13, 6), 24), ((14, 1), 25), ((14, 6), 26)];
+/// Below a function's frame pointer.
+pub const CONTEXT: u64 = 8;
+pub const FUNCTION: u64 = 16;
+pub const BYTECODE: u64 = 32;
+pub const BYTECODE_OFFSET: u64 = 40;
+/// From a string's start.
+pub const STRING_LENGTH: u64 = 12;
 /// What the readers take for granted. Compressed pointers, as Electron has them, fail here.
 const CONSTANTS: [(&str, i64); 12] = [
     ("TaggedSize", 8),
@@ -17,13 +24,13 @@ const CONSTANTS: [(&str, i64); 12] = [
     ("class_Map__instance_type__", V8_MAP_TYPE as i64),
     ("class_FixedArray__data__", V8_ARRAY_DATA as i64),
     ("class_SeqOneByteString__chars__", V8_STRING_DATA as i64),
-    ("class_String__length__", 12),
+    ("class_String__length__", STRING_LENGTH as i64),
     ("class_Script__source__", V8_SCRIPT_SOURCE as i64),
     ("class_Script__name__", V8_SCRIPT_NAME as i64),
     ("class_Script__line_ends__", V8_SCRIPT_ID as i64 - 8),
-    ("off_fp_function", -16),
-    ("off_fp_bytecode_array", -32),
-    ("off_fp_bytecode_offset", -40),
+    ("off_fp_function", -(FUNCTION as i64)),
+    ("off_fp_bytecode_array", -(BYTECODE as i64)),
+    ("off_fp_bytecode_offset", -(BYTECODE_OFFSET as i64)),
 ];
 
 pub struct Layout {

@@ -2,11 +2,11 @@
 //! takes no read.
 
 use super::code::Code;
-use super::function::{Function, frame_weight};
+use super::function::Function;
 use super::heap::Heap;
 use super::identity::Note;
 use super::source::Index;
-use crate::{Cache, Found};
+use crate::{Cache, Found, frame_weight};
 use sojourn_model::Frame;
 use std::sync::Arc;
 

@@ -3,6 +3,7 @@
 use super::Node;
 use super::heap::{Heap, is_object};
 use super::identity::Note;
+use super::layout::{BYTECODE, BYTECODE_OFFSET, CONTEXT, FUNCTION};
 use super::leaf::{self, Frameless, Origin};
 use super::names::Point;
 use crate::{Cursor, Found, Run, Sample};
@@ -12,11 +13,6 @@ use sojourn_model::{Frame, FrameKind, Registers, StackEnd};
 use sojourn_unwind::MAX_FRAMES;
 use std::sync::Arc;
 
-/// Below a function's frame pointer.
-const CONTEXT: u64 = 8;
-const FUNCTION: u64 = 16;
-const BYTECODE: u64 = 32;
-const BYTECODE_OFFSET: u64 = 40;
 /// In DWARF's order.
 const REGISTERS: [Register; 16] = {
     use Register::*;
