@@ -94,10 +94,22 @@ impl Window {
         Self { sequence, span, profiles, has_syscalls, probes: self.probes.clone(), ..Self::default() }
     }
 
+    /// The late parts that it brings, and then itself.
+    pub fn parts(&self) -> impl Iterator<Item = &Self> {
+        self.late.iter().chain([self])
+    }
+
     /// Extends this window by a later one.
     pub fn merge(&mut self, later: &Self) {
-        later.late.iter().for_each(|part| self.merge(part));
+        later.parts().for_each(|part| self.merge_data(part));
         self.sequence = later.sequence;
+        self.probes.clone_from(&later.probes);
+        self.health.merge(&later.health);
+        self.overhead.merge(&later.overhead);
+    }
+
+    /// Adds all that a late part can hold. Its health and overhead came with the window that it was held back from.
+    fn merge_data(&mut self, later: &Self) {
         self.span = self.span.union(later.span);
         for profile in &later.profiles {
             match self.profiles.iter_mut().find(|ours| ours.kind == profile.kind) {
@@ -114,8 +126,20 @@ impl Window {
             self.usage.entry(labels.clone()).or_default().merge(usage);
         }
         self.has_syscalls |= later.has_syscalls;
-        self.probes.clone_from(&later.probes);
-        self.health.merge(&later.health);
-        self.overhead.merge(&later.overhead);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_part_adds_its_time_and_leaves_the_overhead_alone() {
+        let usage = BTreeMap::from([(Labels::default(), Usage { cpu_nanos: 5, ..Usage::default() })]);
+        let late = Window { usage, ..Window::default() };
+        let overhead = Overhead { kernel_nanos: Some([1, 2, 3]), ..Overhead::default() };
+        let mut whole = Window { overhead, ..late.clone() };
+        whole.merge(&Window { late: vec![late], ..whole.clone() });
+        assert_eq!((whole.usage[&Labels::default()].cpu_nanos, whole.overhead.kernel_nanos), (15, Some([2, 4, 6])));
     }
 }
