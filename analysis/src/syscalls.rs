@@ -6,7 +6,7 @@ use std::{cmp::Reverse, fmt};
 
 /// The histogram has a column for each power of two from about 1 µs to about 8 s. The outer two hold all beyond.
 const FIRST_POWER: i32 = -20;
-const COLUMNS: usize = 24;
+pub(crate) const COLUMNS: usize = 24;
 const AXIS: &str = "1µs       1ms       1s";
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -42,6 +42,13 @@ pub(crate) fn errors(calls: &SyscallUsage) -> u64 {
     calls.errors.values().copied().fold(0, u64::saturating_add)
 }
 
+/// Such as `EAGAIN 90, EIO 10`, the most frequent first.
+pub(crate) fn errnos(calls: &SyscallUsage) -> String {
+    let mut errors: Vec<_> = calls.errors.iter().collect();
+    errors.sort_by_key(|&(_, &count)| Reverse(count));
+    errors.iter().map(|(errno, count)| format!("{errno} {count}")).collect::<Vec<_>>().join(", ")
+}
+
 /// An untimed call may have been the slowest, so it ranks last. `>` marks a rank that falls among those.
 pub(crate) fn quantile(timed: &Histogram<3>, untimed: u64, share: f64) -> String {
     let rank = ((timed.count().saturating_add(untimed) as f64 * share).ceil() as u64).max(1);
@@ -51,12 +58,17 @@ pub(crate) fn quantile(timed: &Histogram<3>, untimed: u64, share: f64) -> String
     exact.or_else(|| timed.at_rank(own_rank).map(|seconds| shown(">", seconds))).unwrap_or("-".into())
 }
 
-fn bars(timed: &Histogram<3>) -> String {
+pub(crate) fn columns(timed: &Histogram<3>) -> [u64; COLUMNS] {
     let mut columns = [0u64; COLUMNS];
     for (index, count) in timed.buckets() {
         let column = &mut columns[((index - 1).div_euclid(8) - FIRST_POWER).clamp(0, COLUMNS as i32 - 1) as usize];
         *column = column.saturating_add(count);
     }
+    columns
+}
+
+fn bars(timed: &Histogram<3>) -> String {
+    let columns = columns(timed);
     let most = columns.into_iter().max().unwrap_or(0) as f64;
     let bar = |count: u64| if count == 0 { ' ' } else { BARS[(count as f64 / most * 7.0).round() as usize] };
     columns.map(bar).into_iter().collect()
@@ -79,19 +91,17 @@ impl fmt::Display for Table<'_> {
         let mut lines = vec![heading.map(String::from)];
         for ((workload, name), calls) in &rows {
             let timed = timed(calls);
-            let mut errors: Vec<_> = calls.errors.iter().collect();
-            errors.sort_by_key(|&(_, &count)| Reverse(count));
             lines.push([
                 describe_workload(workload),
                 name.to_string(),
                 calls.calls().to_string(),
-                self::errors(calls).to_string(),
+                errors(calls).to_string(),
                 calls.untimed.to_string(),
                 describe_nanos(calls.nanos()),
                 quantile(&timed, calls.untimed, 0.5),
                 quantile(&timed, calls.untimed, 0.99),
                 bars(&timed),
-                errors.iter().map(|(errno, count)| format!("{errno} {count}")).collect::<Vec<_>>().join(", "),
+                errnos(calls),
             ]);
         }
         let shown = (0..heading.len()).filter(|&at| heading[at] != "Untimed" || sum(|calls| calls.untimed) > 0);

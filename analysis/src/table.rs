@@ -89,7 +89,7 @@ fn key<'a>(columns: &[Column], mut key: Key<'a>, frame: &'a Frame) -> Key<'a> {
             Column::Service | Column::Pid | Column::Command => {}
             Column::Binary => {
                 // A runtime's function has only its source, which tells one `__init__` from another.
-                let source = frame.file.as_deref().and_then(|path| path.rsplit('/').next());
+                let source = frame.file.as_deref().map(file_name);
                 key.binary = frame.binary.as_ref().map(|binary| binary.file_name()).or(source).unwrap_or("-");
             }
             Column::SourceFile => key.file = frame.file.as_deref(),

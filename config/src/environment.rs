@@ -1,7 +1,7 @@
 //! Settings from `SOJOURN_*` and OpenTelemetry's standard variables.
 
 use crate::table::{self, SETTINGS};
-use crate::{Config, Error};
+use crate::{Config, Error, values};
 
 /// What follows `OTEL_EXPORTER_OTLP_` and a signal's name, with its key and the unit of its value.
 const EXPORTER: [(&str, &str, &str); 8] = [
@@ -36,8 +36,7 @@ fn standard(variable: impl Fn(&str) -> Option<String>) -> Vec<(String, String, S
     let mut add = |name: &str, key: &str, value: Option<String>| {
         found.extend(value.map(|value| (name.into(), key.into(), value)))
     };
-    let service = variable("OTEL_SERVICE_NAME")
-        .map(|name| format!("service.name={}", name.replace('%', "%25").replace(',', "%2C")));
+    let service = variable("OTEL_SERVICE_NAME").map(|name| format!("service.name={}", values::escaped(&name)));
     let attributes: Vec<_> = variable("OTEL_RESOURCE_ATTRIBUTES").into_iter().chain(service).collect();
     add("OTEL_RESOURCE_ATTRIBUTES", "otlp.resource_attributes", (!attributes.is_empty()).then(|| attributes.join(",")));
     let interval = "OTEL_METRIC_EXPORT_INTERVAL";

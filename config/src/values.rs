@@ -104,6 +104,11 @@ fn pairs(text: &str) -> impl Iterator<Item = Parsed<(&str, String)>> {
     })
 }
 
+/// A value as [`pairs`] reads it back.
+pub(crate) fn escaped(value: &str) -> String {
+    value.replace('%', "%25").replace(',', "%2C")
+}
+
 pub(crate) fn header(name: &str, value: &str) -> Option<(String, Secret)> {
     let is_name = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     is_name.then_some((name.to_owned(), value.parse().ok()?))
@@ -154,7 +159,7 @@ pub(crate) fn static_labels(text: &str) -> Parsed<Labels> {
 }
 
 pub(crate) fn show_labels(labels: &Labels) -> String {
-    let pair = |(name, value): (&str, &str)| format!("{name}={}", value.replace('%', "%25").replace(',', "%2C"));
+    let pair = |(name, value): (&str, &str)| format!("{name}={}", escaped(value));
     labels.iter().map(pair).collect::<Vec<_>>().join(",")
 }
 

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 /// Shorter text is no secret, and hiding it would garble a server's words.
 const SHORTEST_SECRET: usize = 4;
+const TENANT_HEADER: &str = "x-scope-orgid";
 
 pub struct Credentials {
     pub headers: HeaderMap,
@@ -38,14 +39,14 @@ impl Credentials {
             destination.headers.iter().chain(&from_file).map(|(name, value)| (&**name, value.expose().to_owned()));
         let basic = basic.map(|encoded| ("authorization", format!("Basic {encoded}")));
         let bearer = token.map(|token| ("authorization", format!("Bearer {token}")));
-        let tenant = destination.tenant.clone().map(|tenant| ("x-scope-orgid", tenant));
+        let tenant = destination.tenant.clone().map(|tenant| (TENANT_HEADER, tenant));
         let mut credentials = Self { headers: HeaderMap::new(), secrets: password.into_iter().collect() };
         for (name, value) in given.chain(basic).chain(bearer).chain(tenant) {
             let invalid = || format!("headers: {name} is no valid header");
             let mut header = HeaderValue::from_bytes(value.as_bytes()).map_err(|_| invalid())?;
             header.set_sensitive(true);
             let name = HeaderName::try_from(name).map_err(|_| invalid())?;
-            if name != "x-scope-orgid" {
+            if name != TENANT_HEADER {
                 credentials.secrets.extend(value.rsplit(' ').next().map(Into::into));
             }
             credentials.headers.try_insert(name, header).map_err(|_| invalid())?;

@@ -132,3 +132,8 @@ pub(crate) fn profile_name(kind: &sojourn_model::ProfileKind) -> String {
 pub(crate) fn syscalls_name() -> String {
     [crate::syscalls::TYPE, crate::syscalls::EXTENSION].join(".")
 }
+
+/// The type of profile that a file of this name holds.
+pub(crate) fn type_of(file_name: &str) -> &str {
+    file_name.split('.').next().unwrap_or(file_name)
+}

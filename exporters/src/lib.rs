@@ -29,7 +29,7 @@ use std::io::{Read, Write};
 
 /// The name of a profile's measure as backends take it. Pyroscope refuses a `-`, and parts its type ids with `:`.
 fn type_name(profile: &sojourn_model::Profile) -> String {
-    profile.measure.name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
+    sojourn_model::labels::plain(&profile.measure.name)
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {

@@ -1,7 +1,7 @@
 //! The folder that `sojourn record` writes.
 
 use crate::code;
-use crate::files::{self, Error, failed};
+use crate::files::{self, Error, failed, type_of};
 use crate::metrics::{self, Metrics, Vitals};
 use serde::{Deserialize, Serialize};
 use sojourn_model::{Code, Loss, Profile, ProfileKind, Signal, Status, Syscalls, Window, text};
@@ -72,14 +72,11 @@ pub fn read_manifest(folder: &Path) -> Result<serde_json::Value, Error> {
     files::read_json(&manifest)
 }
 
-fn stem(file: &str) -> &str {
-    file.split('.').next().unwrap_or_default()
-}
-
 /// The types that can be reported of the recording with this manifest.
 pub fn types(manifest: &serde_json::Value) -> Vec<String> {
     let files = manifest["files"].as_array().into_iter().flatten().filter_map(serde_json::Value::as_str);
-    let types = files.filter(|&file| file != code::FILE).map(stem).map(|it| if it == "ledger" { "wall" } else { it });
+    let types =
+        files.filter(|&file| file != code::FILE).map(type_of).map(|it| if it == "ledger" { "wall" } else { it });
     types.map(|name| text::clean(name.as_bytes(), text::MAX_LABEL).to_string()).collect()
 }
 
@@ -99,7 +96,7 @@ fn find(folder: &Path, name: &str, signal: Option<Signal>) -> Result<PathBuf, Er
         None => format!("it has {}", types(&manifest).join(", ")),
     };
     let reason = text::clean(reason.as_bytes(), text::MAX_NAME);
-    Err(Error::Unusable(folder.into(), format!("it has no {} profile: {reason}", stem(name))))
+    Err(Error::Unusable(folder.into(), format!("it has no {} profile: {reason}", type_of(name))))
 }
 
 pub fn has(folder: &Path, kind: &ProfileKind) -> bool {

@@ -3,7 +3,7 @@
 //! The folder has `store.json`, with the format version, and `windows/START-END.NAME`: the files that a recording
 //! would have, each behind its span in Unix nanoseconds.
 
-use crate::files::{self, BLOCK, Error, failed};
+use crate::files::{self, BLOCK, Error, failed, type_of};
 use crate::{DataDir, Progress};
 use sojourn_config::Retention;
 use sojourn_model::{Labels, Profile, ProfileKind, Span, State, Status, Syscalls, Window, link, slowest};
@@ -63,10 +63,6 @@ fn list(folder: &Path, wanted: impl Fn(Span, &str) -> bool) -> Result<Vec<Entry>
     let mut entries: Vec<_> = scan(folder)?.filter(|(span, name, _)| wanted(*span, name)).filter_map(sized).collect();
     entries.sort_by_key(|entry| entry.span);
     Ok(entries)
-}
-
-fn type_of(file_name: &str) -> &str {
-    file_name.split('.').next().unwrap_or(file_name)
 }
 
 pub fn is_store(folder: &Path) -> bool {

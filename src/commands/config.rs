@@ -33,6 +33,16 @@ pub fn load(given: Option<&Path>, flags: Vec<Flag>) -> anyhow::Result<Config> {
     Config::load(file(given).as_deref(), variable, flags).map_err(exit::usage)
 }
 
+/// For a command that is told its target. The agent's choice of processes and pods doesn't hold there.
+pub fn load_without_selection() -> anyhow::Result<Config> {
+    let config = load(None, Vec::new())?;
+    Ok(Config { rules: Default::default(), kubernetes: config.kubernetes.without_selection(), ..config })
+}
+
+pub fn data_dir(config: &Config) -> PathBuf {
+    config.data_dir(rustix::process::geteuid().is_root(), variable)
+}
+
 pub fn execute(action: Action) -> anyhow::Result<()> {
     match action {
         Action::Check { file } => {

@@ -1,6 +1,6 @@
 //! `sojourn list`: this machine's events, and whether each can be opened.
 
-use super::stat::events::EventTable;
+use super::events::EventTable;
 use crate::output::{self, say};
 use serde::Serialize;
 use sojourn_agent::Host;

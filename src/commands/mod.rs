@@ -4,6 +4,7 @@ pub mod annotate;
 pub mod config;
 pub mod diff;
 pub mod doctor;
+mod events;
 pub mod list;
 pub mod probe;
 mod query;
@@ -14,6 +15,7 @@ mod source_text;
 pub mod stat;
 mod target;
 pub mod top;
+mod whole;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sojourn_agent::{

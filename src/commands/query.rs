@@ -68,7 +68,7 @@ pub fn own_agent() -> anyhow::Result<Option<PathBuf>> {
     if ["SOJOURN_CONFIG", "SOJOURN_DATA_DIR"].into_iter().all(|name| config::variable(name).is_none()) {
         return Ok(None);
     }
-    let folder = config::load(None, Vec::new())?.data_dir(rustix::process::geteuid().is_root(), config::variable);
+    let folder = config::data_dir(&config::load(None, Vec::new())?);
     Ok(store::is_store(&folder).then_some(folder))
 }
 

@@ -6,10 +6,6 @@ use serde::Serialize;
 use sojourn_model::{Labels, SyscallUsage, Syscalls};
 use std::cmp::Reverse;
 
-/// As in the commands' table: a column for each power of two from about 1 µs. The outer two hold all beyond.
-const FIRST_POWER: i32 = -20;
-const COLUMNS: usize = 24;
-
 #[derive(Debug, Serialize)]
 struct Row {
     workload: String,
@@ -20,20 +16,13 @@ struct Row {
     nanos: u64,
     p50: String,
     p99: String,
-    columns: [u64; COLUMNS],
+    columns: [u64; syscalls::COLUMNS],
     errnos: String,
 }
 
 impl Row {
     fn new(workload: &Labels, name: &str, calls: &SyscallUsage) -> Self {
         let timed = syscalls::timed(calls);
-        let mut columns = [0u64; COLUMNS];
-        for (index, count) in timed.buckets() {
-            let column = &mut columns[((index - 1).div_euclid(8) - FIRST_POWER).clamp(0, COLUMNS as i32 - 1) as usize];
-            *column = column.saturating_add(count);
-        }
-        let mut errors: Vec<_> = calls.errors.iter().collect();
-        errors.sort_by_key(|&(_, &count)| Reverse(count));
         Self {
             workload: describe_workload(workload),
             name: name.into(),
@@ -43,8 +32,8 @@ impl Row {
             nanos: calls.nanos(),
             p50: syscalls::quantile(&timed, calls.untimed, 0.5),
             p99: syscalls::quantile(&timed, calls.untimed, 0.99),
-            columns,
-            errnos: errors.iter().map(|(errno, count)| format!("{errno} {count}")).collect::<Vec<_>>().join(", "),
+            columns: syscalls::columns(&timed),
+            errnos: syscalls::errnos(calls),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! How many threads ran, were queued and were blocked: over time, and for each service.
 
 use super::{Millis, condense};
+use crate::waits;
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 use sojourn_model::{Frame, Labels, Profile, ProfileKind, Reason, Span, labels};
@@ -67,7 +68,7 @@ fn state(labels: &Labels, leaf: Option<&str>) -> State {
         None if matches!(leaf, Some(Frame::STEAL | Frame::INTERRUPT)) => State::Stolen,
         None => State::Running,
         Some(reason) if reason == Reason::RunQueue.name() || reason == Reason::Throttled.name() => State::Queued,
-        Some(_) if labels.get(labels::IDLE) == Some("true") => State::Idle,
+        Some(_) if waits::is_idle(labels) => State::Idle,
         Some(_) => State::Blocked,
     }
 }

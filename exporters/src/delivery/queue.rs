@@ -13,6 +13,8 @@ const FORMAT_VERSION: u32 = 1;
 const MARKER: &str = "queue.json";
 const FOLDER: &str = "queue";
 const MARK: &[u8; 4] = b"SJQ1";
+/// The mark and the checksum.
+const HEAD_BYTES: usize = MARK.len() + size_of::<u32>();
 const MAX_REQUEST_BYTES: usize = 64 << 20;
 const MAX_MEMORY_BYTES: u64 = 8 << 20;
 
@@ -115,7 +117,11 @@ impl Queue {
         let problem = problem.as_ref().map(Error::in_general);
         match &problem {
             _ if problem == self.disk_problem => {}
-            Some(problem) => tracing::warn!("{}: {problem}; up to 8 MiB wait in memory meanwhile", self.name),
+            Some(problem) => tracing::warn!(
+                "{}: {problem}; up to {} MiB wait in memory meanwhile",
+                self.name,
+                MAX_MEMORY_BYTES >> 20
+            ),
             None => tracing::info!("{}: the queue is on disk again", self.name),
         }
         self.disk_problem = problem;
@@ -130,7 +136,7 @@ impl Queue {
     fn add(&mut self, window: u64, body: Vec<u8>) {
         let key = Key { window, number: self.next.number };
         self.next.number += 1;
-        let bytes = (body.len() as u64 + 8).next_multiple_of(BLOCK);
+        let bytes = ((HEAD_BYTES + body.len()) as u64).next_multiple_of(BLOCK);
         let problem = self.prepare().and_then(|()| self.write(key, &body)).err();
         self.insert(key, Entry { bytes, in_memory: problem.is_some().then(|| body.into_boxed_slice().into()) });
         self.note_disk(problem);
@@ -239,7 +245,7 @@ impl Queue {
             self.corrupt += 1;
             self.remove(key);
         }
-        Some(Bytes::from(body?).slice(8..))
+        Some(Bytes::from(body?).slice(HEAD_BYTES..))
     }
 
     pub fn report(&self, progress: &mut Progress) {
@@ -283,7 +289,7 @@ mod tests {
         let (obstacle, data) = (folder.path().join("file"), folder.path().join("file/data"));
         fs::write(&obstacle, "").unwrap();
         let mut queue = open(&data).unwrap();
-        (0..10).for_each(|nth| queue.push(vec![vec![nth; (1 << 20) - 8]], Instant::now()));
+        (0..10).for_each(|nth| queue.push(vec![vec![nth; (1 << 20) - HEAD_BYTES]], Instant::now()));
         assert_eq!((queue.dropped, queue.memory_bytes, queue.disk_problem.is_some()), (2, MAX_MEMORY_BYTES, true));
         fs::remove_file(obstacle).unwrap();
         queue.push(vec![vec![10]], Instant::now());

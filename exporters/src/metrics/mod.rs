@@ -108,7 +108,7 @@ impl Metrics {
         } else {
             // A counter can't go back, so what is late counts now.
             let mut all = window.emptied();
-            for (workload, usage) in window.late.iter().chain([window]).flat_map(|part| &part.usage) {
+            for (workload, usage) in window.parts().flat_map(|part| &part.usage) {
                 all.usage.entry(workload.clone()).or_default().merge(usage);
             }
             self.workloads.add(&all);

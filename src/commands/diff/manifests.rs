@@ -1,5 +1,6 @@
 //! Differences between two sides' recordings that could pass for a change in the program.
 
+use crate::commands::target::THE_COMMAND;
 use serde_json::Value;
 use sojourn_model::{Loss, text};
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +18,7 @@ const FACTS: [(&str, &str); 5] = [
 const NOTABLE_STEAL: f64 = 0.03;
 
 pub fn is_of_command(manifest: &Value) -> bool {
-    manifest["target"] == "the command"
+    manifest["target"] == THE_COMMAND
 }
 
 fn quoted(values: &BTreeSet<String>) -> String {

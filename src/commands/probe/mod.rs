@@ -5,19 +5,16 @@ mod listing;
 mod table;
 
 use super::target::{Chosen, Ending, Launcher};
+use super::whole::Whole;
 use crate::{exit, output, output::say};
 use anyhow::Context;
 use findings::Findings;
-use sojourn_agent::{Agent, Target, probes::Wanted};
+use sojourn_agent::{Agent, probes::Wanted};
 use sojourn_config::Config;
 use sojourn_config::probes::{self, Spec};
-use sojourn_model::{Signals, Window};
+use sojourn_model::Signals;
 use std::io::Write;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::{fs::File, path::PathBuf, process::ExitCode, time::Duration};
-
-/// Windows are merged as they close.
-const INTERVAL: Duration = Duration::from_secs(10);
+use std::{fs::File, path::PathBuf, process::ExitCode};
 
 const SPECS: &str = "\
 A spec is [NAME=]POINT [untimed] [if FIELD OP VALUE [and …]] [by FIELD[,FIELD]], and a point is one of:
@@ -97,20 +94,17 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
 async fn probe(arguments: &Arguments, specs: Vec<Spec>) -> anyhow::Result<ExitCode> {
     let chosen = &arguments.target;
     // Of the agent's settings, only those on how to capture and name hold here.
-    let settings = super::config::load(None, Vec::new())?;
+    let settings = super::config::load_without_selection()?;
     let config = Config {
         signals: Signals::from_iter([]),
         events: Vec::new(),
         counters: Vec::new(),
         budget: None,
-        interval: INTERVAL,
-        rules: Default::default(),
-        kubernetes: settings.kubernetes.without_selection(),
+        interval: Whole::INTERVAL,
         ..settings
     };
     let launcher = Launcher::new()?;
-    let (target, description) =
-        chosen.running_target()?.unwrap_or((Target::LaunchedBy(launcher.tid), "the command".into()));
+    let (target, description) = chosen.target(&launcher)?;
     let mut options = super::capture_options(&config, target);
     let only_in = if arguments.no_inherit { chosen.pid.clone() } else { Vec::new() };
     (options.probes, options.cpus) = (Wanted { specs, takes_stacks: !arguments.no_stacks, only_in }, chosen.cpus()?);
@@ -119,11 +113,8 @@ async fn probe(arguments: &Arguments, specs: Vec<Spec>) -> anyhow::Result<ExitCo
     if chosen.command.is_empty() {
         super::raise_descriptor_limit();
     }
-    let whole = Arc::new(Mutex::new(Window::default()));
-    let sink = whole.clone();
-    let agent = Agent::start(options, super::agent_settings(&config, None), move |window| {
-        sink.lock().unwrap_or_else(PoisonError::into_inner).merge(&window)
-    })?;
+    let whole = Whole::default();
+    let agent = Agent::start(options, super::agent_settings(&config, None), whole.sink())?;
     let remote = agent.remote();
     let outlet = match remote.probes().into_iter().find(|probe| !probe.status.works()) {
         Some(failed) => Err(anyhow::anyhow!("{}: {}", failed.name, failed.status.reason)),
@@ -133,7 +124,7 @@ async fn probe(arguments: &Arguments, specs: Vec<Spec>) -> anyhow::Result<ExitCo
     agent.stop()?;
     let (outlet, status) = (outlet?, status?);
 
-    let findings = Findings::new(&whole.lock().unwrap_or_else(PoisonError::into_inner), remote.probes());
+    let findings = Findings::new(&whole.so_far(), remote.probes());
     let text =
         if arguments.json { format!("{:#}\n", findings.to_json()) } else { table::write(&findings, arguments.top) };
     outlet.write(&text).map(|()| status)

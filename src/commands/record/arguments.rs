@@ -1,7 +1,8 @@
 //! The flags of `sojourn record`, which follow perf's.
 
 use super::sampling::Sampling;
-use crate::{commands::target::Chosen, exit};
+use crate::commands::{query::RECORDING, target::Chosen};
+use crate::exit;
 use sojourn_model::{Signal, Signals};
 use std::path::PathBuf;
 
@@ -19,7 +20,7 @@ pub enum CallGraph {
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The folder to write. An earlier recording there moves to DIR.old
-    #[arg(short, long, value_name = "DIR", default_value = "sojourn.data")]
+    #[arg(short, long, value_name = "DIR", default_value = RECORDING)]
     pub output: PathBuf,
     #[command(flatten)]
     pub sampling: Sampling,

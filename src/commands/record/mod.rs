@@ -8,6 +8,7 @@ mod steal;
 pub use arguments::Arguments;
 
 use super::target::{Ending, Launcher};
+use super::whole::Whole;
 use crate::output::say;
 use arguments::CallGraph;
 use sojourn_agent::{Agent, CodeKeeper, Host, Target};
@@ -15,11 +16,8 @@ use sojourn_analysis::describe_weight;
 use sojourn_config::Config;
 use sojourn_exporters::recording::{Circumstances, Destination};
 use sojourn_model::{Loss, Profile, ProfileKind, StackEnd, SyscallUsage, Window};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
-/// Windows are merged as they close. Closing them is what frees the files of ended processes.
-const INTERVAL: Duration = Duration::from_secs(10);
 /// A recording is short and deliberate, so it buys more precision than the agent does.
 const WAIT_STACKS_PER_SECOND: u32 = 2000;
 
@@ -31,7 +29,7 @@ async fn record(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let (signals, cpus) = (arguments.signals()?, arguments.target.cpus()?);
     let ((events, clock_period), budget) = (arguments.sampling.events(signals)?, arguments.budget()?);
     // Of the agent's settings, only those on how to capture and name hold here.
-    let settings = super::config::load(None, Vec::new())?;
+    let settings = super::config::load_without_selection()?;
     let config = Config {
         signals,
         frequency: arguments.sampling.frequency,
@@ -39,15 +37,12 @@ async fn record(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         events,
         budget,
         subjects: arguments.subjects || settings.subjects,
-        interval: INTERVAL,
-        rules: Default::default(),
-        kubernetes: settings.kubernetes.without_selection(),
+        interval: Whole::INTERVAL,
         ..settings
     };
     let destination = Destination::check(&arguments.output)?;
     let launcher = Launcher::new()?;
-    let (target, description) =
-        arguments.target.running_target()?.unwrap_or((Target::LaunchedBy(launcher.tid), "the command".into()));
+    let (target, description) = arguments.target.target(&launcher)?;
     let is_own_command = matches!(target, Target::LaunchedBy(_));
     let mut options = super::capture_options(&config, target);
     (options.period_nanos, options.cpus) = (clock_period.unwrap_or(options.period_nanos), cpus);
@@ -62,11 +57,8 @@ async fn record(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     if arguments.target.command.is_empty() {
         super::raise_descriptor_limit();
     }
-    let whole = Arc::new(Mutex::new(Window::default()));
-    let sink = whole.clone();
-    let agent = Agent::start(options, settings, move |window| {
-        sink.lock().unwrap_or_else(PoisonError::into_inner).merge(&window)
-    })?;
+    let whole = Whole::default();
+    let agent = Agent::start(options, settings, whole.sink())?;
     if let Some(failed) = agent.features().iter().find(|status| status.name == "events" && !status.works()).cloned() {
         agent.stop()?;
         anyhow::bail!("{failed}");
@@ -105,7 +97,7 @@ async fn record(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         circumstances.features.push(runtime);
     }
 
-    let window = whole.lock().unwrap_or_else(PoisonError::into_inner);
+    let window = whole.so_far();
     let mut code = keeper.take();
     // Another target's paths may be those of another root, and may name files that it couldn't read itself.
     if is_own_command {

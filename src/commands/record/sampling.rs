@@ -1,6 +1,6 @@
 //! What `sojourn record` takes stacks on, and how often.
 
-use crate::commands::stat::events::{EventTable, refused};
+use crate::commands::events::{EventTable, refused};
 use crate::{exit, output::say};
 use sojourn_config::{MAX_SAMPLED_EVENTS, PerfEvent, events::check_distinct};
 use sojourn_counting::{Machine, Sampleable, choose, sampleable};

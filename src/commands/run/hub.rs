@@ -142,11 +142,10 @@ impl Hub {
     /// The queues come first, so that a window that shows in the store or in a scrape is sure to be sent.
     fn publish(&self, window: Window) {
         let config = self.ledger().config.clone();
-        let parts = || window.late.iter().chain([&window]);
-        self.outlets.queue_profiles(parts(), &config);
+        self.outlets.queue_profiles(window.parts(), &config);
         let mut store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
         store.retention = config.store;
-        parts().for_each(|part| store.add(part));
+        window.parts().for_each(|part| store.add(part));
         {
             let mut ledger = self.ledger();
             ledger.metrics.add(&window);

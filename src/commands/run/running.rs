@@ -1,14 +1,14 @@
 //! The parts of a running agent, and how they take up a new config: all of it, or none.
 
 use super::{hub::Hub, outlets::Routes};
-use crate::commands::{self, config};
+use crate::commands::{self, config::data_dir};
 use anyhow::{Context, anyhow, ensure};
 use sojourn_agent::{Agent, Host, Target, host_name};
 use sojourn_config::{Config, Http};
 use sojourn_exporters::otlp::Health;
 use sojourn_model::{Status, probe::ProbeState};
 use sojourn_web::Backend;
-use std::{convert::Infallible, net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 use tokio::{net::TcpListener, sync::watch, task::JoinHandle};
 
 pub struct Running {
@@ -23,10 +23,6 @@ pub struct Running {
 
 fn target(config: &Config) -> anyhow::Result<Target> {
     Ok(commands::target(&config.pids, config.cgroup.as_deref())?)
-}
-
-fn folder(config: &Config) -> PathBuf {
-    config.data_dir(rustix::process::geteuid().is_root(), config::variable)
 }
 
 fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
@@ -62,7 +58,7 @@ impl Running {
         let (routes, target, socket) =
             (Routes::new(&config, &host_name(&config.kubernetes))?, target(&config)?, bind(config.listen)?);
         let hub =
-            Hub::open(config.clone(), &folder(&config)).context("cannot keep windows (choose another --data-dir)")?;
+            Hub::open(config.clone(), &data_dir(&config)).context("cannot keep windows (choose another --data-dir)")?;
         hub.configure(config.clone(), routes);
         commands::raise_descriptor_limit();
         let http = watch::Sender::new(config.http.clone());
@@ -147,7 +143,7 @@ impl Running {
     /// If it fails, the old config runs on.
     pub fn take_up(&mut self, config: Config) -> anyhow::Result<()> {
         let (old, new) = (self.config.clone(), Arc::new(config));
-        ensure!(folder(&new) == folder(&old), "data_dir: it changes only with a restart");
+        ensure!(data_dir(&new) == data_dir(&old), "data_dir: it changes only with a restart");
         let routes = Routes::new(&new, &host_name(&new.kubernetes))?;
         let socket = (new.listen != old.listen).then(|| bind(new.listen)).transpose().context("listen")?;
         if !capture_alike(&old, &new) {

@@ -1,6 +1,6 @@
 //! The flags of `sojourn stat`, which follow perf's.
 
-use super::events::{EventTable, refused};
+use crate::commands::events::{EventTable, refused};
 use crate::{commands::target::Chosen, exit};
 use sojourn_counting::{Machine, Plan, choose, topdown};
 use std::{ffi::OsString, path::PathBuf, time::Duration};

@@ -21,7 +21,7 @@ impl Times {
     fn of(window: &Window) -> Self {
         let lost = window.health.lost(Loss::ThreadTotals) + window.health.lost(Loss::UntrackedThread);
         let mut times = Self { lost, ..Self::default() };
-        for usage in window.late.iter().chain([window]).flat_map(|part| part.usage.values()) {
+        for usage in window.parts().flat_map(|part| part.usage.values()) {
             times.running += usage.cpu_nanos;
             times.stolen += usage.steal_nanos + usage.interrupt_nanos;
             usage.wait_nanos.iter().for_each(|(wait, nanos)| *times.waits.entry(wait.reason).or_default() += nanos);

@@ -1,7 +1,7 @@
 //! Measures one run, as a whole and in intervals.
 
-use super::events::refused;
 use super::ledger::{Ledger, Times};
+use crate::commands::events::refused;
 use crate::commands::target::{Chosen, Ending, Launcher};
 use crate::output::say;
 use anyhow::Context;

@@ -2,7 +2,6 @@
 
 mod arguments;
 mod comparison;
-pub mod events;
 mod ledger;
 mod meter;
 mod summary;

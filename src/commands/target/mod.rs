@@ -10,6 +10,9 @@ use crate::exit;
 use sojourn_agent::Target;
 use std::{ffi::OsString, ops::RangeInclusive, path::PathBuf, time::Duration};
 
+/// How a target that is the command is described, also in a recording's manifest.
+pub const THE_COMMAND: &str = "the command";
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Target")]
 #[command(group = clap::ArgGroup::new("running").args(["pid", "tid", "cgroup", "cpu", "all_cpus"]))]
@@ -61,6 +64,11 @@ impl Chosen {
             _ => return Ok(None),
         };
         Ok(Some((crate::commands::target(&self.pid, self.cgroup.as_deref())?, description)))
+    }
+
+    /// The same, or else what `launcher` will start.
+    pub fn target(&self, launcher: &Launcher) -> anyhow::Result<(Target, String)> {
+        Ok(self.running_target()?.unwrap_or((Target::LaunchedBy(launcher.tid), THE_COMMAND.into())))
     }
 
     pub fn cpus(&self) -> anyhow::Result<Option<Vec<u32>>> {

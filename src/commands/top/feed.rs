@@ -35,7 +35,7 @@ pub struct Feed {
 
 /// The data folder of an agent that was set up here, or that has just written to the usual one.
 fn local_agent(settings: &Config) -> anyhow::Result<Option<PathBuf>> {
-    let usual = settings.data_dir(rustix::process::geteuid().is_root(), config::variable);
+    let usual = config::data_dir(settings);
     let recently = Span { start: Span::nanos(SystemTime::now() - AGENTS_LAST), ..Span::ALWAYS };
     let is_fresh = || store::query(&usual, &ProfileKind::Cpu, recently, |_| false).is_ok_and(|it| it.span.end > 0);
     Ok(own_agent()?.or_else(|| is_fresh().then(|| usual.clone())))
@@ -45,7 +45,7 @@ impl Feed {
     pub fn open(arguments: &Arguments) -> anyhow::Result<Self> {
         let Arguments { pid, cgroup, subject, .. } = arguments;
         let selector = subject.selector.parse().map_err(|error| exit::usage(format!("--selector: {error}")))?;
-        let settings = config::load(None, Vec::new())?;
+        let settings = config::load_without_selection()?;
         let has_target = !pid.is_empty() || cgroup.is_some() || arguments.all_cpus;
         let path =
             if arguments.path.is_some() || has_target { arguments.path.clone() } else { local_agent(&settings)? };
@@ -56,10 +56,14 @@ impl Feed {
             return Ok(Self { title, origin: Origin::Agent { path, subject }, selector, last });
         }
 
-        let kubernetes = settings.kubernetes.clone().without_selection();
-        let config = Config { frequency: arguments.frequency, interval: LONGEST_WINDOW, kubernetes, ..settings };
-        let config =
-            Config { rules: Default::default(), events: Vec::new(), counters: Vec::new(), wakers: false, ..config };
+        let config = Config {
+            frequency: arguments.frequency,
+            interval: LONGEST_WINDOW,
+            events: Vec::new(),
+            counters: Vec::new(),
+            wakers: false,
+            ..settings
+        };
         let options = commands::capture_options(&config, commands::target(pid, cgroup.as_deref())?);
         commands::raise_descriptor_limit();
         let (sink, closed) = mpsc::channel();
@@ -108,7 +112,7 @@ impl Feed {
             Origin::Capture { agent, windows, .. } => {
                 let status = &agent.statuses()[view as usize];
                 ensure!(status.works(), "{status}");
-                let windows = windows.iter().flat_map(|window| window.late.iter().chain([window]));
+                let windows = windows.iter().flat_map(Window::parts);
                 if view == View::Syscalls {
                     let mut all = Syscalls::default();
                     windows.filter_map(Window::syscalls).for_each(|calls| all.merge_with(&calls, select));
