@@ -3,7 +3,6 @@
 use crate::support::*;
 use crate::syscalls::assert_counts_as_strace;
 
-const NO_TABLES: &str = "-fno-asynchronous-unwind-tables -fno-unwind-tables";
 const GCC: &str = "aarch64-linux-gnu-gcc";
 const SPINNING: &str = "_start;*;main;plain;spin";
 
@@ -184,7 +183,7 @@ fn calls_are_counted_as_strace_counts_them_and_waits_have_their_stacks() {
     assert_counts_as_strace(&guest.part("strace"), &Metrics(guest.part("opens")));
     let metrics = Metrics(guest.part("metrics"));
     assert_eq!(metrics.calls(r#"syscall="compat_20""#), 7.0);
-    let slept = Outcome { stdout: guest.part("load"), ..Outcome::default() }.figure("off_cpu_ns");
+    let slept = Outcome::printed(guest.part("load")).figure("off_cpu_ns");
     let in_calls = metrics.sum("sojourn_syscall_duration_seconds_sum", r#"syscall="clock_nanosleep""#);
     assert_near("the calls", in_calls * SECOND, slept, 0.05);
     // Emulation makes the way back to a CPU long.

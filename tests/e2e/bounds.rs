@@ -23,10 +23,7 @@ fn five_thousand_short_lived_containers_leave_neither_series_nor_memory_behind()
             !["container_id", "tenants", "[overflow]"].iter().any(|word| agent.metrics().0.contains(word))
         });
         agent.await_window();
-        let status = std::fs::read_to_string(format!("/proc/{}/status", agent.process.pid())).unwrap();
-        let kib =
-            status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim_end_matches("kB").trim().parse().ok());
-        (at_peak, agent.metrics().sum("sojourn_agent_series", ""), kib.unwrap_or(f64::NAN) / 1024.0)
+        (at_peak, agent.metrics().sum("sojourn_agent_series", ""), agent.process.anonymous_kib() as f64 / 1024.0)
     };
     // The first few fill the caches that any process would.
     let (_, series_before, mib_before) = run_batch(200);

@@ -10,7 +10,7 @@ fn under_a_storm_of_calls_the_budget_holds_and_the_counts_are_near_the_truth() {
     needs!("root", "curl", "taskset");
     let scene = Scene::with(&["storm"]);
     // The budget is each CPU's, and the metric is their sum.
-    let storm = format!("taskset -c {} storm lines 60", rustix::thread::sched_getcpu());
+    let storm = format!("{} storm lines 60", on_one_cpu());
     let mut target = scene.start_behind_gate(&format!("{storm}; echo done; read -r <&3"));
     let agent = Agent::start(&scene, &format!("--budget 1% --interval 5s -p {}", target.pid()));
     scene.open_gate();
@@ -26,7 +26,7 @@ fn under_a_storm_of_calls_the_budget_holds_and_the_counts_are_near_the_truth() {
         agent.metrics().sum(OBSERVED, r#"signal="syscalls""#) == 1.0
     });
 
-    let (metrics, outcome) = (agent.metrics(), Outcome { stdout: target.stdout(), ..Outcome::default() });
+    let (metrics, outcome) = (agent.metrics(), Outcome::printed(target.stdout()));
     for call in ["write", "getpgid"] {
         assert_near(call, metrics.calls(&format!(r#"syscall="{call}""#)), outcome.figure("count"), 0.05);
     }

@@ -3,14 +3,6 @@
 use crate::support::*;
 use rustix::process::Signal;
 
-pub const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
-
-/// Whether this host refuses ordinary users even their own samples. The guest's test covers that case.
-pub fn users_are_refused() -> bool {
-    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
-    level.trim() != "2" && skip("it needs kernel.perf_event_paranoid=2")
-}
-
 fn assert_true_split(scene: &Scene, recorder: &str) -> Outcome {
     let outcome = scene.run(&format!("{recorder} record -F 499 -- split 55")).ok();
     let profile = scene.cpu();
@@ -77,9 +69,8 @@ fn samples_that_find_the_ring_full_are_counted_and_keep_their_time() {
         let scene = Scene::with(&["shapes"]);
         scene.write("settings", format!("capture: {{user_memory: {user_memory}}}"));
         let target = scene.start_behind_gate("exec shapes huge 1000");
-        let mut recorder =
-            scene.shell(&format!("SOJOURN_CONFIG=settings sojourn record -F 499 -p {}", target.pid())).start();
-        recorder.await_words("stop with Ctrl-C");
+        let recorder =
+            scene.start_capturing(&format!("SOJOURN_CONFIG=settings sojourn record -F 499 -p {}", target.pid()));
         recorder.signal(Signal::STOP);
         scene.open_gate();
         let outcome = target.wait().ok();

@@ -109,8 +109,7 @@ fn memory_stays_flat_through_every_fault_and_a_full_queue_drops_its_oldest() {
             scene.replace("fault", fault);
             for _ in 0..4 {
                 std::thread::sleep(Duration::from_secs(1));
-                let status = scene.run(&format!("grep RssAnon /proc/{}/status | tr -d kB", agent.process.pid()));
-                least = least.min(status.figure("RssAnon:") / 1024.0);
+                least = least.min(agent.process.anonymous_kib() as f64 / 1024.0);
             }
         }
         least

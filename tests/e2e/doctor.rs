@@ -1,6 +1,5 @@
 //! `sojourn doctor`, and each signal starting on its own. Lockdown and `perf_event_paranoid` need a guest.
 
-use crate::cpu::AS_NOBODY;
 use crate::support::*;
 use serde_json::Value;
 

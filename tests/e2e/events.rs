@@ -1,6 +1,6 @@
 //! Counters for each workload, and profiles of other events than the clock.
 
-use crate::stat::{WATCHED, has_pmu, on_hybrid_cpu, say_untested};
+use crate::stat::{WATCHED, has_pmu, on_hybrid_cpu};
 use crate::support::*;
 
 const EVENTS: &str = "sojourn_perf_events_total";

@@ -75,7 +75,7 @@ fn the_distributions_kernel_gives_the_same_answers_and_its_refusals_are_explaine
     let findings = |name| Findings(serde_json::from_str(&part(name)).unwrap());
 
     ["cpu", "offcpu", "syscalls"].into_iter().for_each(|signal| findings("doctor").assert(signal, "ok", "it saw", ""));
-    let load = Outcome { stdout: part("load"), ..Outcome::default() };
+    let load = Outcome::printed(part("load"));
     // This verifier walks each turn of each loop, and gives up at a million instructions of one program.
     println!("{}", part("load"));
     let steps = load.stdout.lines().filter_map(|line| line.strip_prefix("verified_insns:")?.trim().parse::<u32>().ok());
@@ -104,7 +104,7 @@ fn the_distributions_kernel_gives_the_same_answers_and_its_refusals_are_explaine
     assert!(part("tail").contains("clock_nanosleep()") && part("tail").contains("()  /"), "{}", part("tail"));
     // This kernel throttles a whole queue, and newer ones each thread.
     Stacks::parse(&part("limited")).assert_share("[throttled]", 0.7..0.85);
-    let storm = Outcome { stdout: part("storm"), ..Outcome::default() };
+    let storm = Outcome::printed(part("storm"));
     assert!(["offcpu scaled up", "syscalls scaled up"].iter().all(|words| storm.stdout.contains(words)), "{storm:?}");
     assert_near(
         "a ledger in time slices",

@@ -79,7 +79,7 @@ fn a_service_is_named_by_its_variable_then_its_unit_then_its_executable() {
 fn a_program_whose_exec_is_slow_is_still_named_by_its_variable() {
     needs!("root", "taskset");
     let scene = Scene::with(&["split"]);
-    let pinned = format!("taskset -c {}", rustix::thread::sched_getcpu());
+    let pinned = on_one_cpu();
     let _rival = scene.shell(&format!("{pinned} split 6000")).start();
     // The kernel announces the exec, and then lays out all these arguments before the environment.
     let slow = format!("{pinned} nice -n 12 env OTEL_SERVICE_NAME=shop sleep 0.5 $(yes 0 | head -150000)");

@@ -53,12 +53,12 @@ fn each_window_adds_up_while_threads_migrate_and_others_slept_before_the_start()
     let names = scene.run("ls data/windows/*.ledger.pb.gz | sed -n 1,2p").ok().stdout;
     assert_eq!(names.lines().count(), 2);
     for name in names.lines() {
-        let times: Vec<f64> = name.split(['/', '-', '.']).filter_map(|time| time.parse().ok()).collect();
+        let [start, end] = window_of(name).unwrap().map(|nanos| nanos as f64);
         for (pid, threads) in pids.iter().zip([1.0, 2.0, 1.0]) {
-            let (from, to) = (times[0] / SECOND + 0.5, times[1] / SECOND - 0.5);
+            let (from, to) = (start / SECOND + 0.5, end / SECOND - 0.5);
             let wall =
                 scene.report(&format!("data --type wall --from {from} --to {to} --selector 'process_pid=\"{pid}\"'"));
-            assert_near(&wall.0[0].0[..5], wall.total(), threads * (times[1] - times[0]), 0.01 + late / wall.total());
+            assert_near(&wall.0[0].0[..5], wall.total(), threads * (end - start), 0.01 + late / wall.total());
         }
     }
 }
@@ -82,8 +82,8 @@ fn a_spinner_with_a_fifth_of_a_cpu_is_throttled_for_the_rest() {
 fn two_spinners_on_one_cpu_are_each_queued_for_half_of_the_time() {
     needs!("root", "taskset");
     let scene = Scene::with(&["shapes"]);
-    let cpu = rustix::thread::sched_getcpu();
-    scene.run(&format!("sojourn record -- taskset -c {cpu} sh -c 'shapes plain 1000 & shapes plain 1000; wait'")).ok();
+    let pinned = on_one_cpu();
+    scene.run(&format!("sojourn record -- {pinned} sh -c 'shapes plain 1000 & shapes plain 1000; wait'")).ok();
     let spinners = scene.wall("").of("shapes");
     spinners.assert_share("main;*;spin;*;[runqueue]", 0.47..0.56);
     spinners.assert_share("[throttled]", ..=0.0);

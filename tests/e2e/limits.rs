@@ -20,7 +20,7 @@ impl Served {
 
     fn send(&self, request: &str) -> TcpStream {
         let mut stream = TcpStream::connect(self.agent.url.trim_start_matches("http://")).unwrap();
-        stream.set_read_timeout(Some(std::time::Duration::from_secs(150))).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
         // It may be refused halfway.
         let _ = stream.write_all(request.as_bytes());
         stream

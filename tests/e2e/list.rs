@@ -1,6 +1,5 @@
 //! `sojourn list` says of each event what `stat` then finds.
 
-use crate::cpu::{AS_NOBODY, users_are_refused};
 use crate::stat::on_hybrid_cpu;
 use crate::support::*;
 use serde_json::Value;
@@ -13,7 +12,7 @@ fn lines(scene: &Scene, line: &str) -> Vec<Value> {
 fn an_event_is_listed_as_opening_if_stat_supports_it() {
     needs!("root", "setpriv");
     let scene = Scene::new();
-    for user in ["", AS_NOBODY].into_iter().filter(|user| user.is_empty() || !users_are_refused()) {
+    for user in users() {
         let mut listed = lines(&scene, &format!("{user} sojourn list --json sw hw cache msr/tsc/"));
         // stat has that from another source.
         listed.retain(|line| line["name"] != "context-switches");

@@ -133,11 +133,7 @@ fn pythons_markers_are_counted_exactly_and_kill_9_removes_only_our_own() {
     needs!("root", PYTHON, "readelf");
     let scene = Scene::new();
     let python = collector(&scene, 75);
-    let start = |arguments: &str| {
-        let mut prober = scene.shell(&format!("sojourn probe {arguments} -p {}", python.pid())).start();
-        prober.await_words("stop with Ctrl-C");
-        prober
-    };
+    let start = |arguments: &str| scene.start_capturing(&format!("sojourn probe {arguments} -p {}", python.pid()));
     // The marker's instruction and its semaphore, in the process's memory.
     let state = |marker: &str| {
         let note =
@@ -210,7 +206,7 @@ pub fn assert_guests_findings(guest: &Guest) {
     kprobe.says("a kprobe");
     [fentry, kprobe].iter().for_each(|found| assert_writes(found, "write;*;ksys_write_[k]"));
     assert_writes(&tracepoints, "write");
-    let program = Outcome { stdout: guest.part("program"), ..Outcome::default() };
+    let program = Outcome::printed(guest.part("program"));
     assert_eq!(fib.counts(), (program.figure("calls"), program.figure("calls")));
     // This one fires under the run queue's lock.
     assert!(switches.stacks().under("do_nanosleep_[k];*;__schedule_[k]") >= 1.0);

@@ -20,7 +20,7 @@ fn an_excluded_program_is_left_alone_by_the_kernel_and_its_children_are_not() {
     let target = scene.start_behind_gate("storm calls 3 >&2; split 10; sleeper 10 10000; echo done; read -r <&3");
     let (agent, target) =
         observe(&scene, "exclude: [executable: 'st?rm', executable: bash, executable: absent]", target);
-    let (metrics, outcome) = (agent.metrics(), Outcome { stdout: target.stdout(), ..Outcome::default() });
+    let (metrics, outcome) = (agent.metrics(), Outcome::printed(target.stdout()));
     assert_near("an included child", agent.history("").under("split;*;spin"), outcome.figure("cpu_ns"), 0.15);
     assert_eq!(metrics.calls(r#"service_name="sleeper",syscall="clock_nanosleep""#), 10.0);
     let all =

@@ -1,10 +1,9 @@
 //! `sojourn stat`, beside perf and on programs whose counts are known.
 
-use crate::cpu::{AS_NOBODY, users_are_refused};
 use crate::support::*;
 use rustix::process::Signal;
 use serde_json::Value;
-use std::{fs, io::Write};
+use std::fs;
 
 /// The word that `tally` writes.
 pub const WATCHED: &str = "mem:0x10000000/8:w";
@@ -52,22 +51,9 @@ pub fn has_pmu(scene: &Scene) -> bool {
     Counts::of(scene, &format!("{BARE} -e instructions:u true")).row("instructions:u")["status"] == "counted"
 }
 
-/// Most machines have no PMU, so that is no failure in CI.
-pub fn say_untested(what: &str) {
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    std::io::stderr().write_all(format!("SKIPPED {test}: this machine has no {what}\n").as_bytes()).unwrap();
-}
-
-/// The CPU that is the small kind of core there, and the large one.
-fn two_cpus() -> Option<[usize; 2]> {
-    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
-    let cpus: Vec<_> = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).take(2).collect();
-    cpus.try_into().ok().or_else(|| skip("it needs two CPUs").then_some(None).flatten())
-}
-
 /// Runs `line` where sysfs describes these PMUs, whose files are `PATH=CONTENT`. Their type is that of software events,
 /// so the kernel really counts: 2 is page faults, 5 minor ones and 6 major ones.
-pub fn with_pmus(scene: &Scene, pmus: &[(&str, &str)], line: &str) -> String {
+fn with_pmus(scene: &Scene, pmus: &[(&str, &str)], line: &str) -> String {
     for (pmu, files) in pmus {
         for file in files.split(' ').chain(["type=1", "format/event=config:0-1,2-7"]) {
             let (path, content) = file.split_once('=').unwrap();
@@ -81,6 +67,8 @@ pub fn with_pmus(scene: &Scene, pmus: &[(&str, &str)], line: &str) -> String {
 }
 
 /// The same with two kinds of core, and a `table.json` that gives each its own code for `pages.touched`.
+///
+/// The first of [`two_cpus`] is the small kind.
 pub fn on_hybrid_cpu(scene: &Scene, line: &str) -> Option<String> {
     let entry = |unit, code| format!(r#"{{"EventName": "PAGES.TOUCHED", "EventCode": "{code}", "Unit": "{unit}"}}"#);
     scene.write("table.json", format!("[{}, {}]", entry("cpu_atom", "0x5"), entry("cpu_core", "0x2")));
@@ -324,20 +312,14 @@ fn a_pmu_with_slots_shows_the_top_down_breakdown_unasked() {
 #[test]
 fn whole_cpus_are_counted_in_a_machine_of_the_tests_own() {
     needs!("qemu-system-x86_64", "busybox", "cpio", Guest::kernel());
-    const INIT: &str = r#"#!/bin/busybox sh
-        /bin/busybox --install -s /bin
-        export PATH=/bin
-        mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev
-        exec >/dev/ttyS1 2>&1
-        stty -F /dev/ttyS1 raw
+    const INIT: &str = r#"
         for cpus in -a -C1; do
-            printf '\n=== %s\n' $cpus
+            part $cpus
             sojourn stat --json --no-ledger -e '{cpu-clock,syscalls:sys_enter_getppid}' $cpus \
                 sh -c 'taskset 1 tally 1000; taskset 2 tally 300'
         done
-        printf '\n=== end\n'; sleep 1; poweroff -f
     "#;
-    let guest = Guest::boot(&Scene::with(&["tally"]), 2, INIT, "./tally");
+    let guest = Guest::run(&Scene::with(&["tally"]), 2, INIT, "./tally");
     for (flag, cpus, calls) in [("-a", 2.0, 1300.0), ("-C1", 1.0, 300.0)] {
         let counts = Counts(guest.part(flag).parse().unwrap());
         assert!((calls..calls + 5.0).contains(&counts.value(CALLS)), "{flag}");

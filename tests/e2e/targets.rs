@@ -1,6 +1,5 @@
 //! Who is profiled, and who is left out. In each test a bystander spins too.
 
-use crate::cpu::{AS_NOBODY, users_are_refused};
 use crate::support::*;
 use std::collections::BTreeSet;
 
@@ -24,14 +23,13 @@ fn assert_only_target(scene: &Scene, outcome: &Outcome) {
 #[test]
 fn a_process_comes_with_its_present_and_future_descendants() {
     needs!("root");
-    for user in ["", AS_NOBODY].into_iter().filter(|user| user.is_empty() || !users_are_refused()) {
+    for user in users() {
         let (scene, _bystander) = scene_with_bystander();
         scene.run("mkfifo -m 666 gate").ok();
         let line = "exec 3<>gate; (echo waiting; read -r <&3; exec shapes plain); shapes thread; true";
         let mut target = scene.shell(&format!("{user} bash -c '{line}'")).start();
         target.await_words("waiting");
-        let mut recorder = scene.shell(&format!("{user} sojourn record -F 499 -p {}", target.pid())).start();
-        recorder.await_words("stop with Ctrl-C");
+        let recorder = scene.start_capturing(&format!("{user} sojourn record -F 499 -p {}", target.pid()));
         scene.open_gate();
         let outcome = target.wait().ok();
         recorder.wait().ok();
@@ -112,12 +110,7 @@ fn in_a_pid_namespace_pids_are_translated_and_outsiders_left_out() {
 #[test]
 fn a_cpu_list_samples_only_those_cpus() {
     needs!("root", "unshare", "taskset");
-    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
-    let cpus: Vec<_> = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
-    let [chosen, other, ..] = cpus[..] else {
-        skip("it needs two CPUs");
-        return;
-    };
+    let Some([chosen, other]) = two_cpus() else { return };
     let scene = Scene::with(&["shapes", "split"]);
     let command = format!("sh -c 'taskset -c {chosen} shapes plain; taskset -c {other} split 3'");
     scene.run(&format!("unshare --pid --fork --mount-proc sojourn record -F 499 -C {chosen} -- {command}")).ok();

@@ -5,11 +5,8 @@ use rustix::process::Signal;
 
 /// The start and end of each window in a listing of the store, in seconds and in the order of that listing.
 fn spans(listing: &str) -> Vec<[f64; 2]> {
-    let span = |name: &str| {
-        let (start, end) = name.strip_suffix(".cpu.pb.gz")?.split_once('-')?;
-        Some([start, end].map(|nanos| nanos.parse::<f64>().unwrap() / SECOND))
-    };
-    listing.lines().filter_map(span).collect()
+    let one_each = listing.lines().filter(|name| name.ends_with(".cpu.pb.gz"));
+    one_each.map(|name| window_of(name).unwrap().map(|nanos| nanos as f64 / SECOND)).collect()
 }
 
 #[test]
@@ -26,7 +23,7 @@ fn a_minutes_stall_holds_up_no_workload_and_loses_no_time() {
     agent.process.signal(Signal::CONT);
     target.await_words("done");
     agent.await_window();
-    let (metrics, theirs) = (agent.metrics(), Outcome { stdout: target.stdout(), ..Outcome::default() });
+    let (metrics, theirs) = (agent.metrics(), Outcome::printed(target.stdout()));
     agent.process.terminate().ok();
 
     assert_near("CPU time", metrics.sum("sojourn_cpu_seconds_total", "split") * SECOND, theirs.figure("cpu_ns"), 0.02);
@@ -104,6 +101,7 @@ fn in_a_guest_it_keeps_what_it_can_and_names_what_it_lost() {
     says("late", "a CPU came online after capture began");
 
     let windows = spans(&guest.part("windows"));
+    assert!(!windows.is_empty(), "{}", guest.part("windows"));
     assert!(windows.iter().all(|[start, end]| (0.0..30.0).contains(&(end - start))), "{windows:?}");
     for (step, other) in [("ahead", "behind"), ("behind", "ahead")] {
         assert_sampled(step, step);

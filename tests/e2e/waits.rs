@@ -62,9 +62,8 @@ fn time_in_the_run_queue_agrees_with_the_schedulers_own_count() {
         "spin.sh",
         "for ((i = 0; i < 300000; i++)); do :; done; read -r _ queued turns </proc/$$/schedstat; echo queued_ns $queued; echo turns $turns",
     );
-    let cpu = rustix::thread::sched_getcpu();
-    let outcome =
-        scene.run(&format!("sojourn record -- taskset -c {cpu} sh -c 'bash spin.sh & bash spin.sh; wait'")).ok();
+    let pinned = on_one_cpu();
+    let outcome = scene.run(&format!("sojourn record -- {pinned} sh -c 'bash spin.sh & bash spin.sh; wait'")).ok();
     let (metrics, queued) = (scene.metrics(), outcome.figure("queued_ns"));
     assert_near("the metric", metrics.sum(OFF_CPU, r#"reason="runqueue",service_name="bash""#) * SECOND, queued, 0.05);
     assert_near(
@@ -148,8 +147,8 @@ fn a_wait_that_began_before_the_agent_gives_each_window_its_part() {
         .unwrap()
         .map(|file| file.unwrap().file_name().into_string().unwrap());
     for name in files.filter(|name| name.contains("offcpu")) {
-        let times: Vec<f64> = name.split(['-', '.']).take(2).map(|time| time.parse().unwrap()).collect();
+        let [start, end] = window_of(&name).unwrap().map(|nanos| nanos as f64);
         let slept = scene.report(&format!("data/windows/{name}")).under("napper;*;napper;nap");
-        assert!((slept - (times[1] - times[0])).abs() < 0.05 * SECOND, "{name} has {slept}");
+        assert!((slept - (end - start)).abs() < 0.05 * SECOND, "{name} has {slept}");
     }
 }

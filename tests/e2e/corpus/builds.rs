@@ -3,7 +3,6 @@
 use super::*;
 
 const CHAIN: &str = "shapes;_start;*;main;plain;spin";
-const NO_TABLES: &str = "-fno-asynchronous-unwind-tables -fno-unwind-tables";
 
 #[test]
 fn any_linker_and_any_layout_gives_whole_stacks() {

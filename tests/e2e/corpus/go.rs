@@ -87,7 +87,7 @@ fn the_oldest_go_has_whole_stacks_with_names_lines_and_inlined_calls() {
 
 #[test]
 fn the_newest_go_has_whole_stacks_with_names_lines_and_inlined_calls() {
-    let go = std::env::var_os("TEST_GO").map_or(prepared("go-newest/bin/go"), Into::into);
+    let go = newest_go();
     needs!("root", "go", "ld.lld", &go);
     check_pure_go(&go);
     check_cgo(&go);

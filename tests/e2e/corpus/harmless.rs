@@ -60,10 +60,8 @@ fn descriptors_and_memory_stay_flat_over_10000_short_processes() {
         target.await_words(words);
         // An ended process's labels are kept for 15 s.
         (0..9).for_each(|_| agent.await_window());
-        let folder = format!("/proc/{}", agent.process.pid());
-        let files = scene.run(&format!("ls -l {folder}/fd | grep -vc socket:")).ok().stdout;
-        let memory = scene.run(&format!("awk '/^RssAnon/ {{ print $2 }}' {folder}/status")).ok().stdout;
-        [files, memory].map(|figure| figure.trim().parse::<u64>().unwrap())
+        let files = scene.run(&format!("ls -l /proc/{}/fd | grep -vc socket:", agent.process.pid())).ok().stdout;
+        [files.trim().parse::<u64>().unwrap(), agent.process.anonymous_kib()]
     };
     let ([files, kib], [files_after, kib_after]) = (settled("warm"), settled("done"));
     println!("descriptors {files} to {files_after}, KiB {kib} to {kib_after}");

@@ -9,9 +9,6 @@ mod names;
 
 use crate::support::*;
 
-/// The share of samples that must show a program's chain. The rest is its start and its exit.
-const NEARLY_ALL: std::ops::RangeFrom<f64> = 0.99..;
-
 impl Scene {
     fn profile(&self, command: &str) -> Stacks {
         self.run(&format!("sojourn record -F 999 --signals cpu -- {command}")).ok();

@@ -34,8 +34,3 @@ fn shares(text: &str, words: &str) -> Vec<f64> {
 fn line_of(scene: &Scene, file: &str, words: &str) -> String {
     format!("{file}:{}", 1 + scene.read(file).lines().position(|line| line.contains(words)).unwrap())
 }
-
-/// A prefix that keeps a command on one CPU. Programs that take turns there suffer the same from a busy host.
-fn on_one_cpu() -> String {
-    format!("taskset -c {}", rustix::thread::sched_getcpu())
-}

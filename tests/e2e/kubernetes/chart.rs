@@ -59,7 +59,7 @@ fn without_any_one_capability_something_breaks_and_the_agent_names_it() {
     scene.run("cp sleeper orphan && mkdir own && cp $(ldd sleeper | grep -o '/.*libc.so.6') .").ok();
     let both = "OTEL_SERVICE_NAME=cart ./sleeper 9999 20000 & LD_LIBRARY_PATH=$PWD exec ./orphan 9999 20000";
     let container = "unshare --mount sh -c 'mount -t tmpfs none own && cp sleeper own/tenant && own/tenant 9999 20000'";
-    let target = scene.shell(&format!("{container} & exec {} sh -c '{both}'", crate::cpu::AS_NOBODY)).start();
+    let target = scene.shell(&format!("{container} & exec {AS_NOBODY} sh -c '{both}'")).start();
     let maps = format!("grep -q $PWD/libc /proc/{}/maps", target.pid());
     await_that("it has mapped it", || scene.run(&maps).code == Some(0));
     scene.run("rm libc.so.6").ok();

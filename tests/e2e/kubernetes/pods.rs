@@ -49,7 +49,7 @@ pub fn each_kind_of_container_has_its_names(release: &Release<'_>) {
 
     let (job, stdout) =
         ("service.name=once k8s.job.name=once k8s.container.name=second", cluster.run("kubectl logs job/once"));
-    let used = Outcome { stdout, ..Outcome::default() }.figure("cpu_ns");
+    let used = Outcome::printed(stdout).figure("cpu_ns");
     cluster.await_that("the job's second has arrived", || {
         release.received(CPU, job).iter().any(|point| point["value"].as_f64().unwrap() * SECOND > 0.95 * used)
     });

@@ -48,7 +48,7 @@ impl Scene {
     /// An unoptimized agent must keep up, also on a loaded machine. The command has the usual priority.
     #[track_caller]
     fn record_favoured(&self, options: &str, command: &str) -> Outcome {
-        self.run(&format!("nice -n -15 sojourn record {options} -- nice -n 15 {command}")).ok()
+        self.run(&format!("{FAVOURED} sojourn record {options} -- nice -n 15 {command}")).ok()
     }
 
     fn copy_in(&self, workloads: &[&str]) {
@@ -68,10 +68,9 @@ fn assert_split(busy: &Stacks, heavy: &str, light: &str) {
 /// Profiles a program that makes new functions without end, for half an hour. Gives the stacks of the last seconds.
 fn assert_memory_levels_off(scene: &Scene, release: &Release, program: &Background) -> Stacks {
     let agent = Agent::start(scene, &format!("-F 999 --signals cpu --interval 2s -p {}", program.pid()));
-    let process = procfs::process::Process::new(agent.process.pid().parse().unwrap()).unwrap();
     let in_a_second = |_| {
         std::thread::sleep(std::time::Duration::from_secs(1));
-        process.status().unwrap().rssanon.unwrap()
+        agent.process.anonymous_kib()
     };
     // Each minute's least, as naming a window takes some for a moment.
     let kibibytes = [(); 30].map(|()| (0..60).map(in_a_second).min().unwrap());

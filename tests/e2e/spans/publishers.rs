@@ -2,8 +2,6 @@
 
 use crate::support::*;
 
-const NEARLY_ALL: std::ops::RangeFrom<f64> = 0.99..;
-
 /// A selector for the workload's span with this number, or for none.
 fn span(number: u8) -> String {
     let [trace, span] = [(16 * number, 16), (number, 8)].map(|(byte, count)| format!("{byte:02x}").repeat(count));

@@ -138,7 +138,7 @@ fn a_service_of_the_oldest_go_has_each_requests_span_on_its_samples() {
 
 #[test]
 fn a_service_of_the_newest_go_has_each_requests_span_on_its_samples() {
-    let go = std::env::var_os("TEST_GO").map_or(prepared("go-newest/bin/go"), Into::into);
+    let go = newest_go();
     needs!("root", "curl", prepared("backends"), &go);
     check_go(&go, "CGO_ENABLED=0", "-ldflags='-s -w'");
 }

@@ -1,6 +1,6 @@
 //! A running `sojourn run`.
 
-use super::{Background, Metrics, Run, Scene, Stacks, await_that};
+use super::{Background, FAVOURED, Metrics, Run, Scene, Stacks, await_that};
 use std::{net::TcpListener, process::Command};
 
 pub fn free_address() -> String {
@@ -31,7 +31,7 @@ impl Agent {
 
     /// The same for a load that an unoptimized build can follow only if it gets the CPU first.
     pub fn start_favoured(scene: &Scene, arguments: &str) -> Self {
-        Self::from_line(scene, &format!("nice -n -15 {}", Self::line(arguments)))
+        Self::from_line(scene, &format!("{FAVOURED} {}", Self::line(arguments)))
     }
 
     fn line(arguments: &str) -> String {

@@ -4,6 +4,7 @@ mod agent;
 mod cgroups;
 mod cluster;
 mod guest;
+mod machine;
 mod process;
 mod prometheus;
 mod results;
@@ -15,12 +16,13 @@ pub use agent::{Agent, free_address, get};
 pub use cgroups::Cgroups;
 pub use cluster::{Cluster, Isolation};
 pub use guest::Guest;
-pub use process::{Background, Outcome, Run, await_that};
+pub use machine::{AS_NOBODY, FAVOURED, on_one_cpu, two_cpus, users, users_are_refused};
+pub use process::{Background, Outcome, PATIENCE, Run, await_that};
 pub use prometheus::Prometheus;
-pub use results::{Metrics, Stacks, assert_near};
-pub use scene::{Scene, copy_libraries, workload};
+pub use results::{Metrics, NEARLY_ALL, Stacks, assert_near};
+pub use scene::{NO_TABLES, Scene, copy_libraries, workload};
 pub use servers::Server;
-pub use store::{FIRST_WINDOW, cpu_file, crowded_store, empty_store};
+pub use store::{FIRST_WINDOW, cpu_file, crowded_store, empty_store, window_of};
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -48,15 +50,28 @@ pub fn lacks(need: impl AsRef<Path>) -> bool {
 /// Says aloud that the test can't run, which in CI is a failure.
 pub fn skip(reason: &str) -> bool {
     assert!(std::env::var_os("CI").is_none(), "this test can't run: {reason}");
+    say_skipped(reason);
+    true
+}
+
+/// For hardware that most machines lack, such as a PMU, which is no failure in CI.
+pub fn say_untested(what: &str) {
+    say_skipped(&format!("this machine has no {what}"));
+}
+
+fn say_skipped(reason: &str) {
     // Not `eprintln!`, which the harness would swallow.
     let notice = format!("SKIPPED {}: {reason}\n", std::thread::current().name().unwrap_or_default());
     std::io::stderr().write_all(notice.as_bytes()).unwrap();
-    true
 }
 
 /// Something that `make test` puts beside the build.
 pub fn prepared(name: &str) -> PathBuf {
     in_checkout("target/test-tools").join(name)
+}
+
+pub fn newest_go() -> PathBuf {
+    std::env::var_os("TEST_GO").map_or(prepared("go-newest/bin/go"), Into::into)
 }
 
 pub fn in_checkout(path: &str) -> PathBuf {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs::File, thread::sleep};
 
 /// Only so that a broken test ends.
-const PATIENCE: Duration = Duration::from_secs(150);
+pub const PATIENCE: Duration = Duration::from_secs(150);
 
 pub fn await_that(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
@@ -32,6 +32,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// For the figures of a workload that still runs, or that ran elsewhere.
+    pub fn printed(stdout: String) -> Self {
+        Self { stdout, ..Self::default() }
+    }
+
     #[track_caller]
     pub fn ok(self) -> Self {
         assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
@@ -100,6 +105,12 @@ fn content(file: &File) -> String {
 impl Background {
     pub fn pid(&self) -> String {
         self.child.id().to_string()
+    }
+
+    /// Its resident memory that no file backs.
+    pub fn anonymous_kib(&self) -> u64 {
+        let process = procfs::process::Process::new(Pid::from_child(&self.child).as_raw_nonzero().get()).unwrap();
+        process.status().unwrap().rssanon.unwrap()
     }
 
     pub fn stdout(&self) -> String {

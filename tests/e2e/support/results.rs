@@ -1,5 +1,8 @@
 //! Reads the product's output as a user's script would, with none of the product's code.
 
+/// The share of samples that must show a program's chain. The rest is its start and its exit.
+pub const NEARLY_ALL: std::ops::RangeFrom<f64> = 0.99..;
+
 #[track_caller]
 pub fn assert_near(what: &str, measured: f64, expected: f64, tolerance: f64) {
     println!("{what}: {measured}, expected {expected}");

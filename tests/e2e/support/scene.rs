@@ -5,6 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, process::Command};
 
+/// The flags for a C program without unwind tables.
+pub const NO_TABLES: &str = "-fno-asynchronous-unwind-tables -fno-unwind-tables";
+
 pub struct Scene(tempfile::TempDir);
 
 impl Scene {
@@ -64,6 +67,12 @@ impl Scene {
         fs::write(self.path(name), content).unwrap();
     }
 
+    /// Replaces a file in one step, as a reader may come at any time.
+    pub fn replace(&self, name: &str, content: &str) {
+        self.write("replacement", content);
+        fs::rename(self.path("replacement"), self.path(name)).unwrap();
+    }
+
     /// A shell line, with this folder first on its path. Where it is one command, that takes over the shell's pid.
     pub fn shell(&self, line: &str) -> Command {
         let mut command = Command::new("bash");
@@ -82,7 +91,12 @@ impl Scene {
 
     /// Starts `sojourn record` on something that runs already, and returns once it captures.
     pub fn start_recording(&self, arguments: &str) -> Background {
-        let mut recorder = self.shell(&format!("sojourn record {arguments}")).start();
+        self.start_capturing(&format!("sojourn record {arguments}"))
+    }
+
+    /// The same for a whole shell line, which may also run `sojourn probe`.
+    pub fn start_capturing(&self, line: &str) -> Background {
+        let mut recorder = self.shell(line).start();
         recorder.await_words("stop with Ctrl-C");
         recorder
     }

@@ -110,21 +110,4 @@ impl Scene {
         ))
         .ok();
     }
-
-    /// Replaces a file in one step, as a reader may come at any time.
-    pub fn replace(&self, name: &str, content: &str) {
-        self.write("replacement", content);
-        std::fs::rename(self.path("replacement"), self.path(name)).unwrap();
-    }
-
-    /// The starts of the windows in the agent's folder `data`.
-    pub fn stored_windows(&self) -> BTreeSet<u64> {
-        self.windows_in("data")
-    }
-
-    pub fn windows_in(&self, folder: &str) -> BTreeSet<u64> {
-        let names =
-            self.path(folder).join("windows").read_dir().into_iter().flatten().map(|file| file.unwrap().file_name());
-        names.filter_map(|name| name.to_str()?.split_once('-')?.0.parse().ok()).collect()
-    }
 }

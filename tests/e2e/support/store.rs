@@ -1,6 +1,25 @@
-//! Data folders with made-up history.
+//! Data folders: the windows that they hold, and made-up history.
 
 use super::Scene;
+use std::collections::BTreeSet;
+
+/// The start and end of a window in Unix nanoseconds, from the name or path of one of its files.
+pub fn window_of(file: &str) -> Option<[u64; 2]> {
+    let (start, end) = file.rsplit('/').next()?.split_once('.')?.0.split_once('-')?;
+    Some([start.parse().ok()?, end.parse().ok()?])
+}
+
+impl Scene {
+    /// The starts of the windows in the agent's folder `data`.
+    pub fn stored_windows(&self) -> BTreeSet<u64> {
+        self.windows_in("data")
+    }
+
+    pub fn windows_in(&self, folder: &str) -> BTreeSet<u64> {
+        let files = self.path(folder).join("windows").read_dir().into_iter().flatten();
+        files.filter_map(|file| Some(window_of(file.unwrap().file_name().to_str()?)?[0])).collect()
+    }
+}
 
 pub fn empty_store(scene: &Scene) {
     std::fs::create_dir_all(scene.path("data/windows")).unwrap();
