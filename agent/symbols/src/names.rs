@@ -26,7 +26,7 @@ pub struct Query {
 }
 
 /// A function, and the place in it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Line {
     pub name: Option<Arc<str>>,
     pub file: Option<Arc<str>>,
@@ -45,6 +45,8 @@ struct Answer {
 #[derive(Default)]
 struct Answers {
     by_offset: HashMap<FileOffset, Answer>,
+    /// A line of source has many instructions, and without DWARF so has a whole function.
+    distinct_lines: HashSet<Arc<[Line]>>,
     texts: HashSet<Arc<str>>,
     bytes: usize,
     debug_file: Option<BinaryId>,
@@ -57,15 +59,22 @@ impl Weigh for Answers {
 }
 
 impl Answers {
-    fn remember(&mut self, offset: FileOffset, mut lines: Vec<Line>, is_complete: bool) {
+    fn remember(&mut self, offset: FileOffset, lines: Vec<Line>, is_complete: bool) {
+        let lines = self.distinct_lines.get(&lines[..]).cloned().unwrap_or_else(|| self.share(lines));
+        self.by_offset.insert(offset, Answer { lines, is_complete });
+    }
+
+    fn share(&mut self, mut lines: Vec<Line>) -> Arc<[Line]> {
         for text in lines.iter_mut().flat_map(|line| [&mut line.name, &mut line.file]).flatten() {
             match self.texts.get(text) {
                 Some(known) => *text = known.clone(),
                 None => self.bytes += usize::from(self.texts.insert(text.clone())) * (48 + text.len()),
             }
         }
-        self.bytes += 24 + size_of_val(&*lines);
-        self.by_offset.insert(offset, Answer { lines: lines.into(), is_complete });
+        self.bytes += 48 + size_of_val(&*lines);
+        let lines: Arc<[Line]> = lines.into();
+        self.distinct_lines.insert(lines.clone());
+        lines
     }
 
     /// Go's function table and the symbol tables, which are quick to read.

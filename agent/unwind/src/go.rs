@@ -6,7 +6,7 @@ use sojourn_binary::Elf;
 use sojourn_model::{IS_ARM64, Registers, StackEnd};
 use std::ops::Range;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Role {
     Ordinary,
     Outermost,
@@ -82,6 +82,7 @@ impl GoFrames {
     }
 }
 
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct GoRule {
     pub rule: Rule,
     has_frame: bool,
@@ -110,6 +111,10 @@ pub(crate) struct GoCaller {
 }
 
 impl GoRule {
+    pub fn is_ordinary(&self) -> bool {
+        self.role == Role::Ordinary
+    }
+
     /// Whether its callers must be checked, as the frame's size may not hold.
     pub fn is_doubtful(&self) -> bool {
         !matches!(self.role, Role::Ordinary | Role::Injected)
@@ -123,7 +128,7 @@ impl GoRule {
         memory: &Memory<'_>,
         was_interrupted: bool,
     ) -> [Result<GoCaller, StackEnd>; 2] {
-        let callee = &if IS_ARM64 { callee.anchored(&self.rule) } else { *callee };
+        let callee = if IS_ARM64 { &callee.anchored(&self.rule) } else { callee };
         let goroutine = memory.stack.goroutine.as_ref();
         let in_goroutine = |value: Option<u64>| goroutine.zip(value).is_some_and(|(it, at)| it.stack.contains(&at));
         let caller = |registers, parked| GoCaller { registers, parked, was_interrupted: self.role == Role::Injected };

@@ -7,7 +7,7 @@ pub(crate) const FP: usize = Registers::FRAME_POINTER;
 pub(crate) const PC: usize = Registers::PROGRAM_COUNTER;
 
 /// A value that is computed from the callee's registers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Value {
     Register(u16, i64),
     /// The frame address plus this.
@@ -15,7 +15,7 @@ pub(crate) enum Value {
     Expression(Box<[u8]>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Recovery {
     Undefined,
     Unchanged,
@@ -23,7 +23,7 @@ pub(crate) enum Recovery {
     SavedAt(Value),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Rule {
     /// Absent if the entry is malformed.
     pub frame_address: Option<Value>,

@@ -5,7 +5,7 @@ use crate::cfi::{self, Entry, Form, Index};
 use crate::code::{self, Landing, Reading};
 use crate::go::{GoFrames, GoRule};
 use crate::rule::Rule;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use sojourn_binary::{Binary, QUICK, Unavailable, Weigh};
 use sojourn_model::FileOffset;
 use std::{collections::BTreeMap, ops::Range, rc::Rc, sync::Arc, time::Duration};
@@ -13,16 +13,28 @@ use std::{collections::BTreeMap, ops::Range, rc::Rc, sync::Arc, time::Duration};
 /// How long capture may stand still for a debug file, which may hold the only rules.
 const DEBUG_FILE_PATIENCE: Duration = Duration::from_millis(100);
 
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) enum Way {
     Table(Rule),
     Go(GoRule),
 }
 
 /// What the tables say of one instruction.
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Guide {
     pub function: Range<u64>,
     pub function_offset: Option<FileOffset>,
     pub way: Way,
+}
+
+impl Guide {
+    /// Its rule, unless a signal or Go's runtime has a hand in the way to the caller.
+    pub fn ordinary_rule(&self) -> Option<&Rule> {
+        match &self.way {
+            Way::Table(rule) => (!rule.is_signal_frame).then_some(rule),
+            Way::Go(go) => go.is_ordinary().then_some(&go.rule),
+        }
+    }
 }
 
 /// Ranges of code by their start, with their end. Those with nothing are known to have nothing.
@@ -81,6 +93,8 @@ impl Frames {
 #[derive(Default)]
 pub(crate) struct Tables {
     guides: HashMap<u64, Option<Rc<Guide>>>,
+    /// Most of a function's instructions have the same.
+    distinct_guides: HashSet<Rc<Guide>>,
     go: Ranges<GoFrames>,
     eh_frame: Frames,
     debug_frame: Frames,
@@ -104,14 +118,21 @@ impl Tables {
             return known.clone();
         }
         let guide = budget.may_learn().then(|| self.read_way(binary, address, budget))?.ok()?.map(|(function, way)| {
-            self.bytes += 32 + size_of::<Guide>();
-            self.bytes += match &way {
-                Way::Table(rule) | Way::Go(GoRule { rule, .. }) => rule.weight(),
-            };
             let function_offset = binary.layout().and_then(|layout| layout.offset_of(function.start));
-            Rc::new(Guide { function, function_offset, way })
+            self.share(Guide { function, function_offset, way })
         });
         self.guides.insert(address, guide.clone());
+        guide
+    }
+
+    fn share(&mut self, guide: Guide) -> Rc<Guide> {
+        if let Some(known) = self.distinct_guides.get(&guide) {
+            return known.clone();
+        }
+        let (Way::Table(rule) | Way::Go(GoRule { rule, .. })) = &guide.way;
+        self.bytes += 48 + size_of::<Guide>() + rule.weight();
+        let guide = Rc::new(guide);
+        self.distinct_guides.insert(guide.clone());
         guide
     }
 
