@@ -18,7 +18,9 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     }
 
     pub fn get(&mut self, key: &K) -> Option<&mut V> {
-        if let Some((key, (value, bytes))) = self.old.remove_entry(key) {
+        if !self.old.is_empty()
+            && let Some((key, (value, bytes))) = self.old.remove_entry(key)
+        {
             self.old_bytes -= bytes;
             return Some(self.put(key, value, bytes));
         }

@@ -48,6 +48,21 @@ pub(crate) struct Known {
     are_known: u64,
 }
 
+/// The registers that a rule gives a caller anew.
+#[derive(Default)]
+pub(crate) struct Changes {
+    pub values: Known,
+    /// A bit for each.
+    are_changed: u64,
+}
+
+impl Changes {
+    fn set(&mut self, register: usize, value: Option<u64>) {
+        self.values.set(register, value);
+        self.are_changed |= 1 << register;
+    }
+}
+
 impl Known {
     pub fn all(registers: Registers) -> Self {
         Self { registers, are_known: u64::MAX }
@@ -96,10 +111,21 @@ impl Known {
 
     /// The caller's registers.
     pub fn follow(&self, rule: &Rule, memory: &Memory<'_>, was_interrupted: bool) -> Result<Self, StackEnd> {
-        match IS_ARM64 {
-            true => self.anchored(rule).follow_from_sp(rule, memory, was_interrupted)?.unless_outermost(),
-            false => self.follow_from_sp(rule, memory, was_interrupted),
+        let (mut registers, mut changes) = (if IS_ARM64 { self.anchored(rule) } else { *self }, Changes::default());
+        registers.find_changes(rule, memory, was_interrupted, &mut changes)?;
+        registers.apply(&changes);
+        registers.unless_outermost()
+    }
+
+    /// Even scratch registers stay. A rule names one only where its author knows that no callee changes it.
+    pub fn apply(&mut self, changes: &Changes) {
+        let mut left = changes.are_changed;
+        while left != 0 {
+            let register = left.trailing_zeros() as usize;
+            self.registers.0[register] = changes.values.registers.0[register];
+            left &= left - 1;
         }
+        self.are_known = self.are_known & !changes.are_changed | changes.values.are_known;
     }
 
     /// On arm64 a first function may be jumped to, with zeros where a call would have left its links.
@@ -107,7 +133,14 @@ impl Known {
         if IS_ARM64 && [self.value(PC), self.value(FP)] == [Some(0); 2] { Err(StackEnd::Root) } else { Ok(self) }
     }
 
-    fn follow_from_sp(&self, rule: &Rule, memory: &Memory<'_>, was_interrupted: bool) -> Result<Self, StackEnd> {
+    /// It needs the stack pointer. `caller` must be empty.
+    pub fn find_changes(
+        &self,
+        rule: &Rule,
+        memory: &Memory<'_>,
+        was_interrupted: bool,
+        caller: &mut Changes,
+    ) -> Result<(), StackEnd> {
         let return_address = rule.registers.iter().find(|(register, _)| usize::from(*register) == PC);
         match return_address {
             Some((_, Recovery::Undefined)) => return Err(StackEnd::Root),
@@ -124,8 +157,7 @@ impl Known {
             return Err(StackEnd::BadRule);
         }
 
-        // Even scratch registers stay. A rule names one only where its author knows that no callee changes it.
-        let mut caller = self.with(SP, Some(frame));
+        caller.set(SP, Some(frame));
         for (register, recovery) in &rule.registers {
             let register = usize::from(*register);
             let saved_at = |slot: u64| match slot < sp && register != PC {
@@ -143,10 +175,10 @@ impl Known {
             caller.set(register, if register == PC { Some(Registers::return_address(value?)) } else { value.ok() });
         }
         // It would give the same frame for ever.
-        if (caller.value(SP), caller.value(PC)) == (self.value(SP), self.value(PC)) {
+        if (caller.values.value(SP), caller.values.value(PC)) == (self.value(SP), self.value(PC)) {
             Err(StackEnd::BadRule)
         } else {
-            Ok(caller)
+            Ok(())
         }
     }
 

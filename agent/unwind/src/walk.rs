@@ -4,7 +4,7 @@ use crate::code::Landing;
 use crate::go::{GoCaller, GoRule, Parked};
 use crate::guest::is_in_elf;
 use crate::rule::{FP, PC, Rule, SP};
-use crate::step::{Known, Memory};
+use crate::step::{Changes, Known, Memory};
 use crate::tables::{Guide, Way};
 use crate::{Call, Cursor, Found, Guest, MAX_FRAMES, Run, Spot, Unwinder, Unwound};
 use sojourn_binary::{Binary, Place};
@@ -104,7 +104,10 @@ impl Walk<'_, '_> {
             let run = position.cursor().and_then(|cursor| (self.guest)(cursor, is_in_elf(&position.place)));
             let next = match run.filter(|run| !run.frames.is_empty() || run.caller.is_err()) {
                 Some(run) => self.take_run(run, position.parked),
-                None => self.step(&position),
+                None => match self.step_in_place(&mut position) {
+                    Some(()) => continue,
+                    None => self.step(&position),
+                },
             };
             match next {
                 Ok(caller) => position = caller,
@@ -171,6 +174,26 @@ impl Walk<'_, '_> {
         self.arrive(registers, if rule.is_signal_frame { Step::Interrupt } else { Step::Rule }, callee.parked)
     }
 
+    fn is_at_top(&self, frame: &Position) -> bool {
+        let top = self.memory.stack.top.zip(frame.registers.value(SP));
+        top.is_some_and(|(top, sp)| sp.wrapping_sub(top.0) <= MAX_POPPED)
+    }
+
+    /// Takes the [`step`](Self::step) from an ordinary frame without copying all its registers, or else does nothing.
+    fn step_in_place(&mut self, frame: &mut Position) -> Option<()> {
+        let (binary, next) = frame.next_instruction()?;
+        let guide = self.guide(binary, next - u64::from(!frame.was_interrupted()))?;
+        let rule = guide.ordinary_rule().filter(|_| guide.function.end != next && !self.is_at_top(frame))?;
+        let mut changes = Changes::default();
+        frame.registers.find_changes(rule, &self.memory, frame.was_interrupted(), &mut changes).ok()?;
+        let callers_place = (self.locate)(ProcessAddress(changes.values.value(PC)?.checked_sub(1)?))?;
+        let call = Call { place: std::mem::replace(&mut frame.place, callers_place), function: guide.function_offset };
+        self.report(frame, call);
+        frame.registers.apply(&changes);
+        frame.came_by = Step::Rule;
+        Some(())
+    }
+
     /// Reports the frame, and finds its caller.
     fn step(&mut self, frame: &Position) -> Next {
         let Some((binary, next)) = frame.next_instruction() else {
@@ -208,8 +231,7 @@ impl Walk<'_, '_> {
             guide => Call { place: frame.place.clone(), function: guide.and_then(|guide| guide.function_offset) },
         };
         self.report(frame, call);
-        let top = self.memory.stack.top.zip(frame.registers.value(SP));
-        if top.is_some_and(|(top, sp)| sp.wrapping_sub(top.0) <= MAX_POPPED) {
+        if self.is_at_top(frame) {
             return Err(StackEnd::Root);
         }
         match guide.as_ref().map(|guide| &guide.way) {

@@ -69,11 +69,12 @@ impl Sites {
 
     /// The blob that lay at `address` at some time after the sample.
     fn blob(&mut self, moment: &Moment<'_>, address: u64) -> Option<Arc<Blob>> {
+        let seen = match self.blobs.get(&address) {
+            Some(seen) if seen.checked_at >= moment.sample.time => return Some(seen.blob.clone()),
+            seen => seen,
+        };
         let (memory, checked_at) = (moment.sample.memory, now());
-        if let Some(seen) = self.blobs.get(&address) {
-            if seen.checked_at >= moment.sample.time {
-                return Some(seen.blob.clone());
-            }
+        if let Some(seen) = seen {
             if memory.is_lent().then(|| self.code.is_still_there(memory, &seen.blob))? {
                 seen.checked_at = checked_at;
                 return Some(seen.blob.clone());
