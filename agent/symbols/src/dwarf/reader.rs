@@ -36,12 +36,17 @@ impl Allowance {
         result
     }
 
-    #[inline]
+    #[cold]
+    fn look_at_clock(&self) {
+        self.is_late.set(Instant::now() > self.due);
+    }
+
+    #[inline(always)]
     fn spend(&self) -> bool {
         let reads = self.reads.get() + 1;
         self.reads.set(reads);
         if reads.is_multiple_of(READS_BETWEEN_CLOCKS) {
-            self.is_late.set(Instant::now() > self.due);
+            self.look_at_clock();
         }
         reads <= self.most.get() && !self.is_late()
     }
@@ -82,13 +87,31 @@ impl Reader {
         if length <= self.end - self.at { Ok(()) } else { Err(self.ended()) }
     }
 
-    /// From here to the page's end.
-    #[inline]
+    #[cold]
+    fn turn_page(&mut self) -> Option<()> {
+        self.page = Some((self.source.pages.page(self.at as u64)?, self.at / PAGE));
+        Some(())
+    }
+
+    /// From here to the page's end. Most of the time in DWARF goes to this, a byte at a time.
+    #[inline(always)]
     fn rest_of_page(&mut self) -> Option<&[u8]> {
         if self.page.as_ref().is_none_or(|(_, number)| *number != self.at / PAGE) {
-            self.page = Some((self.source.pages.page(self.at as u64)?, self.at / PAGE));
+            self.turn_page()?;
         }
         self.page.as_ref()?.0.get(self.at % PAGE..).filter(|rest| !rest.is_empty() && self.source.allowance.spend())
+    }
+
+    #[cold]
+    fn read_across_pages(&mut self, mut buffer: &mut [u8]) -> Result<()> {
+        while !buffer.is_empty() {
+            let Some(rest) = self.rest_of_page() else { return Err(self.ended()) };
+            let (part, unfilled) = buffer.split_at_mut(rest.len().min(buffer.len()));
+            part.copy_from_slice(&rest[..part.len()]);
+            self.at += part.len();
+            buffer = unfilled;
+        }
+        Ok(())
     }
 }
 
@@ -160,20 +183,19 @@ impl gimli::Reader for Reader {
         Ok(String::from_utf8_lossy(&self.to_slice()?).into_owned().into())
     }
 
-    #[inline]
-    fn read_slice(&mut self, mut buffer: &mut [u8]) -> Result<()> {
+    /// Inlined, so that a number's few bytes take no call to copy.
+    #[inline(always)]
+    fn read_slice(&mut self, buffer: &mut [u8]) -> Result<()> {
         self.need(buffer.len())?;
-        while !buffer.is_empty() {
-            let Some(rest) = self.rest_of_page() else { return Err(self.ended()) };
-            let (part, unfilled) = buffer.split_at_mut(rest.len().min(buffer.len()));
-            part.copy_from_slice(&rest[..part.len()]);
-            self.at += part.len();
-            buffer = unfilled;
-        }
+        let Some(bytes) = self.rest_of_page().and_then(|rest| rest.get(..buffer.len())) else {
+            return self.read_across_pages(buffer);
+        };
+        buffer.copy_from_slice(bytes);
+        self.at += buffer.len();
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_u8(&mut self) -> Result<u8> {
         self.need(1)?;
         let Some(&[byte, ..]) = self.rest_of_page() else { return Err(self.ended()) };
