@@ -203,9 +203,10 @@ impl Agent {
             }
         })?;
         let ((statuses, features, method), kinds) = started.recv().map_err(|_| Error::Crashed)??;
-        let naming = thread::Builder::new()
-            .name("sojourn-naming".into())
-            .spawn(move || naming::run(&to_name, (supplier, symbols.code), holding, idle, interval, sink))?;
+        let samples_cpu = kinds.contains(&ProfileKind::Cpu);
+        let naming = thread::Builder::new().name("sojourn-naming".into()).spawn(move || {
+            naming::run(&to_name, (supplier, symbols.code), holding, idle, (interval, samples_cpu), sink)
+        })?;
         Ok(Self { statuses, features, kinds, method, remote, threads: [capturing, naming] })
     }
 

@@ -30,7 +30,7 @@ pub fn run(
     (debuginfod, code): (Option<Debuginfod>, Option<CodeKeeper>),
     mut holding: Holding,
     idle: IdleRules,
-    interval: Duration,
+    (interval, samples_cpu): (Duration, bool),
     mut sink: impl FnMut(Window) + Send,
 ) {
     let mut namer = Namer {
@@ -44,6 +44,9 @@ pub fn run(
         dwarf_credit: DWARF_BURST,
         dwarf_at_once: DWARF_AT_ONCE.min(interval / 2),
     };
+    if samples_cpu {
+        namer.kernel.read_ahead();
+    }
     for work in inbox {
         match work {
             Work::Window(mut closed) => crate::memory::leaving_nothing_behind(|| {

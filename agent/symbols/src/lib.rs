@@ -6,6 +6,7 @@ mod demangle;
 mod dwarf;
 pub mod exported;
 mod extent;
+mod kallsyms;
 mod kernel;
 mod names;
 mod plt;
@@ -19,6 +20,6 @@ pub use names::{ElfNames, Line, Query};
 /// Reads `bytes` as the kernel's symbols, and as one mangled name.
 #[cfg(fuzzing)]
 pub fn fuzz(bytes: &[u8]) {
-    kernel::Table::parse(bytes).name(u64::MAX);
+    kallsyms::Table::parse(bytes).name(u64::MAX);
     demangle::demangle(bytes);
 }
