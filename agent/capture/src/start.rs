@@ -82,9 +82,8 @@ impl Starter<'_> {
         let mut no_fast_path = self.no_user_reads.clone();
         let mut events: Vec<Option<SampledEvent>> = self.options.events.iter().map(|_| None).collect();
         let (read_user_memory, hears_changes) = (no_fast_path.is_none(), side_band.is_ok());
-        let loaded =
-            Programs::load(self.options, Means { read_user_memory, hears_changes, ring_bytes: self.ring_bytes() });
-        let started = loaded.and_then(|mut programs| {
+        let means = Means { read_user_memory, hears_changes, ring_bytes: self.ring_bytes(), cpus: self.online.len() };
+        let started = Programs::load(self.options, means).and_then(|mut programs| {
             if signals.contains(Signal::OffCpu) {
                 waits = self.start_waits(&mut programs);
             }

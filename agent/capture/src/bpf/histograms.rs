@@ -11,21 +11,25 @@ use rustix::thread::{MembarrierCommand, membarrier};
 use sojourn_model::Histogram;
 use std::{mem::offset_of, os::fd::AsFd, time::Duration};
 
-pub const CAPACITY: u32 = 32 << 10;
+/// It must hold what the CPUs can add between two rounds.
+pub fn capacity(cpus: usize) -> u32 {
+    if cpus <= 2 { 16 << 10 } else { 32 << 10 }
+}
 
 pub struct Histograms {
     map: MapData,
+    capacity: u32,
     filling: u16,
 }
 
 impl Histograms {
-    pub fn new(map: Map) -> Result<Self, Error> {
+    pub fn new(map: Map, cpus: usize) -> Result<Self, Error> {
         let Map::HashMap(map) = map else { return Err(Error::Missing("histograms")) };
-        Ok(Self { map, filling: 0 })
+        Ok(Self { map, capacity: capacity(cpus), filling: 0 })
     }
 
     pub fn are_filling(&self, control: &SharedControl) -> bool {
-        control.get(offset_of!(Control, histograms_made)) > u64::from(CAPACITY / 4)
+        control.get(offset_of!(Control, histograms_made)) > u64::from(self.capacity / 4)
     }
 
     pub fn seal(&mut self, control: &SharedControl) {

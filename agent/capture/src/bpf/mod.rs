@@ -15,6 +15,7 @@ mod records;
 mod scaling;
 mod stock;
 mod subject;
+mod verify;
 
 pub use budget::time_call;
 pub use control::SharedWords;
@@ -99,7 +100,7 @@ impl Bpf {
         let control = Arc::new(SharedControl::map(programs.take_map("control")?, size_of::<Control>())?);
         let ring = RingBuf::try_from(programs.take_map("records")?)?;
         let alarms = RingBuf::try_from(programs.take_map("alarms")?)?;
-        let histograms = Histograms::new(programs.take_map("histograms")?)?;
+        let histograms = Histograms::new(programs.take_map("histograms")?, cpus.len())?;
         let exclusions = Exclusions::new(programs.take_map("exclusions")?)?;
         let recipes = programs.take_map("recipes")?.try_into()?;
         let span_recipes = programs.take_map("span_recipes")?.try_into()?;

@@ -1,6 +1,6 @@
 //! Loads the programs a signal at a time, and attaches them. Nothing is pinned, so all goes when the agent ends.
 
-use super::histograms;
+use super::{histograms, verify};
 use crate::{Options, Target, abi, host, syscalls};
 use aya::maps::{HashMap, Map, MapError};
 use aya::programs::tp_btf::BtfTracePointLink;
@@ -35,9 +35,11 @@ pub enum Error {
     NoResumeHook,
 }
 
-/// A program's name, and its tracepoint.
-type Hook = (&'static str, &'static str);
+/// A program's name, and its tracepoint or what it iterates over.
+pub type Hook = (&'static str, &'static str);
 
+const VISIT: Hook = ("sojourn_visit", "task");
+const SAMPLE: Hook = ("sojourn_sample", "");
 const LIFECYCLE: &[Hook] = &[
     ("sojourn_new", "task_newtask"),
     ("sojourn_exec", "sched_process_exec"),
@@ -84,6 +86,7 @@ pub struct Means {
     pub read_user_memory: bool,
     pub hears_changes: bool,
     pub ring_bytes: u32,
+    pub cpus: usize,
 }
 
 fn settings(options: &Options, means: Means) -> io::Result<(abi::Settings, &[u32])> {
@@ -112,6 +115,21 @@ fn settings(options: &Options, means: Means) -> io::Result<(abi::Settings, &[u32
     Ok((settings, roots))
 }
 
+/// The larger of those that `options` will have loaded.
+fn likely_hooks(options: &Options, means: Means) -> Vec<Hook> {
+    let [cpu, waits, calls] = Signal::ALL.map(|signal| options.signals.contains(signal));
+    let all = [
+        (true, &[VISIT][..]),
+        (true, LIFECYCLE),
+        (cpu && means.read_user_memory, &[SAMPLE]),
+        (waits, SCHEDULER),
+        (waits, RESUME),
+        (waits && options.wakers, WAKERS),
+        (calls, SYSCALLS),
+    ];
+    all.into_iter().filter(|(is_wanted, _)| *is_wanted).flat_map(|(_, hooks)| hooks).copied().collect()
+}
+
 impl Programs {
     /// Loads what every signal needs: the programs that keep track of which threads are targets.
     pub fn load(options: &Options, means: Means) -> Result<Self, Error> {
@@ -119,25 +137,30 @@ impl Programs {
         let (settings, roots) = settings(options, means)?;
         let probes = options.probes.specs.len();
         let for_probes = |entries: usize| if probes > 0 { entries as u32 } else { 1 };
-        // The loader reads the kernel's BTF for itself. Ours comes after it is gone, which halves the peak.
-        let object = EbpfLoader::new()
+        // The loader reads the kernel's BTF for itself, and won't lend it. For the least peak of memory, ours is read
+        // after that is gone and before there are maps.
+        let mut loader = EbpfLoader::new();
+        loader.btf(None);
+        let btf = Btf::parse_file(host::BTF_PATH, Endianness::default())?;
+        let mut object = loader
+            .btf(Some(&btf))
             .allow_unsupported_maps()
             .override_global("settings", bytemuck::bytes_of(&settings), true)
             .map_max_entries("records", means.ring_bytes)
             .map_max_entries("roots", roots.len().max(1) as u32)
-            .map_max_entries("histograms", if with_syscalls { histograms::CAPACITY } else { 1 })
+            .map_max_entries("histograms", if with_syscalls { histograms::capacity(means.cpus) } else { 1 })
             .map_max_entries("exclusions", if options.may_exclude { abi::MAX_EXCLUSIONS } else { 1 })
             .map_max_entries("probe_states", for_probes(probes))
             .map_max_entries("probe_sites", for_probes(abi::PROBE_SITES))
             .map_max_entries("probe_tallies", for_probes(2 * abi::TALLIES))
             .map_max_entries("probe_calls", for_probes(abi::OPEN_CALLS))
             .load(OBJECT)?;
-        let btf = Some(Btf::parse_file(host::BTF_PATH, Endianness::default())?);
-        let mut programs = Self { object, btf, sets: Default::default() };
+        verify::load_ahead(&mut object, &likely_hooks(options, means), &btf);
+        let mut programs = Self { object, btf: Some(btf), sets: Default::default() };
 
         let mut map = HashMap::<_, u32, u8>::try_from(programs.take_map("roots")?)?;
         roots.iter().try_for_each(|id| map.insert(id, 1, 0))?;
-        programs.with("sojourn_visit", |program: &mut Iter, btf| program.load("task", btf))?;
+        programs.load_hooks(&[VISIT])?;
         programs.add(Set::Lifecycle, LIFECYCLE)?;
         Ok(programs)
     }
@@ -162,9 +185,11 @@ impl Programs {
     }
 
     fn load_hooks(&mut self, hooks: &[Hook]) -> Result<(), Error> {
-        let mut load =
-            |&(name, tracepoint): &Hook| self.with(name, |it: &mut BtfTracePoint, btf| it.load(tracepoint, btf));
-        hooks.iter().try_for_each(&mut load)
+        let btf = self.btf.as_ref().ok_or(Error::Missing("the kernel's BTF"))?;
+        hooks.iter().try_for_each(|&(name, point)| {
+            let program = self.object.program_mut(name).ok_or(Error::Missing(name))?;
+            verify::load(program, point, btf).map_err(|error| Error::Program(name, error))
+        })
     }
 
     fn link(object: &mut Ebpf, name: &'static str) -> Result<BtfTracePointLink, Error> {
@@ -244,7 +269,7 @@ impl Programs {
 
     /// Loads the program that the sampling clock runs.
     pub fn sampler(&mut self) -> Result<BorrowedFd<'_>, Error> {
-        self.perf_program("sojourn_sample")
+        self.perf_program(SAMPLE.0)
     }
 
     /// Loads the one for any other event.
@@ -296,7 +321,7 @@ impl Programs {
 
     /// Runs the task iterator as its output is read.
     pub fn iterate(&mut self) -> Result<fs::File, Error> {
-        const NAME: &str = "sojourn_visit";
+        const NAME: &str = VISIT.0;
         let program: &mut Iter = Self::program(&mut self.object, NAME)?;
         let link =
             program.attach().and_then(|id| program.take_link(id)).map_err(|error| Error::Program(NAME, error))?;

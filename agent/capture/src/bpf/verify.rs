@@ -1,0 +1,37 @@
+//! Has the kernel verify several programs at once. One after the other, they take a third of the agent's start.
+
+use super::programs::Hook;
+use aya::programs::{Program, ProgramError};
+use aya::{Btf, Ebpf};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+
+/// A few programs take most of the time, so more wouldn't help.
+const MAX_THREADS: usize = 4;
+
+/// Unless it is loaded.
+pub fn load(program: &mut Program, point: &str, btf: &Btf) -> Result<(), ProgramError> {
+    match program {
+        _ if program.fd().is_ok() => Ok(()),
+        Program::BtfTracePoint(program) => program.load(point, btf),
+        Program::Iter(program) => program.load(point, btf),
+        Program::PerfEvent(program) => program.load(),
+        _ => Err(ProgramError::UnexpectedProgramType),
+    }
+}
+
+/// One that fails stays as it was. Whoever needs it tries again, and so learns why.
+pub fn load_ahead(object: &mut Ebpf, hooks: &[Hook], btf: &Btf) {
+    let point_of = |name: &str| hooks.iter().find(|hook| hook.0 == name).map(|hook| hook.1);
+    let wanted: Vec<_> = object.programs_mut().filter_map(|(name, program)| Some((program, point_of(name)?))).collect();
+    let wanted = Mutex::new(wanted);
+    let next = || wanted.lock().unwrap_or_else(PoisonError::into_inner).pop();
+    let work = || std::iter::from_fn(next).for_each(|(program, point)| drop(load(program, point, btf)));
+    thread::scope(|scope| {
+        for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {
+            // Without it, the others do its share.
+            let _ = thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work();
+    });
+}
