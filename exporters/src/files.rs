@@ -1,5 +1,6 @@
 //! What the store, the queues and recordings share: private, versioned folders.
 
+use rustix::io::Errno;
 use serde::Deserialize;
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Read, Write};
@@ -21,6 +22,12 @@ pub(crate) fn failed<'a>(action: &'static str, path: &'a Path) -> impl FnOnce(io
 }
 
 impl Error {
+    /// Descriptors or memory have run out, which says nothing about the file.
+    pub(crate) fn is_shortage(&self) -> bool {
+        let Self::Io { cause, .. } = self else { return false };
+        matches!(Errno::from_io_error(cause), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
+    }
+
     /// Without the file's name, so that a full disk reads the same for each file.
     pub(crate) fn in_general(&self) -> String {
         match self {

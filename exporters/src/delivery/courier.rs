@@ -94,7 +94,14 @@ impl Courier {
     /// Gives false if the request must be sent again later.
     async fn deliver(&mut self, key: Key, transport: &Transport, schedule: &Schedule) -> bool {
         let shared = self.shared.clone();
-        let Some(body) = shared.change(|queue| queue.read(key)) else { return true };
+        let body = match shared.change(|queue| queue.read(key)) {
+            Ok(Some(body)) => body,
+            Ok(None) => return true,
+            Err(shortage) => {
+                self.try_again(&shortage.in_general(), None);
+                return false;
+            }
+        };
         if let Some(parts) = self.parts(&body) {
             shared.change(|queue| queue.replace(key, parts));
             return true;
@@ -118,11 +125,7 @@ impl Courier {
             Outcome::TryAgain { reason, after, is_throttled } => {
                 self.throttled_at = is_throttled.then_some(started).or(self.throttled_at);
                 self.cursor = if is_old { Key { number: key.number + 1, ..key } } else { self.cursor };
-                self.back_off(after);
-                shared.progress.send_modify(|progress| {
-                    progress.retried += 1;
-                    progress.set_status(Status::new(name, State::Failed, format!("{reason}; trying again")));
-                });
+                self.try_again(&reason, after);
                 return false;
             }
         };
@@ -136,6 +139,15 @@ impl Courier {
         });
         shared.change(|queue| queue.remove(key));
         true
+    }
+
+    fn try_again(&mut self, reason: &str, after: Option<Duration>) {
+        self.back_off(after);
+        let status = Status::new(self.shared.protocol.name, State::Failed, format!("{reason}; trying again"));
+        self.shared.progress.send_modify(|progress| {
+            progress.retried += 1;
+            progress.set_status(status);
+        });
     }
 
     /// Jitter keeps a fleet from returning all at once, also when all were told the same time.

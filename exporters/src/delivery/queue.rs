@@ -229,23 +229,31 @@ impl Queue {
         self.entries.range(start.min(end)..end).chain(self.entries.range(..end)).next().map(|(&key, _)| key)
     }
 
-    /// A request that can't be read is counted and removed.
-    pub fn read(&mut self, key: Key) -> Option<Bytes> {
-        if let Some(body) = &self.entries.get(&key)?.in_memory {
-            return Some(body.clone());
+    /// A request that can't be read is counted and removed. It fails, and the request stays, if the cause is a shortage.
+    pub fn read(&mut self, key: Key) -> Result<Option<Bytes>, Error> {
+        let Some(entry) = self.entries.get(&key) else { return Ok(None) };
+        match &entry.in_memory {
+            Some(body) => Ok(Some(body.clone())),
+            None => self.body_in(key, files::read(&self.path(key), MAX_REQUEST_BYTES)),
         }
-        let path = self.path(key);
-        let content = files::read(&path, MAX_REQUEST_BYTES).and_then(|content| {
+    }
+
+    fn body_in(&mut self, key: Key, file: Result<Vec<u8>, Error>) -> Result<Option<Bytes>, Error> {
+        let content = file.and_then(|content| {
             let parts = content.strip_prefix(MARK).and_then(<[u8]>::split_first_chunk);
             let is_whole = parts.is_some_and(|(sum, body)| *sum == crc32fast::hash(body).to_le_bytes());
-            is_whole.then_some(content).ok_or(Error::Unusable(path, "it is damaged".into()))
+            is_whole.then_some(content).ok_or_else(|| Error::Unusable(self.path(key), "it is damaged".into()))
         });
-        let body = content.inspect_err(|error| tracing::warn!("{}: {error}; its request is lost", self.name)).ok();
-        if body.is_none() {
-            self.corrupt += 1;
-            self.remove(key);
+        match content {
+            Ok(content) => Ok(Some(Bytes::from(content).slice(HEAD_BYTES..))),
+            Err(error) if error.is_shortage() => Err(error),
+            Err(error) => {
+                tracing::warn!("{}: {error}; its request is lost", self.name);
+                self.corrupt += 1;
+                self.remove(key);
+                Ok(None)
+            }
         }
-        Some(Bytes::from(body?).slice(HEAD_BYTES..))
     }
 
     pub fn report(&self, progress: &mut Progress) {
@@ -267,7 +275,7 @@ mod tests {
     fn drain(queue: &mut Queue) -> Vec<Vec<u8>> {
         let mut bodies = Vec::new();
         while let Some(key) = queue.next_fresh().map(|(key, _)| key).or(queue.next_old(Key::default())) {
-            bodies.extend(queue.read(key).map(Vec::from));
+            bodies.extend(queue.read(key).unwrap().map(Vec::from));
             queue.remove(key);
         }
         bodies
@@ -298,6 +306,16 @@ mod tests {
             drain(&mut open(&data).unwrap()).iter().map(|body| body[0]).collect::<Vec<_>>(),
             Vec::from_iter(2..=10)
         );
+    }
+
+    #[test]
+    fn a_request_outlasts_a_lack_of_descriptors() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut queue = open(folder.path()).unwrap();
+        queue.push(vec![vec![7]], Instant::now());
+        let shortage = files::failed("read", folder.path())(rustix::io::Errno::MFILE.into());
+        assert!(queue.body_in(Key::default(), Err(shortage)).is_err());
+        assert_eq!((drain(&mut queue), queue.corrupt), (vec![vec![7]], 0));
     }
 
     #[test]
