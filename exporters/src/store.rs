@@ -24,6 +24,9 @@ const DEPTH_BYTES: usize = 14;
 const FRAME_BYTES: usize = 400;
 /// What a linked stack takes besides: labels of its own, and frames at a usual depth.
 const LINK_BYTES: usize = 1400;
+/// What one system call of one workload takes, and each bucket of its histograms.
+const ROW_BYTES: usize = 700;
+const BUCKET_BYTES: usize = 50;
 /// A window's files appear one by one. After this long without a new one, all are taken to be there.
 const WRITING_TIME: Duration = Duration::from_millis(250);
 /// A window has fewer files.
@@ -212,10 +215,23 @@ pub fn query_within(
 
 /// The same for system calls.
 pub fn query_syscalls(folder: &Path, span: Span, select: impl Fn(&Labels) -> bool) -> Result<Syscalls, Error> {
+    query_syscalls_within(folder, span, select, usize::MAX)
+}
+
+/// Refused once holding the answer and encoding it would take more than about `room` bytes.
+pub fn query_syscalls_within(
+    folder: &Path,
+    span: Span,
+    select: impl Fn(&Labels) -> bool,
+    room: usize,
+) -> Result<Syscalls, Error> {
     let mut merged = Syscalls::default();
     let note = Files::of_syscalls(folder, span)?.visit(files::read_syscalls, |calls| {
+        let known = merged.rows.len();
         merged.merge_with(&calls, &select);
-        within_bound(merged.rows.len())
+        let buckets = merged.rows.values().map(|row| row.ok.buckets().count() + row.failed.buckets().count());
+        let bytes = || buckets.map(|count| ROW_BYTES + count * BUCKET_BYTES).sum::<usize>();
+        if room < usize::MAX && bytes() > room { Err(Error::TooMuch(known)) } else { within_bound(merged.rows.len()) }
     })?;
     merged.notes.extend(note.map(Into::into));
     Ok(merged)
@@ -347,6 +363,21 @@ mod tests {
             query_within(folder.path(), &ProfileKind::Cpu, Span::ALWAYS, |_| true, room)
         };
         assert!(within(4).is_ok() && matches!(within(2), Err(Error::TooMuch(2))));
+    }
+
+    #[test]
+    fn system_calls_that_outgrow_their_room_are_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut store = open(folder.path(), ROOMY).unwrap();
+        for (start, name) in [(100, "read"), (110, "write")] {
+            let mut window = Window { span: Span { start, end: start + 10 }, has_syscalls: true, ..Window::default() };
+            window.usage.entry(Labels::default()).or_default().syscalls.entry(name.into()).or_default().ok.add(0, 1);
+            store.add(&window);
+        }
+        let within = |rows: usize| {
+            query_syscalls_within(folder.path(), Span::ALWAYS, |_| true, rows * (ROW_BYTES + BUCKET_BYTES))
+        };
+        assert!(within(2).is_ok() && matches!(within(1), Err(Error::TooMuch(1))));
     }
 
     #[test]

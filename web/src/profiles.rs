@@ -11,7 +11,7 @@ use sojourn_exporters::{pprof, store, syscalls};
 use sojourn_model::{Profile, ProfileKind, Span, Syscalls};
 use std::time::{Duration, SystemTime};
 use std::{io, sync::Arc};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{MutexGuard, OwnedSemaphorePermit};
 use tokio::task::spawn_blocking;
 
 const DEFAULT_HISTORY: &str = "-5m";
@@ -69,6 +69,11 @@ fn take_slot(app: &App) -> Result<OwnedSemaphorePermit, Refusal> {
     app.profile_slots.clone().try_acquire_owned().map_err(busy)
 }
 
+/// Under a memory limit, blocks until no other answer is being made.
+fn take_turn(app: &App) -> Option<MutexGuard<'_, ()>> {
+    app.backend.memory_limit().map(|_| app.turn.blocking_lock())
+}
+
 /// Makes and renders a profile off the server's thread. The slot is held until that ends, even if the client left.
 async fn answer(
     (app, slot): (Arc<App>, OwnedSemaphorePermit),
@@ -76,7 +81,7 @@ async fn answer(
     make: impl FnOnce(&Selector) -> Result<Profile, Refusal> + Send + 'static,
 ) -> Result<Response, Refusal> {
     let work = spawn_blocking(move || {
-        let _held = (slot, app.backend.memory_limit().map(|_| app.turn.blocking_lock()));
+        let _held = (slot, take_turn(&app));
         let profile = make(&selector)?;
         let profile = if let Format::Svg = format { waits::for_people(profile, &selector) } else { profile };
         render(&profile, format).map_err(failed)
@@ -90,9 +95,14 @@ async fn answer(
     Ok(([(header::CONTENT_TYPE, content_type)], body).into_response())
 }
 
+/// The bytes that one answer may take.
+fn room(app: &App) -> usize {
+    app.backend.memory_limit().map_or(usize::MAX, |limit| limit as usize / 4)
+}
+
 fn stored_syscalls(app: &App, span: Span, selector: &Selector) -> Result<Syscalls, Refusal> {
-    let found =
-        store::query_syscalls(app.backend.store(), span, |labels| selector.matches(labels)).map_err(unreadable)?;
+    let select = |labels: &_| selector.matches(labels);
+    let found = store::query_syscalls_within(app.backend.store(), span, select, room(app)).map_err(unreadable)?;
     let is_known = found.span != Span::default() || app.backend.captures_syscalls();
     is_known.then_some(found).ok_or_else(|| not_running(syscalls::TYPE))
 }
@@ -104,8 +114,7 @@ pub(crate) async fn history(State(app): Shared, Query(parameters): Query<Paramet
             return Ok(sojourn_analysis::syscalls::profile(&stored_syscalls(&app, span, selector)?));
         }
         // Wall time has two parts with stacks, which share the room.
-        let room =
-            app.backend.memory_limit().map_or(usize::MAX, |limit| limit as usize / 4) / parts_of(&kind).len().min(2);
+        let room = room(&app) / parts_of(&kind).len().min(2);
         let query =
             |part| store::query_within(app.backend.store(), &part, span, |labels| selector.matches(labels), room);
         let mut parts = parts_of(&kind).into_iter().map(query).collect::<Result<Vec<_>, _>>().map_err(unreadable)?;
@@ -121,7 +130,7 @@ pub(crate) async fn history(State(app): Shared, Query(parameters): Query<Paramet
 pub(crate) async fn syscalls(State(app): Shared, Query(parameters): Query<Parameters>) -> Result<Response, Refusal> {
     let (span, (_, selector), slot) = (parameters.span()?, parameters.subject()?, take_slot(&app)?);
     let work = spawn_blocking(move || {
-        let _slot = slot;
+        let _held = (slot, take_turn(&app));
         stored_syscalls(&app, span, &selector).map(|found| syscalls::to_json(&found))
     });
     let body = work.await.map_err(failed)??;
