@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use sojourn_analysis::{Selector, flame_graph, folded, parse_span, parts_of, put_together, waits};
 use sojourn_exporters::{pprof, store, syscalls};
-use sojourn_model::{Profile, ProfileKind, Span, Syscalls};
+use sojourn_model::{Profile, ProfileKind, Span, Syscalls, Window, link};
 use std::time::{Duration, SystemTime};
 use std::{io, sync::Arc};
 use tokio::sync::{MutexGuard, OwnedSemaphorePermit};
@@ -161,6 +161,18 @@ async fn cut(app: &Arc<App>) -> Result<u64, Refusal> {
     spawn_blocking(move || backend.cut()).await.ok().flatten().ok_or_else(stopping)
 }
 
+/// Adds a window, and the late parts that it brings of those from `start` on.
+fn add_window(sums: &mut [Profile], window: &Window, start: u64, selector: &Selector) {
+    for part in window.late.iter().filter(|late| late.span.start >= start).chain([window]) {
+        for sum in &mut *sums {
+            if let Some(profile) = part.profile(&sum.kind) {
+                sum.merge_with(profile, |labels| selector.matches(labels).then(|| labels.clone()));
+            }
+        }
+    }
+    link::thin(sums, link::MAX_MERGED);
+}
+
 /// Cuts a window at each end, so that the answer covers the seconds that were asked for and no others.
 pub(crate) async fn next_seconds(
     State(app): Shared,
@@ -184,7 +196,7 @@ pub(crate) async fn next_seconds(
     tokio::pin!(end);
 
     let mut parts: Vec<_> = parts_of(&kind).into_iter().map(Profile::new).collect();
-    let (mut seen, mut last) = (before, None);
+    let (mut seen, mut start, mut last) = (before, None, None);
     // Once the time is up, no window is taken until we know which is the last.
     let due = tokio::time::Instant::now() + Duration::from_secs(seconds);
     while last.is_none_or(|last| seen < last) {
@@ -192,12 +204,9 @@ pub(crate) async fn next_seconds(
             sequence = &mut end, if last.is_none() => last = Some(sequence?),
             window = windows.recv(), if last.is_some() || tokio::time::Instant::now() < due => {
                 let window = window.map_err(|_| stopping())?;
-                for part in parts.iter_mut().filter(|_| window.sequence > before) {
-                    if let Some(profile) = window.profile(&part.kind) {
-                        part.merge_with(profile, |labels| selector.matches(labels).then(|| labels.clone()));
-                    }
+                if window.sequence > before {
+                    add_window(&mut parts, &window, *start.get_or_insert(window.span.start), &selector);
                 }
-                sojourn_model::link::thin(&mut parts, sojourn_model::link::MAX_MERGED);
                 seen = window.sequence;
             }
         }
@@ -206,4 +215,23 @@ pub(crate) async fn next_seconds(
         Ok(put_together(&kind, parts.remove(0), &parts))
     })
     .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use sojourn_model::Labels;
+
+    #[test]
+    fn the_next_seconds_have_their_own_late_parts_and_no_earlier_ones() {
+        let window = |start: u64, weight| {
+            let mut profile = Profile::new(ProfileKind::Cpu);
+            profile.add_marked(Labels::default(), "work", weight);
+            Window { span: Span { start, end: start + 10 }, profiles: vec![profile], ..Window::default() }
+        };
+        let third = Window { late: vec![window(0, 100), window(10, 20)], ..window(20, 3) };
+        let mut sums = [Profile::new(ProfileKind::Cpu)];
+        add_window(&mut sums, &third, 10, &Selector::default());
+        assert_eq!(sums[0].total().weight, 23);
+    }
 }
