@@ -41,6 +41,12 @@ fn local_agent(settings: &Config) -> anyhow::Result<Option<PathBuf>> {
     Ok(own_agent()?.or_else(|| is_fresh().then(|| usual.clone())))
 }
 
+/// A late part goes with the window that it is of. Alone it would stretch the time, and so lower every rate.
+fn forget_until(windows: &mut VecDeque<Window>, start: u64) {
+    windows.retain(|window| window.span.end > start);
+    windows.iter_mut().for_each(|window| window.late.retain(|part| part.span.end > start));
+}
+
 impl Feed {
     pub fn open(arguments: &Arguments) -> anyhow::Result<Self> {
         let Arguments { pid, cgroup, subject, .. } = arguments;
@@ -94,7 +100,7 @@ impl Feed {
             windows.push_back(closed.recv().context("capture has stopped")?);
         }
         let start = windows.back().map_or(0, |window| window.span.end).saturating_sub(self.last.as_nanos() as u64);
-        windows.retain(|window| window.span.end > start);
+        forget_until(windows, start);
         Ok(())
     }
 
@@ -130,5 +136,20 @@ impl Feed {
             _ if with_idle => Recent::Waits(profile),
             _ => Recent::Waits(waits::for_people(profile, &self.selector)),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_part_is_forgotten_with_its_own_window() {
+        let window = |start: u64| Window { span: Span { start, end: start + 10 }, ..Window::default() };
+        let third = Window { late: vec![window(0), window(10)], ..window(20) };
+        let mut windows = VecDeque::from([window(0), window(10), third]);
+        forget_until(&mut windows, 15);
+        let starts: Vec<_> = windows.iter().flat_map(Window::parts).map(|part| part.span.start).collect();
+        assert_eq!(starts, [10, 10, 20]);
     }
 }
