@@ -185,14 +185,15 @@ impl Pods {
         self.doubts.retain(|_, doubt| doubt.window + WINDOWS_KEPT > self.window);
         let mut times: Vec<_> = self.known.values().filter_map(|known| Some(known.deleted?.0)).collect();
         times.sort_unstable_by(|a, b| b.cmp(a));
+        // While the watch is down, nothing could bring back a pod that was wrongly taken for deleted. So only their
+        // number is limited then, as lists may go on bringing new ones.
+        let is_down = !matches!(self.link, Link::Up(_));
         let is_kept = |When(time, window)| {
             let is_recent = now.saturating_duration_since(time) < LINGER || window + WINDOWS_KEPT > self.window;
-            is_recent && times.get(MAX_DELETED).is_none_or(|&too_old| time > too_old)
+            // A list that broke off leaves all with one time, and they stay together.
+            (is_recent || is_down) && times.get(MAX_DELETED - 1).is_none_or(|&oldest| time >= oldest)
         };
-        // While the watch is down, nothing could bring back a pod that was wrongly taken for deleted.
-        if matches!(self.link, Link::Up(_)) {
-            self.is_dirty |= self.known.extract_if(|_, known| !known.deleted.is_none_or(is_kept)).count() > 0;
-        }
+        self.is_dirty |= self.known.extract_if(|_, known| !known.deleted.is_none_or(is_kept)).count() > 0;
         std::mem::take(&mut self.has_revised)
     }
 }
@@ -286,5 +287,21 @@ mod tests {
             pods.end_window(start + LINGER);
         }
         assert_eq!(["listed", "asked", "gone"].map(|key| pods.known.contains_key(key)), [true, true, false]);
+    }
+
+    #[test]
+    fn lists_without_a_watch_keep_a_limited_number_of_deleted_pods() {
+        let (mut pods, start, count) = (Pods::new(Kubernetes::default(), false), Instant::now(), MAX_DELETED + 10);
+        (0..count).for_each(|nth| pods.update(&format!("old {nth}"), pod(&[])));
+        pods.start_list(start);
+        for _ in 0..WINDOWS_KEPT {
+            pods.end_window(start + LINGER);
+        }
+        assert_eq!(pods.known.len(), count);
+        (0..MAX_DELETED).for_each(|nth| pods.update(&format!("new {nth}"), pod(&[])));
+        pods.start_list(start + LINGER);
+        pods.end_window(start + LINGER);
+        assert_eq!(pods.known.len(), MAX_DELETED);
+        assert!(pods.known.keys().all(|key| key.starts_with("new")));
     }
 }
