@@ -1,5 +1,6 @@
 //! Whom to profile.
 
+use procfs::{FromBufRead, process::MountInfos};
 use rustix::fs::{StatxFlags, statx};
 use std::{collections::HashMap, fs, io, path::Path, path::PathBuf};
 
@@ -118,6 +119,11 @@ pub struct Cgroup {
     path: PathBuf,
 }
 
+/// `procfs` refuses them all for one path that isn't UTF-8.
+fn mounts_in(file: &[u8]) -> io::Result<MountInfos> {
+    MountInfos::from_buf_read(String::from_utf8_lossy(file).as_bytes()).map_err(io::Error::other)
+}
+
 impl Cgroup {
     /// `path` is a cgroup's folder, or its path within the hierarchy that names workloads on this host.
     pub fn find(path: &Path) -> Result<Self, TargetError> {
@@ -133,7 +139,7 @@ impl Cgroup {
         let found =
             statx(rustix::fs::CWD, &folder, rustix::fs::AtFlags::empty(), StatxFlags::INO | StatxFlags::MNT_ID)?;
         let myself = procfs::process::Process::myself().map_err(io::Error::other)?;
-        let mounts = myself.mountinfo().map_err(io::Error::other)?;
+        let mounts = mounts_in(&fs::read("/proc/self/mountinfo")?)?;
         let Some(mount) = mounts.iter().find(|mount| mount.mnt_id as u64 == found.stx_mnt_id) else { return Ok(None) };
         let is_mounted = |controller: &String| match controller.split_once('=') {
             Some((key, name)) => mount.super_options.get(key).is_some_and(|value| value.as_deref() == Some(name)),
@@ -157,5 +163,17 @@ impl Cgroup {
             [hierarchy, _, path] => hierarchy.parse() == Ok(self.hierarchy) && Path::new(path).starts_with(&self.path),
             _ => false,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_at_a_strange_path_hides_no_other() {
+        let file =
+            b"30 1 8:1 / /media/caf\xe9 rw - vfat /dev/sda1 rw\n31 1 0:27 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n";
+        assert_eq!(Vec::from_iter(mounts_in(file).unwrap().iter().map(|mount| &*mount.fs_type)), ["vfat", "cgroup2"]);
     }
 }

@@ -1,9 +1,11 @@
 //! Which files a spec's `FILE` means: the one that it names here, and any of that name that a target has mapped.
 
-use procfs::process::{MMPermissions, MMapPath};
+use procfs::FromBufRead;
+use procfs::process::{MMPermissions, MemoryMaps};
 use rustix::fs::{major, minor};
 use sojourn_binary::{Binary, Files, QUICK, Resource};
 use sojourn_model::{FileOffset, Inode, ProcessAddress, Region, text};
+use std::io::{BufRead, BufReader};
 use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{fs, sync::Arc, time::Duration};
@@ -75,19 +77,25 @@ fn inode_of(path: &Path) -> Option<Inode> {
     fs::metadata(path).ok().map(|it| Inode { device: (major(it.dev()), minor(it.dev())), number: it.ino() })
 }
 
+/// By a line of `/proc/PID/maps`. `procfs` doesn't get the path: it refuses one that isn't UTF-8, and panics at `/SYSV`.
+fn code_of_file(line: &[u8]) -> Option<Region> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let head = fields.by_ref().take(5).collect::<Vec<_>>().join(&b' ');
+    let path = Some(fields.next()?.trim_ascii_start()).filter(|path| path.starts_with(b"/"))?;
+    let map = MemoryMaps::from_buf_read(&[&head[..], b" \n"].concat()[..]).ok()?.into_iter().next()?;
+    map.perms.contains(MMPermissions::EXECUTE).then(|| Region {
+        range: ProcessAddress(map.address.0)..ProcessAddress(map.address.1),
+        offset: FileOffset(map.offset),
+        inode: Inode { device: (map.dev.0 as u32, map.dev.1 as u32), number: map.inode },
+        path: path.into(),
+    })
+}
+
 /// The code that a process has mapped from files.
 pub fn mapped(files: &Files, pid: u32) -> Vec<Region> {
-    let region = |map: procfs::process::MemoryMap| match map.pathname {
-        MMapPath::Path(path) if map.perms.contains(MMPermissions::EXECUTE) => Some(Region {
-            range: ProcessAddress(map.address.0)..ProcessAddress(map.address.1),
-            offset: FileOffset(map.offset),
-            inode: Inode { device: (map.dev.0 as u32, map.dev.1 as u32), number: map.inode },
-            path: path.as_os_str().as_bytes().into(),
-        }),
-        _ => None,
-    };
     let read = move || {
-        Some(procfs::process::Process::new(pid as i32).ok()?.maps().ok()?.into_iter().filter_map(region).collect())
+        let lines = BufReader::new(fs::File::open(format!("/proc/{pid}/maps")).ok()?).split(b'\n');
+        Some(lines.map_while(Result::ok).filter_map(|line| code_of_file(&line)).collect())
     };
     files.pool.start(Resource::Process(pid), QUICK, read).wait().flatten().unwrap_or_default()
 }
@@ -108,5 +116,20 @@ mod tests {
         ] {
             assert_eq!(FileName::new(written).matches(path.as_bytes()), expected, "{written} {path}");
         }
+    }
+
+    #[test]
+    fn mapped_code_may_have_any_path() {
+        let region = |access: &str, path: &[u8]| {
+            code_of_file(&[format!("1000-3000 {access} 00002000 08:01 77     ").as_bytes(), path].concat())
+        };
+        for path in [&b"/app/caf\xe9 au lait"[..], b"/SYSV"] {
+            let (range, inode) = (ProcessAddress(0x1000)..ProcessAddress(0x3000), Inode { device: (8, 1), number: 77 });
+            assert_eq!(
+                region("r-xp", path),
+                Some(Region { range, offset: FileOffset(0x2000), inode, path: path.into() })
+            );
+        }
+        assert_eq!([region("rw-p", b"/app/data"), region("r-xp", b"[vdso]"), region("r-xp", b"")], [None, None, None]);
     }
 }

@@ -7,6 +7,7 @@ mod table;
 use crate::{Runtime, Sample, Splice, Spot};
 use formats::Format;
 use log::Log;
+use procfs::{FromBufRead, process::Status};
 use sojourn_model::{Frame, FrameKind, Region, UserStack};
 use std::{fs::File, os::unix::fs::MetadataExt};
 
@@ -21,10 +22,16 @@ pub struct CodeFiles {
     next_search: u64,
 }
 
+/// `procfs` refuses a name that isn't UTF-8, as is one that the kernel has cut within a character.
+fn status_of(pid: u32) -> Option<Status> {
+    let bytes = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+    Status::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
+}
+
 /// A container's first process always has the same pid, and may find the file of its forerunner, or of another user.
 fn open_map(pid: u32) -> Option<File> {
     let process = procfs::process::Process::new(pid.try_into().ok()?).ok()?;
-    let status = process.status().ok()?;
+    let status = status_of(pid)?;
     let inner_pid = status.nspid.and_then(|pids| pids.last().copied()).unwrap_or(status.tgid);
     let file = sojourn_binary::open_in_root(pid, format!("/tmp/perf-{inner_pid}.map").as_bytes())?;
     let (facts, started) = (file.metadata().ok()?, process.stat().ok()?.starttime as f64);
@@ -99,5 +106,19 @@ impl Runtime for CodeFiles {
 
     fn forget(&mut self) {
         self.log = self.log.take().map(|log| Log::new(log.format));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_was_cut_within_a_character_hides_no_status() {
+        let read = || {
+            rustix::thread::set_name(c"caf\xc3").unwrap();
+            status_of(rustix::thread::gettid().as_raw_nonzero().get() as u32).map(|status| status.tgid as u32)
+        };
+        assert_eq!(std::thread::spawn(read).join().unwrap(), Some(std::process::id()));
     }
 }
