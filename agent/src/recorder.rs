@@ -203,7 +203,7 @@ impl Recorder {
     pub fn sweep(&mut self, now: u64) {
         self.table.sweep(now);
         self.walker.note_processes(self.table.size());
-        self.walker.runtimes.sweep();
+        self.walker.runtimes.sweep(now);
         self.spans.sweep();
         self.wakers.forget_old(now);
     }

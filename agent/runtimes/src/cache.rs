@@ -35,10 +35,15 @@ impl<K: Hash + Eq, V> Cache<K, V> {
 
     fn put(&mut self, key: K, value: V, bytes: usize) -> &mut V {
         if self.young_bytes + bytes > self.budget / 2 {
-            (self.old, self.old_bytes) = (std::mem::take(&mut self.young), std::mem::take(&mut self.young_bytes));
+            self.age();
         }
         self.young_bytes += bytes;
         &mut self.young.entry(key).insert_entry((value, bytes)).into_mut().0
+    }
+
+    /// Begins a new generation.
+    pub fn age(&mut self) {
+        (self.old, self.old_bytes) = (std::mem::take(&mut self.young), std::mem::take(&mut self.young_bytes));
     }
 
     pub fn remove(&mut self, key: &K) {
@@ -67,5 +72,16 @@ mod tests {
             assert!(cache.get(&0).is_some() && cache.weight() <= 10_000);
         }
         assert_eq!([1, 999].map(|key| cache.get(&key).copied()), [None, Some(999)]);
+    }
+
+    #[test]
+    fn what_lies_idle_for_a_generation_goes_though_there_is_room() {
+        let mut cache = Cache::new(10_000);
+        cache.insert("used", (), 0);
+        cache.insert("idle", (), 0);
+        cache.age();
+        cache.get(&"used");
+        cache.age();
+        assert_eq!(["used", "idle"].map(|key| cache.get(&key).is_some()), [true, false]);
     }
 }

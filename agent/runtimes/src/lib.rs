@@ -112,6 +112,9 @@ pub trait Runtime: Send {
     /// About how many bytes its caches hold.
     fn weight(&self) -> usize;
 
+    /// Drops from them what wasn't used since the last call.
+    fn age(&mut self) {}
+
     /// Empties them.
     fn forget(&mut self);
 }

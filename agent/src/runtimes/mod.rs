@@ -26,6 +26,8 @@ const SECOND: u64 = 1000 * MILLISECOND;
 const MAX_FILES: usize = 8;
 /// For the caches of all processes together.
 const CACHE_BYTES: usize = 24 << 20;
+/// What lies unused in a cache goes after one or two of these. Else dead code would take an hour to fill it.
+const GENERATION: u64 = 120 * SECOND;
 /// For so long after it was first seen, a process shows new functions all the time, and may well end soon.
 const YOUTH: u64 = 3 * SECOND;
 const UNSUPPORTED: &str = "it is not supported";
@@ -62,6 +64,7 @@ pub struct Runtimes {
     /// When a runtime last had a stack, and when a young one was last seen.
     last_used: u64,
     last_young: u64,
+    last_aged: u64,
     short_stacks: u64,
 }
 
@@ -173,11 +176,16 @@ impl Runtimes {
         }
     }
 
-    pub fn sweep(&mut self) {
+    pub fn sweep(&mut self, now: u64) {
         self.hosted.retain(|_, hosted| hosted.process.upgrade().is_some_and(|process| !process.has_ended()));
         self.hosted.shrink_to(4 * self.hosted.len());
         let ended = self.recipes.extract_if(|_, (_, id)| !self.hosted.contains_key(id));
         self.untold.extend(ended.map(|(pid, _)| (pid, None)));
+        if now.saturating_sub(self.last_aged) >= GENERATION {
+            self.last_aged = now;
+            let attached = self.hosted.values_mut().flat_map(|hosted| &mut hosted.attached);
+            attached.filter_map(|it| it.runtime.as_mut()).for_each(|runtime| runtime.age());
+        }
         self.keep_caches_within(CACHE_BYTES);
     }
 

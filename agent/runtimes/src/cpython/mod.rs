@@ -146,6 +146,10 @@ impl Runtime for Interpreter {
         self.codes.weight()
     }
 
+    fn age(&mut self) {
+        self.codes.age();
+    }
+
     fn forget(&mut self) {
         self.codes.clear();
     }

@@ -192,6 +192,10 @@ impl Methods {
         self.known.weight()
     }
 
+    pub fn age(&mut self) {
+        self.known.age();
+    }
+
     pub fn forget(&mut self) {
         self.known.clear();
     }

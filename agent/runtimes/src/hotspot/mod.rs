@@ -114,6 +114,11 @@ impl Runtime for HotSpot {
         self.sites.weight() + self.methods.weight()
     }
 
+    fn age(&mut self) {
+        self.sites.age();
+        self.methods.age();
+    }
+
     fn forget(&mut self) {
         self.sites.forget();
         self.methods.forget();

@@ -209,6 +209,11 @@ impl Sites {
         self.blobs.weight() + self.sites.weight()
     }
 
+    pub fn age(&mut self) {
+        self.blobs.age();
+        self.sites.age();
+    }
+
     pub fn forget(&mut self) {
         self.blobs.clear();
         self.sites.clear();

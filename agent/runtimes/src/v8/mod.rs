@@ -114,6 +114,11 @@ impl Runtime for Node {
         self.names.weight() + self.leaves.weight() + 16 * self.foreign.len()
     }
 
+    fn age(&mut self) {
+        self.names.age();
+        self.leaves.age();
+    }
+
     fn forget(&mut self) {
         (self.names, self.foreign) = Default::default();
         self.leaves.clear();

@@ -88,4 +88,11 @@ impl Names {
     pub fn weight(&self) -> usize {
         self.frames.weight() + self.code.weight() + self.functions.known.weight() + self.functions.indexes.weight()
     }
+
+    pub fn age(&mut self) {
+        self.frames.age();
+        self.code.age();
+        self.functions.known.age();
+        self.functions.indexes.age();
+    }
 }
