@@ -13,7 +13,7 @@ pub enum Error {
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("cannot use {0}: {1}")]
     Unusable(PathBuf, String),
-    #[error("the answer has more than {0} stacks; ask for a shorter time, or add a selector")]
+    #[error("the answer has more than {0} stacks or rows; ask for a shorter time, or add a selector")]
     TooMuch(usize),
 }
 

@@ -133,6 +133,19 @@ impl<'a> Files<'a> {
         self.entries.iter().map(|entry| entry.bytes).sum()
     }
 
+    /// The time that they cover. The parts of a window that came late count once.
+    pub fn covered(&self) -> Duration {
+        self.spans().map(|span| (span.start, span.duration())).collect::<BTreeMap<_, _>>().values().sum()
+    }
+
+    /// An answer lasts from its first window to its last, also where the agent didn't run between them.
+    fn note_on_gaps(&self) -> Option<String> {
+        let whole = self.spans().reduce(Span::union)?.duration();
+        let gaps = whole.saturating_sub(self.covered());
+        (gaps >= (whole / 100).max(Duration::from_secs(1)))
+            .then(|| format!("no window covers {} s of these {} s", gaps.as_secs(), whole.as_secs()))
+    }
+
     pub fn retain(&mut self, keep: impl Fn(Span) -> bool) {
         self.entries.retain(|entry| keep(entry.span));
     }
@@ -189,7 +202,8 @@ pub fn query_within(
     let (mut merged, mut depths) = (Profile::new(kind.clone()), 0);
     // Each stack is read with labels of its own, which would take more memory than its frames.
     let mut shared = HashSet::<Labels>::new();
-    let note = Files::of(folder, kind, span)?.each_profile(|profile| {
+    let files = Files::of(folder, kind, span)?;
+    let note = files.each_profile(|profile| {
         let known = merged.stacks().len();
         merged.merge_with(&profile, |labels| {
             let new = || select(labels).then(|| labels.clone());
@@ -209,7 +223,7 @@ pub fn query_within(
         let bytes = merged.stacks().len() * STACK_BYTES + depths * DEPTH_BYTES + merged.frames().len() * FRAME_BYTES;
         if bytes > room { Err(Error::TooMuch(known)) } else { within_bound(merged.stacks().len()) }
     })?;
-    merged.notes.extend(note.map(Into::into));
+    merged.notes.extend(note.into_iter().chain(files.note_on_gaps()).map(Into::into));
     Ok(merged)
 }
 
@@ -225,15 +239,15 @@ pub fn query_syscalls_within(
     select: impl Fn(&Labels) -> bool,
     room: usize,
 ) -> Result<Syscalls, Error> {
-    let mut merged = Syscalls::default();
-    let note = Files::of_syscalls(folder, span)?.visit(files::read_syscalls, |calls| {
+    let (mut merged, windows) = (Syscalls::default(), Files::of_syscalls(folder, span)?);
+    let note = windows.visit(files::read_syscalls, |calls| {
         let known = merged.rows.len();
         merged.merge_with(&calls, &select);
         let buckets = merged.rows.values().map(|row| row.ok.buckets().count() + row.failed.buckets().count());
         let bytes = || buckets.map(|count| ROW_BYTES + count * BUCKET_BYTES).sum::<usize>();
         if room < usize::MAX && bytes() > room { Err(Error::TooMuch(known)) } else { within_bound(merged.rows.len()) }
     })?;
-    merged.notes.extend(note.map(Into::into));
+    merged.notes.extend(note.into_iter().chain(windows.note_on_gaps()).map(Into::into));
     Ok(merged)
 }
 
@@ -352,6 +366,21 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         filled(folder.path(), ROOMY, 100);
         assert_eq!(names(folder.path(), Span { start: 110, end: 121 }), "bc");
+    }
+
+    #[test]
+    fn a_time_in_which_no_agent_ran_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut store = open(folder.path(), ROOMY).unwrap();
+        let seconds = |start: u64, end: u64| Span { start: start * 1_000_000_000, end: end * 1_000_000_000 };
+        for span in [seconds(100, 110), seconds(110, 120), seconds(150, 160)] {
+            let mut profile = one_stack(0, "a");
+            profile.span = span;
+            store.add(&Window { span, profiles: vec![profile], ..Window::default() });
+        }
+        let notes = |span| query(folder.path(), &ProfileKind::Cpu, span, |_| true).unwrap().notes;
+        assert!(notes(seconds(0, 130)).is_empty());
+        assert_eq!(notes(Span::ALWAYS), ["no window covers 30 s of these 60 s".into()]);
     }
 
     #[test]

@@ -5,8 +5,7 @@ use sojourn_analysis::page::{Merger, Timeline, TimelineBuilder};
 use sojourn_analysis::{parts_of, put_together};
 use sojourn_exporters::store::{self, Files};
 use sojourn_model::{Labels, Profile, ProfileKind, Span, Syscalls};
-use std::collections::{BTreeMap, BTreeSet};
-use std::{convert::Infallible, path::Path, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, path::Path, time::Duration};
 
 /// A view of more stored bytes than this is refused before any is read.
 const MAX_READ: u64 = 32 << 20;
@@ -32,11 +31,6 @@ fn within_reach(files: &[Files<'_>]) -> Result<(), Refusal> {
     }
 }
 
-/// The parts of a window that came late have its start, and count once.
-fn covered(files: &Files<'_>) -> Duration {
-    files.spans().map(|span| (span.start, span.duration())).collect::<BTreeMap<_, _>>().values().sum()
-}
-
 impl History<'_> {
     fn files(&self, kind: &ProfileKind) -> Result<Files<'_>, Refusal> {
         Files::of(self.folder, kind, self.span).map_err(unreadable)
@@ -60,7 +54,7 @@ impl History<'_> {
         let files = self.parts(kind)?;
         // It keeps only the slowest, so it is small already.
         if *kind == ProfileKind::Tail {
-            return Ok((self.whole(kind)?, covered(&files[0])));
+            return Ok((self.whole(kind)?, files[0].covered()));
         }
         let mut parts = Vec::new();
         for (part, files) in parts_of(kind).into_iter().zip(&files) {
@@ -76,13 +70,14 @@ impl History<'_> {
             profile.notes.extend(note.map(Into::into));
             parts.push(profile);
         }
-        Ok((put_together(kind, parts.remove(0), &parts), covered(&files[0])))
+        Ok((put_together(kind, parts.remove(0), &parts), files[0].covered()))
     }
 
     pub fn syscalls(&self) -> Result<(Syscalls, Duration), Refusal> {
         let files = [Files::of_syscalls(self.folder, self.span).map_err(unreadable)?];
         within_reach(&files)?;
-        Ok((store::query_syscalls(self.folder, self.span, self.select).map_err(unreadable)?, covered(&files[0])))
+        let found = store::query_syscalls_within(self.folder, self.span, self.select, 2 * MAX_MEMORY);
+        Ok((found.map_err(unreadable)?, files[0].covered()))
     }
 
     pub fn timeline(&self, service: Option<&str>) -> Result<Timeline, Refusal> {
