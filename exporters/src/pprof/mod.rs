@@ -59,6 +59,19 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_small_file_cannot_have_a_long_name_copied_without_end() {
+        let location = |id| protos::Location { id, mapping_id: 1, address: id, ..Default::default() };
+        let file = protos::Profile {
+            string_table: vec![String::new(), "x".repeat(2000)],
+            sample_type: vec![protos::ValueType::default()],
+            mapping: vec![protos::Mapping { id: 1, filename: 1, ..Default::default() }],
+            location: (1..150_000).map(location).collect(),
+            ..Default::default()
+        };
+        assert!(matches!(decode(&file.encode_to_vec()), Err(Error::TooManyParts)));
+    }
+
     proptest! {
         #[test]
         fn a_profile_reads_back_as_it_was(profile in testing::profile()) {

@@ -9,7 +9,7 @@ use std::{borrow::Cow, io::Read, sync::Arc};
 
 /// The largest profile that we read, once it is unpacked.
 pub const MAX_BYTES: usize = 64 << 20;
-/// The most memory that its message may take.
+/// The most memory that its message may take, and its frames too.
 const MAX_DECODED: usize = 256 << 20;
 /// The most frames in all its stacks together, inlined calls included.
 const MAX_ENTRIES: usize = 64 << 20;
@@ -114,7 +114,7 @@ impl Reader<'_> {
         let functions: HashMap<u64, &protos::Function> =
             self.message.function.iter().map(|function| (function.id, function)).collect();
 
-        let mut locations = HashMap::default();
+        let (mut locations, mut bytes) = (HashMap::default(), 0);
         for location in &self.message.location {
             let (binary, offset) = match mappings.get(&location.mapping_id) {
                 Some((binary, shift)) => (Some(binary.clone()), location.address.wrapping_add(*shift)),
@@ -123,6 +123,10 @@ impl Reader<'_> {
             let is_kernel = binary.as_ref().is_some_and(|binary| binary.path.starts_with(BinaryInfo::KERNEL));
             let kind = if is_kernel { FrameKind::Kernel } else { FrameKind::User };
             let at = |name| Frame { binary: binary.clone(), offset, is_inlined: true, ..Frame::named(name, kind) };
+            bytes += location.line.len().max(1) * size_of::<Frame>();
+            if bytes > MAX_DECODED {
+                return Err(Error::TooManyParts);
+            }
             let mut frames = Vec::new();
             for line in &location.line {
                 let function = functions.get(&line.function_id).ok_or_else(|| missing("function", line.function_id))?;
@@ -131,8 +135,10 @@ impl Reader<'_> {
             }
             frames.retain(|frame| !frame.name.is_empty());
             let outermost = frames.pop().unwrap_or_else(|| {
-                let nameless = binary.as_ref().map(|binary| format!("{}+{offset:#x}", binary.file_name()).into());
-                at(nameless.unwrap_or(Frame::UNKNOWN.into()))
+                let nameless = binary.as_ref().map(|binary| format!("{}+{offset:#x}", binary.file_name()));
+                // Other names are shared, but this holds a copy of the file's.
+                bytes += nameless.as_ref().map_or(0, String::len);
+                at(nameless.as_deref().unwrap_or(Frame::UNKNOWN).into())
             });
             frames.push(Frame { is_inlined: false, ..outermost });
             locations.insert(location.id, frames.into_iter().map(|frame| profile.intern(frame)).collect());
