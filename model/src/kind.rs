@@ -41,10 +41,12 @@ impl ProfileKind {
     /// Those of the agent's that have a fixed name.
     pub const NAMED: [Self; 6] = [Self::Cpu, Self::OffCpu, Self::Wall, Self::Wakeups, Self::Tail, Self::Ledger];
 
-    /// Its name is the event's, made fit for a file.
+    /// Its name is the event's, made fit for a file, and told apart from those with a fixed name.
     pub fn event(name: &str) -> Self {
         let fit = |letter: char| if letter.is_ascii_alphanumeric() || "-:=,".contains(letter) { letter } else { '_' };
-        Self::Event(name.trim_end_matches('/').chars().take(MAX_EVENT_NAME).map(fit).collect::<String>().into())
+        let name: String = name.trim_end_matches('/').chars().take(MAX_EVENT_NAME).map(fit).collect();
+        let is_taken = Self::NAMED.iter().any(|kind| kind.name() == name);
+        Self::Event(if is_taken { name + "-event" } else { name }.into())
     }
 
     pub fn name(&self) -> &str {
@@ -106,5 +108,6 @@ mod tests {
             assert_eq!(typed.parse::<ProfileKind>().unwrap().name(), name);
             assert_eq!(name.parse(), Ok(ProfileKind::event(typed)));
         }
+        assert_eq!("cpu-event".parse(), Ok(ProfileKind::event("cpu")));
     }
 }
