@@ -153,7 +153,7 @@ impl Running {
         self.http.send_replace(new.http.clone());
         self.config = new.clone();
         socket.map(|socket| self.serve(socket)).transpose()?;
-        if new.otlp != old.otlp { self.report_health() } else { Ok(()) }
+        if new.otlp != old.otlp || new.kubernetes != old.kubernetes { self.report_health() } else { Ok(()) }
     }
 
     pub fn captures(&self) -> bool {
