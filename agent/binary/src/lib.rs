@@ -13,6 +13,7 @@ mod elf;
 mod go;
 mod layout;
 mod open;
+mod per_address;
 mod pool;
 mod unpack;
 
@@ -24,4 +25,5 @@ pub use elf::Elf;
 pub use go::{GoFunction, GoFunctions, GoLine};
 pub use layout::{Layout, Section, SymbolTable};
 pub use open::{Files, open_in_root, open_mapped};
+pub use per_address::PerAddress;
 pub use pool::{Pending, Pool, QUICK, Resource, SLOW};

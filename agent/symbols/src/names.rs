@@ -7,7 +7,7 @@ use crate::room::{self, Room};
 use crate::table::{self, Address, Symbol};
 use crate::{dwarf, extent::end_of_code, plt};
 use foldhash::{HashMap, HashSet};
-use sojourn_binary::{Binary, BinaryId, Elf, GoLine, PerBinary, SLOW, Weigh};
+use sojourn_binary::{Binary, BinaryId, Elf, GoLine, PerAddress, PerBinary, SLOW, Weigh};
 use sojourn_model::{FileOffset, text};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -35,6 +35,7 @@ pub struct Line {
     pub is_go: bool,
 }
 
+#[derive(PartialEq, Eq, Hash)]
 struct Answer {
     /// The inlined calls, innermost first, and then the function that they lie in. Never empty.
     lines: Arc<[Line]>,
@@ -44,9 +45,7 @@ struct Answer {
 
 #[derive(Default)]
 struct Answers {
-    by_offset: HashMap<FileOffset, Answer>,
-    /// A line of source has many instructions, and without DWARF so has a whole function.
-    distinct_lines: HashSet<Arc<[Line]>>,
+    by_offset: PerAddress<Answer>,
     texts: HashSet<Arc<str>>,
     bytes: usize,
     debug_file: Option<BinaryId>,
@@ -54,27 +53,22 @@ struct Answers {
 
 impl Weigh for Answers {
     fn weight(&self) -> usize {
-        self.by_offset.capacity() * 32 + self.bytes
+        self.by_offset.weight() + self.bytes
     }
 }
 
 impl Answers {
-    fn remember(&mut self, offset: FileOffset, lines: Vec<Line>, is_complete: bool) {
-        let lines = self.distinct_lines.get(&lines[..]).cloned().unwrap_or_else(|| self.share(lines));
-        self.by_offset.insert(offset, Answer { lines, is_complete });
-    }
-
-    fn share(&mut self, mut lines: Vec<Line>) -> Arc<[Line]> {
+    fn remember(&mut self, offset: FileOffset, mut lines: Vec<Line>, is_complete: bool) {
         for text in lines.iter_mut().flat_map(|line| [&mut line.name, &mut line.file]).flatten() {
             match self.texts.get(text) {
                 Some(known) => *text = known.clone(),
                 None => self.bytes += usize::from(self.texts.insert(text.clone())) * (48 + text.len()),
             }
         }
-        self.bytes += 48 + size_of_val(&*lines);
-        let lines: Arc<[Line]> = lines.into();
-        self.distinct_lines.insert(lines.clone());
-        lines
+        let bytes = 32 + size_of_val(&*lines);
+        if self.by_offset.insert(offset.0, Answer { lines: lines.into(), is_complete }) {
+            self.bytes += bytes;
+        }
     }
 
     /// Go's function table and the symbol tables, which are quick to read.
@@ -99,7 +93,7 @@ impl Answers {
     }
 
     fn add_dwarf(&mut self, offset: FileOffset, mut lines: Vec<Line>) {
-        let symbol = self.by_offset.get(&offset).and_then(|answer| answer.lines.last()?.name.clone());
+        let symbol = self.by_offset.get(offset.0).and_then(|answer| answer.lines.last()?.name.clone());
         // The symbol has the name that callers know, where DWARF has that of the definition.
         let outermost = lines.pop().unwrap_or_default();
         lines.push(Line { name: symbol.or(outermost.name), ..outermost });
@@ -171,14 +165,14 @@ impl ElfNames {
         let mut wanted: Vec<_> = queries.iter().filter_map(locate).collect();
         wanted.sort_unstable_by_key(|(_, wanted)| wanted.address);
         let new: Vec<_> =
-            wanted.iter().copied().filter(|(offset, _)| !answers.by_offset.contains_key(offset)).collect();
+            wanted.iter().copied().filter(|(offset, _)| answers.by_offset.get(offset.0).is_none()).collect();
         if !new.is_empty() {
             answers.read_tables(binary, debug.as_ref(), new);
         }
 
         let has_dwarf = |file: &&Arc<Binary>| file.layout().is_some_and(|layout| layout.has_dwarf());
         if let Some(file) = [binary].into_iter().chain(&debug).find(has_dwarf) {
-            wanted.retain(|(offset, _)| answers.by_offset.get(offset).is_some_and(|answer| !answer.is_complete));
+            wanted.retain(|(offset, _)| answers.by_offset.get(offset.0).is_some_and(|answer| !answer.is_complete));
             let index = self.indexes.entry(file.id);
             while !wanted.is_empty() && !dwarf_time.is_zero() && answers.bytes < room::MAX_BYTES {
                 let (start, mut lent) = (Instant::now(), std::mem::take(index));
@@ -197,7 +191,7 @@ impl ElfNames {
             self.shortfall += wanted.len() as u64;
         }
         let nothing: Arc<[Line]> = [Line::default()].into();
-        let answer = |query: &Query| answers.by_offset.get(&query.offset).map_or(&nothing, |it| &it.lines).clone();
+        let answer = |query: &Query| answers.by_offset.get(query.offset.0).map_or(&nothing, |it| &it.lines).clone();
         queries.iter().map(answer).collect()
     }
 

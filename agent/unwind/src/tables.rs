@@ -5,8 +5,8 @@ use crate::cfi::{self, Entry, Form, Index};
 use crate::code::{self, Landing, Reading};
 use crate::go::{GoFrames, GoRule};
 use crate::rule::Rule;
-use foldhash::{HashMap, HashSet};
-use sojourn_binary::{Binary, QUICK, Unavailable, Weigh};
+use foldhash::HashMap;
+use sojourn_binary::{Binary, PerAddress, QUICK, Unavailable, Weigh};
 use sojourn_model::FileOffset;
 use std::{collections::BTreeMap, ops::Range, rc::Rc, sync::Arc, time::Duration};
 
@@ -92,9 +92,7 @@ impl Frames {
 
 #[derive(Default)]
 pub(crate) struct Tables {
-    guides: HashMap<u64, Option<Rc<Guide>>>,
-    /// Most of a function's instructions have the same.
-    distinct_guides: HashSet<Rc<Guide>>,
+    guides: PerAddress<Option<Rc<Guide>>>,
     go: Ranges<GoFrames>,
     eh_frame: Frames,
     debug_frame: Frames,
@@ -106,33 +104,26 @@ pub(crate) struct Tables {
 
 impl Weigh for Tables {
     fn weight(&self) -> usize {
-        let slots = self.guides.capacity() + self.readings.capacity() + self.landings.capacity();
+        let slots = self.readings.capacity() + self.landings.capacity();
         let frames = [&self.eh_frame, &self.debug_frame].map(|frames| frames.bytes + frames.index.weight());
-        self.bytes + 17 * slots + frames[0] + frames[1]
+        self.bytes + self.guides.weight() + 17 * slots + frames[0] + frames[1]
     }
 }
 
 impl Tables {
     pub fn guide(&mut self, binary: &Arc<Binary>, address: u64, budget: &mut Budget) -> Option<Rc<Guide>> {
-        if let Some(known) = self.guides.get(&address) {
+        if let Some(known) = self.guides.get(address) {
             return known.clone();
         }
         let guide = budget.may_learn().then(|| self.read_way(binary, address, budget))?.ok()?.map(|(function, way)| {
             let function_offset = binary.layout().and_then(|layout| layout.offset_of(function.start));
-            self.share(Guide { function, function_offset, way })
+            Rc::new(Guide { function, function_offset, way })
         });
-        self.guides.insert(address, guide.clone());
-        guide
-    }
-
-    fn share(&mut self, guide: Guide) -> Rc<Guide> {
-        if let Some(known) = self.distinct_guides.get(&guide) {
-            return known.clone();
+        if self.guides.insert(address, guide.clone())
+            && let Some(Guide { way: Way::Table(rule) | Way::Go(GoRule { rule, .. }), .. }) = guide.as_deref()
+        {
+            self.bytes += 32 + size_of::<Guide>() + rule.weight();
         }
-        let (Way::Table(rule) | Way::Go(GoRule { rule, .. })) = &guide.way;
-        self.bytes += 48 + size_of::<Guide>() + rule.weight();
-        let guide = Rc::new(guide);
-        self.distinct_guides.insert(guide.clone());
         guide
     }
 
