@@ -188,7 +188,9 @@ fn judge_churn(cpu: &Stacks) -> (f64, Vec<&str>) {
         let Some((path, rest)) = stack.split_once(";Churn.run;") else { continue };
         let digit = |frame| ["Churn.zero", "Churn.one"].iter().position(|&name| name == frame);
         let digits: Vec<_> = path.split(';').filter_map(digit).collect();
-        let generated: Vec<_> = rest.split(';').filter(|frame| frame.starts_with("Gen0")).collect();
+        let is_generated =
+            |frame: &&str| frame.strip_prefix("Gen").is_some_and(|rest| rest.starts_with(char::is_numeric));
+        let generated: Vec<_> = rest.split(';').filter(is_generated).collect();
         if generated.is_empty() || path.contains("[unknown]") || path.contains("[truncated]") || path.contains("[jvm:")
         {
             continue;
