@@ -213,7 +213,7 @@ impl Pipeline {
         self.capture.drain(&mut |event| self.recorder.record(event));
 
         self.sequence += 1;
-        let closing = self.capture.close(last);
+        let closing = self.capture.close();
         let shares = || self.event_kinds.iter().zip(closing.running_shares.iter().copied());
         let (mut profiles, shed) = (self.blank_profiles.clone(), self.recorder.shed());
         let of_waits = [ProfileKind::OffCpu, ProfileKind::Wakeups, ProfileKind::Tail];

@@ -2,6 +2,7 @@
 
 use crate::stat::{WATCHED, has_pmu, on_hybrid_cpu};
 use crate::support::*;
+use rustix::process::Signal;
 
 const EVENTS: &str = "sojourn_perf_events_total";
 
@@ -28,6 +29,24 @@ fn a_tracepoint_drives_a_profile_of_the_target_alone() {
     let _bystander = scene.shell("exec -a other sleeper 100000 1000").start();
     scene.run("sojourn record -e syscalls:sys_enter_clock_nanosleep -c 1 -- sleeper 40 2000").ok();
     assert_eq!(scene.report("--type syscalls:sys_enter_clock_nanosleep").under("napper;nap"), 40.0);
+}
+
+#[test]
+fn an_events_last_samples_are_counted_if_they_find_the_ring_full() {
+    needs!("root");
+    let (scene, event) = (Scene::with(&["sleeper"]), "syscalls:sys_enter_clock_nanosleep");
+    let target = scene.start_behind_gate("exec sleeper 2000 100");
+    let recorder = scene.start_recording(&format!("-e {event} -c 1 -p {}", target.pid()));
+    recorder.signal(Signal::STOP);
+    scene.open_gate();
+    target.wait().ok();
+    recorder.signal(Signal::CONT);
+    recorder.wait().ok();
+
+    let kept = scene.report(&format!("--type {event}")).total();
+    let lost = scene.manifest()["lost"]["event_sample"].as_f64().unwrap_or_default();
+    // Other processes' samples may be among the lost.
+    assert!(kept < 1000.0 && (2000.0..3000.0).contains(&(kept + lost)), "{kept} kept, and {lost} lost");
 }
 
 #[test]

@@ -110,8 +110,6 @@ pub struct Capture {
     /// perf's records, until their turn comes.
     pending: VecDeque<(u64, Event<'static>)>,
     health: Health,
-    /// The lost samples that perf's rings have told of so far.
-    lost_from_rings: u64,
     /// With the time and our threads' CPU time at the last window's end, in place of their growth.
     overhead: Overhead,
 }
@@ -129,7 +127,7 @@ impl Capture {
             thread_nanos: read_clock(ClockId::ProcessCPUTime),
             ..Overhead::default()
         };
-        Ok(Self { sources, cpus, pending: VecDeque::new(), health: Health::default(), lost_from_rings: 0, overhead })
+        Ok(Self { sources, cpus, pending: VecDeque::new(), health: Health::default(), overhead })
     }
 
     /// One for each signal, in the order of `Signal::ALL`.
@@ -271,8 +269,8 @@ impl Capture {
         self.take_stock(if last { Occasion::LastWindow } else { Occasion::Window }, deliver)
     }
 
-    /// For the time since the last call. `last` says that no call follows.
-    pub fn close(&mut self, last: bool) -> Closing {
+    /// For the time since the last call.
+    pub fn close(&mut self) -> Closing {
         self.look_at_cpus();
         let since = |last: &mut u64, now: u64| now - std::mem::replace(last, now);
         let mut overhead = Overhead {
@@ -282,7 +280,7 @@ impl Capture {
         };
         self.sources.bpf.iter_mut().for_each(|bpf| bpf.measure(&mut overhead));
         Closing {
-            health: self.take_losses(last),
+            health: self.take_losses(),
             overhead,
             raised_floor_nanos: self.sources.bpf.as_mut().and_then(bpf::Bpf::next_window),
             running_shares: self.sources.events.iter_mut().map(SampledEvent::running_share).collect(),
@@ -302,14 +300,7 @@ impl Capture {
         }
     }
 
-    fn take_losses(&mut self, last: bool) -> Health {
-        if let Some(samples) = &mut self.sources.samples {
-            self.lost_from_rings += self.health.lost(Loss::CpuSample);
-            // A ring tells of a loss only with its next record, and the last loss has none.
-            if last {
-                self.health.lose(Loss::CpuSample, samples.lost().saturating_sub(self.lost_from_rings));
-            }
-        }
+    fn take_losses(&mut self) -> Health {
         self.sources.bpf.iter_mut().for_each(|bpf| bpf.count_losses(&mut self.health));
         let samplers =
             self.sources.bpf_clock.iter_mut().chain(self.sources.events.iter_mut().filter_map(SampledEvent::sampler));

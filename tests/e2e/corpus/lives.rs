@@ -1,6 +1,7 @@
 //! Whatever happens to the process.
 
 use super::*;
+use rustix::process::Signal;
 
 const FIRST: &str = "_start;*;main;in_first";
 
@@ -115,4 +116,22 @@ fn a_process_with_60000_mappings_has_its_stacks_whether_or_not_we_saw_them_made(
     program.await_words("mapped");
     scene.run(&format!("sojourn record -F 499 -d 1s -p {}", program.pid())).ok();
     scene.cpu().assert_share(&format!("{chain};first;spin"), NEARLY_ALL);
+}
+
+#[test]
+fn a_library_is_found_though_its_record_was_lost_and_no_other_follows() {
+    needs!("root");
+    let scene = scene();
+    let mut target = scene.start_behind_gate("exec lives crowded");
+    let recorder = scene.start_recording(&format!("-F 99 --signals cpu -p {}", target.pid()));
+    recorder.signal(Signal::STOP);
+    scene.open_gate();
+    target.await_words("mapped");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    recorder.signal(Signal::CONT);
+    target.wait().ok();
+    recorder.wait().ok();
+
+    assert_near("its time", scene.cpu().under("main;crowded;first;spin"), 3.0 * SECOND, 0.15);
+    assert!(scene.manifest()["lost"]["side_band"].as_u64() > Some(50_000));
 }

@@ -1,10 +1,13 @@
 //! One kind of perf event, open for a scope, with a ring for each CPU.
 
 use crate::event::Event;
-use perf_event::{Builder, Clock, Counter, Record, Sampler};
-use sojourn_model::Health;
+use perf_event::data::Record as Parsed;
+use perf_event::{Builder, Clock, Counter, ReadFormat, Record, Sampler};
+use sojourn_model::{Change, Health, Loss};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+
+const RECORD_LOST: u32 = 2;
 
 /// Whom an event watches.
 #[derive(Clone, Debug)]
@@ -21,22 +24,86 @@ pub enum Scope {
 pub trait Decode: Fn(&Record<'_>, &mut Health) -> Option<(u64, Event<'static>)> + 'static {}
 impl<F: Fn(&Record<'_>, &mut Health) -> Option<(u64, Event<'static>)> + 'static> Decode for F {}
 
-pub struct Rings {
-    rings: Vec<Sampler>,
-    /// Events that write to a ring of the above.
+/// One CPU's.
+struct Ring {
+    sampler: Sampler,
+    /// Further events that write to it.
     guests: Vec<Counter>,
+    bytes: usize,
+    /// What has been read since it was last empty, and the time of the last record.
+    backlog: usize,
+    last_time: u64,
+    /// Records that found it full: as its own records have told, and as far as they are counted.
+    told: u64,
+    counted: u64,
+}
+
+impl Ring {
+    fn new(sampler: Sampler, bytes: usize) -> Self {
+        Self { sampler, guests: Vec::new(), bytes, backlog: 0, last_time: 0, told: 0, counted: 0 }
+    }
+
+    fn counters(&mut self) -> impl Iterator<Item = &mut Counter> {
+        std::iter::once(self.sampler.as_counter_mut()).chain(&mut self.guests)
+    }
+
+    fn ask_for_lost(&mut self) -> u64 {
+        self.counters().filter_map(|counter| counter.read_full().ok()?.lost()).sum()
+    }
+
+    /// Reads up to its first record past `horizon`, so that a flood can't keep us here. Gives how many more were lost,
+    /// and the time of the last record before them.
+    fn drain(&mut self, horizon: u64, mut read: impl FnMut(&Record<'_>) -> Option<u64>) -> (u64, u64) {
+        let mut lost_after = None;
+        let is_empty = loop {
+            let Some(record) = self.sampler.next_record() else { break true };
+            self.backlog += record.len();
+            if record.ty() == RECORD_LOST {
+                self.told += if let Ok(Parsed::Lost(lost)) = record.parse_record() { lost.lost } else { 1 };
+                lost_after = lost_after.or((self.told > self.counted).then_some(self.last_time));
+            } else if let Some(time) = read(&record) {
+                self.last_time = time;
+                if time > horizon {
+                    break false;
+                }
+            }
+        };
+        // It tells of a loss only with its next record, which may never come. Asking interrupts its CPU.
+        let may_have_filled = is_empty && std::mem::take(&mut self.backlog) >= self.bytes / 2;
+        let asked = if may_have_filled { self.ask_for_lost() } else { 0 };
+        let lost = self.told.max(asked).max(self.counted);
+        (lost - std::mem::replace(&mut self.counted, lost), lost_after.unwrap_or(self.last_time))
+    }
+}
+
+pub struct Rings {
+    rings: Vec<Ring>,
+    /// What a record that finds its ring full counts as.
+    loss: Loss,
     decode: Box<dyn Decode>,
 }
 
 impl Rings {
     /// Opens `event` with rings of `bytes`. `ENOBUFS` says that the limit on locked memory doesn't allow that size.
     pub fn open(
-        mut event: Builder<'_>,
+        event: Builder<'_>,
         scope: &Scope,
         cpus: &[u32],
         bytes: usize,
+        loss: Loss,
         decode: impl Decode,
     ) -> io::Result<Self> {
+        let mut counting = event.clone();
+        counting.attrs_mut().read_format |= ReadFormat::LOST.bits();
+        let rings = match Self::open_each(counting, scope, cpus, bytes) {
+            // Kernels before 6.0 can't be asked for lost records.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Self::open_each(event, scope, cpus, bytes),
+            rings => rings,
+        };
+        Ok(Self { rings: rings?, loss, decode: Box::new(decode) })
+    }
+
+    fn open_each(mut event: Builder<'_>, scope: &Scope, cpus: &[u32], bytes: usize) -> io::Result<Vec<Ring>> {
         // The clock of bpf_ktime_get_ns, so that all records sort together.
         event.clockid(Clock::new(libc::CLOCK_MONOTONIC)).sample_id_all(true);
         let tids: Vec<Option<u32>> = match scope {
@@ -46,9 +113,9 @@ impl Rings {
         let from_exec = matches!(scope, Scope::FromExec(_));
         event.enable_on_exec(from_exec);
 
-        let mut opened = Self { rings: Vec::new(), guests: Vec::new(), decode: Box::new(decode) };
+        let mut rings = Vec::new();
         for &cpu in cpus {
-            let mut ring: Option<Sampler> = None;
+            let mut ring: Option<Ring> = None;
             for &tid in &tids {
                 match tid {
                     Some(tid) => event.observe_pid(tid as i32).inherit(true),
@@ -58,50 +125,43 @@ impl Rings {
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => continue,
                     counter => counter?,
                 };
-                match &ring {
-                    Some(ring) => opened.guests.push(redirect(counter, ring)?),
-                    None => ring = Some(counter.sampled(bytes).map_err(name_lock_limit)?),
+                match &mut ring {
+                    Some(ring) => ring.guests.push(redirect(counter, &ring.sampler)?),
+                    None => ring = Some(Ring::new(counter.sampled(bytes).map_err(name_lock_limit)?, bytes)),
                 }
             }
-            opened.rings.push(ring.ok_or_else(|| io::Error::from_raw_os_error(libc::ESRCH))?);
+            rings.push(ring.ok_or_else(|| io::Error::from_raw_os_error(libc::ESRCH))?);
         }
         if !from_exec {
-            opened.counters().try_for_each(Counter::enable)?;
+            rings.iter_mut().flat_map(Ring::counters).try_for_each(Counter::enable)?;
         }
-        Ok(opened)
+        Ok(rings)
     }
 
     /// With those of the same event on other CPUs.
     pub fn join(mut self, other: Self) -> Self {
         self.rings.extend(other.rings);
-        self.guests.extend(other.guests);
         self
     }
 
     #[allow(unsafe_code, reason = "perf-event2 offers only raw descriptors")]
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         // SAFETY: each ring keeps its descriptor open for as long as `self` is borrowed.
-        self.rings.iter().map(|ring| unsafe { BorrowedFd::borrow_raw(ring.as_raw_fd()) })
+        self.rings.iter().map(|ring| unsafe { BorrowedFd::borrow_raw(ring.sampler.as_raw_fd()) })
     }
 
-    /// How many records found their ring full, if the events were opened to count that.
-    pub fn lost(&mut self) -> u64 {
-        self.counters().filter_map(|counter| counter.read_full().ok()?.lost()).sum()
-    }
-
-    pub fn counters(&mut self) -> impl Iterator<Item = &mut Counter> {
-        self.rings.iter_mut().map(Sampler::as_counter_mut).chain(&mut self.guests)
-    }
-
-    /// Reads each ring up to its first record past `horizon`, so that a flood can't keep us here.
+    /// Reads each ring up to `horizon`, and counts what found it full.
     pub fn drain(&mut self, horizon: u64, events: &mut impl Extend<(u64, Event<'static>)>, health: &mut Health) {
         for ring in &mut self.rings {
-            while let Some(record) = ring.next_record() {
-                let Some((time, event)) = (self.decode)(&record, health) else { continue };
+            let (lost, after) = ring.drain(horizon, |record| {
+                let (time, event) = (self.decode)(record, health)?;
                 events.extend([(time, event)]);
-                if time > horizon {
-                    break;
-                }
+                Some(time)
+            });
+            health.lose(self.loss, lost);
+            if lost > 0 && self.loss == Loss::SideBand {
+                // The first is for the stacks taken meanwhile, and the second for the processes that began meanwhile.
+                events.extend([after, crate::now()].map(|time| (time, Event::Change { time, change: Change::Gap })));
             }
         }
     }

@@ -101,11 +101,12 @@ pub fn sample_leaves(scope: &Scope, cpus: &[u32], sampled: Sampled<'_>, with_ker
 fn open_rings(scope: &Scope, cpus: &[u32], sampled: Sampled<'_>, with_kernel: bool, stack: bool) -> io::Result<Rings> {
     let (nth, period) = (sampled.event.map(|(nth, _)| nth), sampled.event.and_then(|(_, event)| event.period));
     let may_be_stranger = matches!(scope, Scope::WholeCpus);
-    let decode = move |record: &Record<'_>, health: &mut Health| match nth {
-        None => decode(record, health, Loss::CpuSample, |_| Some(Cause::Cpu { samples: 1 })),
-        Some(nth) => decode(record, health, Loss::EventSample, |sample| {
-            Some(Cause::Event { nth, count: period.or(sample.period())?, may_be_stranger })
-        }),
+    let loss = if nth.is_some() { Loss::EventSample } else { Loss::CpuSample };
+    let decode = move |record: &Record<'_>, health: &mut Health| {
+        decode(record, health, loss, |sample| match nth {
+            None => Some(Cause::Cpu { samples: 1 }),
+            Some(nth) => Some(Cause::Event { nth, count: period.or(sample.period())?, may_be_stranger }),
+        })
     };
     let largest = if sampled.period_nanos > 20_000_000 && period.is_none() { 1 << 20 } else { 2 << 20 };
     let open = |mut event: Builder<'_>, cpus: &[u32], bytes: usize| {
@@ -122,14 +123,7 @@ fn open_rings(scope: &Scope, cpus: &[u32], sampled: Sampled<'_>, with_kernel: bo
         if with_kernel {
             event.sample(SampleFlag::CALLCHAIN).exclude_callchain_user(true);
         }
-        let times = ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
-        let mut counting = event.read_format(times).clone();
-        counting.read_format(times | ReadFormat::LOST);
-        match Rings::open(counting, scope, cpus, bytes, decode) {
-            // Kernels before 6.0 can't count lost records.
-            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Rings::open(event, scope, cpus, bytes, decode),
-            rings => rings,
-        }
+        Rings::open(event, scope, cpus, bytes, loss, decode)
     };
     let builders = sampled.builders(cpus, with_kernel)?;
     with_largest_ring(largest, 64 << 10, |bytes| {

@@ -19,7 +19,7 @@ pub fn follow_processes(scope: &Scope, cpus: &[u32]) -> io::Result<Rings> {
         event.sample(SampleFlag::TIME).mmap(true).mmap2(true).comm(true).comm_exec(true).task(true).ksymbol(whole_cpus);
         // Wake at once: a process's files and labels can be read only while it lives.
         event.wakeup_watermark(1);
-        Rings::open(event, scope, cpus, bytes, decode)
+        Rings::open(event, scope, cpus, bytes, Loss::SideBand, decode)
     })
 }
 
@@ -50,10 +50,6 @@ fn decode(record: &Record<'_>, health: &mut Health) -> Option<(u64, Event<'stati
         Ok(Parsed::KSymbol(symbol)) => {
             let name = (!symbol.flags.contains(KSymbolFlags::UNREGISTER)).then(|| symbol.name.into());
             return Some((time, Event::KernelCode(KernelCode { address: symbol.addr, length: symbol.len, name })));
-        }
-        Ok(Parsed::Lost(lost)) => {
-            health.lose(Loss::SideBand, lost.lost);
-            Change::Gap
         }
         Ok(_) => return None,
         Err(_) => {
