@@ -42,7 +42,7 @@ fn is_urgent(change: &Change) -> bool {
         Change::Exit { .. } | Change::Rename { .. } => false,
         Change::Map { pid, ref region } => pid != 0 && region.inode.number != 0,
         Change::Exec { pid, .. } => pid != 0,
-        Change::Gap => true,
+        Change::Gap | Change::GapEnd => true,
     }
 }
 

@@ -50,4 +50,6 @@ pub enum Change {
     },
     /// Some changes were lost, so what is known of any process may be out of date.
     Gap,
+    /// The loss that a gap told of went on until here. It was over by the time that the gap was delivered.
+    GapEnd,
 }

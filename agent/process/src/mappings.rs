@@ -92,6 +92,13 @@ impl Mappings {
         self.0.insert(start, Mapping { end, file });
     }
 
+    /// Whether just this part of this file is mapped there.
+    pub fn has(&self, region: &Region) -> bool {
+        let mapping = self.0.get(&region.range.start.0).filter(|mapping| mapping.end == region.range.end.0);
+        let known = mapping.and_then(|mapping| Some(&mapping.file.as_ref()?.region));
+        known.is_some_and(|it| (&it.range, it.offset, it.inode) == (&region.range, region.offset, region.inode))
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

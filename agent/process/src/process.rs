@@ -49,6 +49,8 @@ struct State {
     files_mapped: u64,
     /// Whether those came from `/proc`, here or in a parent, and so were not opened ahead.
     is_surveyed: bool,
+    /// Whether they are just those that its own survey found.
+    is_as_surveyed: bool,
     /// What its own survey found of a process context.
     context: Option<Option<u64>>,
     identity: Identity,
@@ -159,6 +161,7 @@ impl Process {
         state.identity.executable = survey.executable.or(state.identity.executable.take());
         if !survey.regions.is_empty() {
             (state.mappings, state.is_surveyed, state.context) = (Rc::default(), true, Some(survey.context));
+            state.is_as_surveyed = true;
         }
         drop(state);
         survey.regions.into_iter().for_each(|region| drop(self.add_region(region)));
@@ -170,6 +173,7 @@ impl Process {
         if std::mem::take(&mut state.awaits_executable) && region.inode.number != 0 {
             state.identity.executable = Some(Executable::at(&region.path));
         }
+        state.is_as_surveyed = state.is_as_surveyed && state.mappings.has(&region);
         // Unmapped ranges pile up, since nothing reports them.
         if state.mappings.len() >= 2 * proc::MAX_MAPPINGS {
             state.mappings = Rc::default();
@@ -290,6 +294,10 @@ impl Process {
 
     pub fn is_surveyed(&self) -> bool {
         self.state.borrow().is_surveyed
+    }
+
+    pub(crate) fn is_as_surveyed(&self) -> bool {
+        self.state.borrow().is_as_surveyed
     }
 
     /// If its mappings were read from `/proc`: where they had its process context.

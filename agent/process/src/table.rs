@@ -150,12 +150,24 @@ impl Table {
                 }
             }
             Change::Gap => self.distrust_all(),
+            Change::GapEnd => self.distrust_changed(),
         }
     }
 
     fn distrust_all(&mut self) {
         self.gaps += 1;
         self.leaving.extend(self.lives.keys());
+    }
+
+    /// What changed within a gap may have changed again, unheard. A survey made since has seen all of that.
+    fn distrust_changed(&mut self) {
+        let before = self.gaps;
+        self.distrust_all();
+        for life in self.lives.values_mut().filter_map(|lives| lives.last_mut()) {
+            if life.gaps == before && matches!(&life.held, Held::Whole(process) if process.is_as_surveyed()) {
+                life.gaps = self.gaps;
+            }
+        }
     }
 
     /// Whether it is a process that we follow, and one of its threads has ended.
@@ -232,6 +244,7 @@ impl Table {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use sojourn_binary::Place;
     use sojourn_model::{Inode, ProcessAddress, Region, labels};
 
     /// Past the largest pid, so that `/proc` has nothing to add.
@@ -283,6 +296,27 @@ mod tests {
             [(PID, 20), (PID, 40), (PID + 1, 20)].map(|(pid, at)| mapped(&mut table, pid, at)),
             [false, true, true]
         );
+    }
+
+    #[test]
+    fn a_gaps_end_has_a_process_read_again_only_if_a_record_contradicted_its_survey() {
+        let (mut table, pid) = (table(), std::process::id());
+        let is_in_file = |table: &mut Table, at| matches!(table.find(pid, 5).locate(at), Some(Place::InFile(..)));
+        let ours = table.find(pid, 1).region_named(|name| name.starts_with(b"sojourn")).unwrap();
+
+        table.apply(2, Change::Gap);
+        let process = table.find(pid, 2);
+        table.apply(3, Change::Map { pid, region: ours.clone() });
+        table.apply(4, Change::GapEnd);
+        let mapped = process.files_mapped();
+        assert_eq!(table.find(pid, 5).files_mapped(), mapped);
+
+        table.apply(5, Change::Gap);
+        assert!(table.find(pid, 5).files_mapped() > mapped);
+        table.apply(5, Change::Map { pid, region: Region { inode: Inode::default(), ..ours.clone() } });
+        assert!(!is_in_file(&mut table, ours.range.start));
+        table.apply(5, Change::GapEnd);
+        assert!(is_in_file(&mut table, ours.range.start));
     }
 
     #[test]

@@ -107,7 +107,9 @@ fn two_containers_that_are_gone_had_different_files_at_one_path() {
 fn a_process_with_60000_mappings_has_its_stacks_whether_or_not_we_saw_them_made() {
     needs!("root");
     let (scene, chain) = (scene(), "lives;_start;*;main;crowded");
-    let profile = scene.profile("lives crowded");
+    // At this rate the ring holds the samples that come while a debug build reads those mappings.
+    scene.run("sojourn record -F 499 --signals cpu -- lives crowded").ok();
+    let profile = scene.cpu();
     // Its exit takes long, and has no user stack.
     profile.assert_share("[truncated]", ..0.01);
     profile.assert_share(&format!("{chain};first;spin"), 0.5..);

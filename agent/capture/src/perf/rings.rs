@@ -160,8 +160,8 @@ impl Rings {
             });
             health.lose(self.loss, lost);
             if lost > 0 && self.loss == Loss::SideBand {
-                // The first is for the stacks taken meanwhile, and the second for the processes that began meanwhile.
-                events.extend([after, crate::now()].map(|time| (time, Event::Change { time, change: Change::Gap })));
+                let bounds = [(after, Change::Gap), (crate::now(), Change::GapEnd)];
+                events.extend(bounds.map(|(time, change)| (time, Event::Change { time, change })));
             }
         }
     }
