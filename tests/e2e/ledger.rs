@@ -9,7 +9,7 @@ fn sixteen_threads_of_mixed_work_add_up_to_what_they_timed_themselves() {
     needs!("root");
     let scene = Scene::on_disk();
     scene.build("cc", "ledger.c", "ledger", "");
-    let outcome = scene.run("sojourn record -- ledger 4").ok();
+    let outcome = scene.record_favoured("", "ledger 4");
     let of = |labels: &str| scene.wall(&format!(r#"thread_name="worker",{labels}"#));
     let (all, on_cpu) = (of(""), of(r#"reason="""#));
     assert_near("the ledger", all.total(), outcome.figure("wall_ns"), 0.01);

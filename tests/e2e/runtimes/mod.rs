@@ -45,12 +45,6 @@ impl Release {
 }
 
 impl Scene {
-    /// An unoptimized agent must keep up, also on a loaded machine. The command has the usual priority.
-    #[track_caller]
-    fn record_favoured(&self, options: &str, command: &str) -> Outcome {
-        self.run(&format!("{FAVOURED} sojourn record {options} -- nice -n 15 {command}")).ok()
-    }
-
     fn copy_in(&self, workloads: &[&str]) {
         workloads.iter().for_each(|name| drop(self.run(&format!("cp -r '{}' .", workload(name).display())).ok()));
     }

@@ -1,6 +1,6 @@
 //! A folder with the binary and the workloads of one test.
 
-use super::{Background, Metrics, Outcome, Run, Stacks};
+use super::{Background, FAVOURED, Metrics, Outcome, Run, Stacks};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, process::Command};
@@ -87,6 +87,12 @@ impl Scene {
 
     pub fn run(&self, line: &str) -> Outcome {
         self.shell(line).run()
+    }
+
+    /// An unoptimized agent must keep up, also on a loaded machine. The command has the usual priority.
+    #[track_caller]
+    pub fn record_favoured(&self, options: &str, command: &str) -> Outcome {
+        self.run(&format!("{FAVOURED} sojourn record {options} -- nice -n 15 {command}")).ok()
     }
 
     /// Starts `sojourn record` on something that runs already, and returns once it captures.
