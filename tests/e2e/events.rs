@@ -131,7 +131,9 @@ fn each_container_gets_its_own_counts_and_what_the_machine_lacks_is_absent() {
     // A turn on a CPU is left out if the kernel ran no program at its start, and this process has few turns.
     assert_near("the event's", count(0, "minor-faults"), faults.figure("faults"), 0.15);
     assert!(count(1, "minor-faults") < 1000.0 && (200.0..260.0).contains(&count(2, "context-switches")));
-    split.assert_sampled(count(1, "cpu-clock"), 0.03);
+    // Such a turn is counted, and is left out only up to the next sample: a nineteenth of this program's second.
+    let missed = metrics.sum("sojourn_agent_lost_total", r#"cause="missed_event""#);
+    split.assert_sampled(count(1, "cpu-clock"), 0.03 + missed.min(3.0) / 19.0);
 
     let status = agent.status();
     let counters = status["features"].as_array().unwrap().iter().find(|feature| feature["name"] == "counters").unwrap();
