@@ -223,8 +223,14 @@ impl Capture {
     fn drain_rings(&mut self, deliver: &mut impl FnMut(Event<'_>)) {
         // A record older than this is in its ring by the time that we look, whichever CPU wrote it.
         let horizon = now();
+        let gaps =
+            self.sources.side_band.as_mut().map(|rings| rings.drain(horizon, &mut self.pending, &mut self.health));
+        for start in gaps.unwrap_or_default() {
+            self.announce(start, Change::Gap);
+            self.announce(now(), Change::GapEnd);
+        }
         let of_events = self.sources.events.iter_mut().filter_map(SampledEvent::rings_mut);
-        for rings in [&mut self.sources.side_band, &mut self.sources.samples].into_iter().flatten().chain(of_events) {
+        for rings in self.sources.samples.iter_mut().chain(of_events) {
             rings.drain(horizon, &mut self.pending, &mut self.health);
         }
         self.pending.shrink_to(1024.max(4 * self.pending.len()));
@@ -295,9 +301,12 @@ impl Capture {
         self.health.lose(Loss::UnwatchedCpu, unwatched as u64);
         if unwatched > 0 && self.sources.side_band.is_some() {
             // Nothing has told of the forks and mappings there.
-            let time = now();
-            self.pending.push_back((time, Event::Change { time, change: Change::Gap }));
+            self.announce(now(), Change::Gap);
         }
+    }
+
+    fn announce(&mut self, time: u64, change: Change) {
+        self.pending.push_back((time, Event::Change { time, change }));
     }
 
     fn take_losses(&mut self) -> Health {

@@ -3,7 +3,7 @@
 use crate::event::Event;
 use perf_event::data::Record as Parsed;
 use perf_event::{Builder, Clock, Counter, ReadFormat, Record, Sampler};
-use sojourn_model::{Change, Health, Loss};
+use sojourn_model::{Health, Loss};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -150,8 +150,14 @@ impl Rings {
         self.rings.iter().map(|ring| unsafe { BorrowedFd::borrow_raw(ring.sampler.as_raw_fd()) })
     }
 
-    /// Reads each ring up to `horizon`, and counts what found it full.
-    pub fn drain(&mut self, horizon: u64, events: &mut impl Extend<(u64, Event<'static>)>, health: &mut Health) {
+    /// Reads each ring up to `horizon`, and counts what found it full. Gives the time after which each such loss began.
+    pub fn drain(
+        &mut self,
+        horizon: u64,
+        events: &mut impl Extend<(u64, Event<'static>)>,
+        health: &mut Health,
+    ) -> Vec<u64> {
+        let mut lost_after = Vec::new();
         for ring in &mut self.rings {
             let (lost, after) = ring.drain(horizon, |record| {
                 let (time, event) = (self.decode)(record, health)?;
@@ -159,11 +165,9 @@ impl Rings {
                 Some(time)
             });
             health.lose(self.loss, lost);
-            if lost > 0 && self.loss == Loss::SideBand {
-                let bounds = [(after, Change::Gap), (crate::now(), Change::GapEnd)];
-                events.extend(bounds.map(|(time, change)| (time, Event::Change { time, change })));
-            }
+            lost_after.extend((lost > 0).then_some(after));
         }
+        lost_after
     }
 }
 
