@@ -1,7 +1,6 @@
 //! On-CPU profiles: shares and totals, with and without BPF.
 
 use crate::support::*;
-use rustix::process::Signal;
 
 fn assert_true_split(scene: &Scene, recorder: &str) -> Outcome {
     let outcome = scene.run(&format!("{recorder} record -F 499 -- split 55")).ok();
@@ -71,11 +70,7 @@ fn samples_that_find_the_ring_full_are_counted_and_keep_their_time() {
         let target = scene.start_behind_gate("exec shapes huge 1000");
         let recorder =
             scene.start_capturing(&format!("SOJOURN_CONFIG=settings sojourn record -F 499 -p {}", target.pid()));
-        recorder.signal(Signal::STOP);
-        scene.open_gate();
-        let outcome = target.wait().ok();
-        recorder.signal(Signal::CONT);
-        recorder.wait().ok();
+        let outcome = scene.run_past_stalled(recorder, target);
 
         scene.cpu().assert_share("[lost]", 0.5..1.0);
         outcome.assert_sampled(scene.cpu().total(), 0.1);

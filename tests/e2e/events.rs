@@ -2,7 +2,6 @@
 
 use crate::stat::{WATCHED, has_pmu, on_hybrid_cpu};
 use crate::support::*;
-use rustix::process::Signal;
 
 const EVENTS: &str = "sojourn_perf_events_total";
 
@@ -37,11 +36,7 @@ fn an_events_last_samples_are_counted_if_they_find_the_ring_full() {
     let (scene, event) = (Scene::with(&["sleeper"]), "syscalls:sys_enter_clock_nanosleep");
     let target = scene.start_behind_gate("exec sleeper 2000 100");
     let recorder = scene.start_recording(&format!("-e {event} -c 1 -p {}", target.pid()));
-    recorder.signal(Signal::STOP);
-    scene.open_gate();
-    target.wait().ok();
-    recorder.signal(Signal::CONT);
-    recorder.wait().ok();
+    scene.run_past_stalled(recorder, target);
 
     let kept = scene.report(&format!("--type {event}")).total();
     let lost = scene.manifest()["lost"]["event_sample"].as_f64().unwrap_or_default();
@@ -133,7 +128,9 @@ fn each_container_gets_its_own_counts_and_what_the_machine_lacks_is_absent() {
     assert!(count(1, "minor-faults") < 1000.0 && (200.0..260.0).contains(&count(2, "context-switches")));
     // Such a turn is counted, and is left out only up to the next sample: a nineteenth of this program's second.
     let missed = metrics.sum("sojourn_agent_lost_total", r#"cause="missed_event""#);
-    split.assert_sampled(count(1, "cpu-clock"), 0.03 + missed.min(3.0) / 19.0);
+    let counted = count(1, "cpu-clock");
+    let excused = (split.figure("cpu_ns") - counted).clamp(0.0, missed.min(3.0) * SECOND / 19.0);
+    split.assert_sampled(counted + excused, 0.03);
 
     let status = agent.status();
     let counters = status["features"].as_array().unwrap().iter().find(|feature| feature["name"] == "counters").unwrap();

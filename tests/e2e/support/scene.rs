@@ -1,6 +1,7 @@
 //! A folder with the binary and the workloads of one test.
 
 use super::{Background, FAVOURED, Metrics, Outcome, Run, Stacks};
+use rustix::process::Signal;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, process::Command};
@@ -118,6 +119,17 @@ impl Scene {
     /// Lets one shell go.
     pub fn open_gate(&self) {
         self.write("gate", "\n");
+    }
+
+    /// Lets `target` go, and run to its end while `recorder` is stopped. Then that catches up and ends.
+    #[track_caller]
+    pub fn run_past_stalled(&self, recorder: Background, target: Background) -> Outcome {
+        recorder.signal(Signal::STOP);
+        self.open_gate();
+        let outcome = target.wait().ok();
+        recorder.signal(Signal::CONT);
+        recorder.wait().ok();
+        outcome
     }
 
     pub fn report(&self, arguments: &str) -> Stacks {
