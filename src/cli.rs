@@ -1,6 +1,6 @@
 //! The list of commands. Each one's flags are defined beside its code.
 
-use crate::commands::{annotate, config, diff, doctor, list, probe, record, report, run, stat, top};
+use crate::commands::{annotate, config, diff, doctor, labels, list, probe, record, report, run, stat, top};
 use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
 
@@ -18,8 +18,10 @@ pub enum Command {
     Run(run::Arguments),
     /// Profile a command, some processes or the host once, into a folder
     Record(record::Arguments),
-    /// Show a recording, an agent's history, a pprof file or folded stacks
+    /// Show what is wrong, and a profile: of a recording, an agent, a pprof file or folded stacks
     Report(report::Arguments),
+    /// List the services and labels that a selector can name
+    Labels(labels::Arguments),
     /// Show a function's samples by source line and by instruction
     Annotate(annotate::Arguments),
     /// Compare two profiles, and say which changes exceed noise
@@ -55,6 +57,7 @@ impl Command {
             Self::Doctor(arguments) => return doctor::execute(&arguments),
             Self::Run(arguments) => run::execute(arguments)?,
             Self::Report(arguments) => report::execute(&arguments)?,
+            Self::Labels(arguments) => labels::execute(&arguments)?,
             Self::Config(action) => config::execute(action)?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -3,29 +3,23 @@
 
 mod ledger;
 
+use crate::idle::{Classifier, Verdict, WindowClassifier};
 use crate::links::Mark;
-use crate::raw::{Closed, Ledger, Owner, Spent, Threads, Waited, What};
-use crate::{holding::HELD, idle, kernel_stack};
+use crate::raw::{Closed, EventScale, Ledger, Owner, Spent, Stacks, Threads, Waited, What};
+use crate::{holding::HELD, kernel_stack};
 use foldhash::HashMap;
+use ledger::{Divisions, Tally};
 use sojourn_capture::Slow;
 use sojourn_config::IdleRules;
 use sojourn_model::{
-    Exemplar, Frame, FrameId, FrameKind, Labels, Link, Loss, Profile, ProfileKind, Value, Wait, Window, labels, link,
-    probe, slowest,
+    Exemplar, Frame, FrameId, FrameKind, Labels, Link, Loss, Profile, ProfileKind, Reason, Value, Wait, Window, errno,
+    labels, link, probe, slowest,
 };
 
 /// Once a window's stacks have this many frames, the rest go without their inlined calls.
 const MAX_EXPANDED_FRAMES: usize = 8 << 20;
-/// A waker that is no target.
+/// A waker or a predecessor that is no target.
 const STRANGER: &str = "[not profiled]";
-
-/// The weight of some threads' stacks for one entry of the ledger.
-#[derive(Clone, Copy, Default)]
-struct Tally {
-    all: u64,
-    /// The part that the names put elsewhere: with the interrupts, or on the other side of idle.
-    moved: u64,
-}
 
 fn scaled(amount: u64, part: u64, whole: u64) -> u64 {
     (u128::from(amount) * u128::from(part)).checked_div(whole.into()).unwrap_or(0) as u64
@@ -45,65 +39,114 @@ struct Assembly<'a> {
     ids: Vec<Vec<Vec<FrameId>>>,
     expanded: usize,
     processes: HashMap<u64, Labels>,
-    rules: &'a IdleRules,
+    classifier: WindowClassifier<'a>,
     clock_offset: u64,
     tallies: HashMap<(Threads, Spent), Tally>,
-    /// The part of each tally that lies within each span.
-    linked: HashMap<(Threads, Spent), HashMap<Link, u64>>,
 }
 
-/// `frames` has the names for `closed`'s frames, in their order.
-pub fn assemble(closed: Closed, frames: &[Vec<Frame>], rules: &IdleRules) -> Window {
-    let Closed { window, stacks, ledger, labels: processes, events, clock_offset, .. } = closed;
-    let ids = vec![Vec::new(); window.profiles.len()];
-    let (tallies, linked) = Default::default();
-    let mut assembly = Assembly { window, frames, ids, expanded: 0, processes, rules, clock_offset, tallies, linked };
-    for (Owner { threads, what }, stacks) in &stacks.by_owner {
-        if let What::Wait(waited) = what {
-            let tally = assembly.tallies.entry((threads.clone(), Spent::Wait(waited.wait))).or_default();
-            tally.all += stacks.values().map(|value| value.weight).sum::<u64>();
-        }
+/// What is kept from window to window.
+pub struct Assembler {
+    classifier: Classifier,
+    divisions: Divisions,
+}
+
+/// The entry of the ledger that such stacks explain.
+fn spent_by(what: &What) -> Option<Spent> {
+    match what {
+        What::Cpu => Some(Spent::Cpu),
+        What::Event(nth) => Some(Spent::Event(*nth)),
+        What::Wait(waited) => Some(Spent::Wait(waited.wait)),
+        What::QueuedBehind(_) => Some(Spent::Wait(Wait::new(Reason::RunQueue))),
+        What::Probe(_) | What::Wakeup { .. } | What::Slow { .. } => None,
     }
-    for (owner @ Owner { threads, what }, its) in &stacks.by_owner {
-        let labels = assembly.labels(threads);
-        let parts = its
-            .iter()
-            .flat_map(|(stack, &value)| stacks.links.divide(owner, stack, value).map(move |part| (stack, part)));
-        for (stack, (mark, value)) in parts {
-            match what {
-                What::Cpu => assembly.add_cpu(threads, &labels, (stack, mark), value),
-                What::Event(nth) => {
-                    let Some((kind, factor)) = events.get(*nth) else { continue };
-                    assembly.add_sample(
-                        kind,
-                        &labels,
-                        stack,
-                        Value { weight: (value.weight as f64 * factor) as u64, ..value },
-                    );
-                }
-                What::Probe(nth) => assembly.add_hits(*nth, &labels, stack, value),
-                What::Wait(waited) => assembly.add_wait(&ledger, (threads, &labels), *waited, (stack, mark), value),
-                What::Wakeup { waited, waker, waker_frames } => {
-                    let stacks = stack.split_at(*waker_frames);
-                    let labels =
-                        link::with(&labels, assembly.link_of(mark, assembly.judge(*waited, stacks.1), stacks.1));
-                    assembly.add_wakeup(&labels, *waited, waker.as_ref(), stacks, value);
-                }
-                What::Slow { tid, slow, is_long, mark } => {
-                    assembly.add_slow(&labels, *tid, slow, *is_long, (stack, *mark))
+}
+
+impl Assembler {
+    pub fn new(rules: IdleRules) -> Self {
+        Self { classifier: Classifier::new(rules), divisions: Divisions::default() }
+    }
+
+    /// `frames` has the names for `closed`'s frames, in their order.
+    pub fn assemble(&mut self, closed: Closed, frames: &[Vec<Frame>]) -> Window {
+        let Closed { window, stacks, ledger, labels: processes, events, clock_offset, .. } = closed;
+        let classifier = self.classifier.start_window(frames, &processes, window.span.duration());
+        let (ids, tallies) = (vec![Vec::new(); window.profiles.len()], HashMap::default());
+        let mut assembly = Assembly { window, frames, ids, expanded: 0, processes, classifier, clock_offset, tallies };
+        assembly.survey(&stacks);
+        assembly.add_stacks(&stacks, &ledger, &events);
+        assembly.add_ledger(&ledger, &events, &mut self.divisions);
+        let mut window = assembly.window;
+        for tail in window.profiles.iter_mut().filter(|profile| profile.kind == ProfileKind::Tail) {
+            *tail = slowest::keep(tail, slowest::PER_WINDOW);
+        }
+        window
+    }
+}
+
+impl Assembly<'_> {
+    /// Finds what must be known of the whole window before any one stack is added.
+    fn survey(&mut self, stacks: &Stacks) {
+        for (Owner { threads, what }, its) in &stacks.by_owner {
+            let Some(spent) = spent_by(what) else { continue };
+            self.tallies.entry((threads.clone(), spent)).or_default().all +=
+                its.values().map(|it| it.weight).sum::<u64>();
+            if let &What::Wait(waited) = what
+                && !waited.wait.reason.is_queued()
+            {
+                its.iter()
+                    .for_each(|(stack, it)| self.classifier.note_stack(threads.process, waited, stack, it.weight));
+            }
+        }
+        self.classifier.learn(&stacks.log);
+    }
+
+    fn add_stacks(&mut self, stacks: &Stacks, ledger: &Ledger, events: &[(ProfileKind, EventScale)]) {
+        for (owner @ Owner { threads, what }, its) in &stacks.by_owner {
+            let mut labels = self.labels(threads);
+            if let What::QueuedBehind(process) = what {
+                labels = labels.with(labels::PREDECESSOR_SERVICE, self.predecessor(*process));
+            }
+            let (who, parts) = ((threads, &labels), its.iter());
+            let parts =
+                parts.flat_map(|(stack, &all)| stacks.links.divide(owner, stack, all).map(move |it| (stack, it)));
+            for (stack, (mark, value)) in parts {
+                match what {
+                    What::Cpu => self.add_cpu(threads, &labels, (stack, mark), value),
+                    What::Event(nth) => {
+                        let Some((kind, scale)) = events.get(*nth) else { continue };
+                        let key = (threads.clone(), Spent::Event(*nth));
+                        let weight = match scale {
+                            EventScale::Factor(factor) => (value.weight as f64 * factor).round() as u64,
+                            EventScale::Ledger => self.share_of_count(ledger, key, value.weight),
+                        };
+                        if weight > 0 {
+                            self.add_sample(kind, &labels, stack, Value { weight, ..value });
+                        }
+                    }
+                    What::Probe(nth) => self.add_hits(*nth, &labels, stack, value),
+                    What::Wait(waited) => self.add_wait(ledger, who, *waited, (stack, mark), value),
+                    What::QueuedBehind(_) => {
+                        self.add_wait(ledger, who, Wait::new(Reason::RunQueue).into(), (stack, mark), value)
+                    }
+                    What::Wakeup { waited, waker, waker_frames } => {
+                        let stacks = stack.split_at(*waker_frames);
+                        let (verdict, span) = self.judge(threads, *waited, (stacks.1, mark));
+                        self.add_wakeup(&verdict.label(&link::with(&labels, span)), waker.as_ref(), stacks, value);
+                    }
+                    What::Slow { tid, slow, is_long, mark } => self.add_slow(who, *tid, slow, *is_long, (stack, *mark)),
                 }
             }
         }
     }
-    assembly.add_ledger(&ledger);
-    let mut window = assembly.window;
-    for tail in window.profiles.iter_mut().filter(|profile| profile.kind == ProfileKind::Tail) {
-        *tail = slowest::keep(tail, slowest::PER_WINDOW);
-    }
-    window
-}
 
-impl Assembly<'_> {
+    /// Its service, unless it is not yet known whether that may be told.
+    fn predecessor(&self, process: u64) -> &str {
+        match self.processes.get(&process).filter(|_| process != Threads::NOBODY.process) {
+            Some(its) => its.get(labels::SERVICE_NAME).filter(|_| its.get(HELD).is_none()).unwrap_or(Frame::UNKNOWN),
+            None => STRANGER,
+        }
+    }
+
     fn labels(&self, threads: &Threads) -> Labels {
         let process = self.processes.get(&threads.process).cloned().unwrap_or_default();
         process.with(labels::THREAD_NAME, threads.name.clone().unwrap_or_default())
@@ -151,10 +194,8 @@ impl Assembly<'_> {
     fn add_cpu(&mut self, threads: &Threads, labels: &Labels, (stack, mark): (&[u32], Option<Mark>), value: Value) {
         let span = mark.map(|mark| mark.link);
         let is_interrupt = self.add_sample(&ProfileKind::Cpu, &link::with(labels, span), stack, value);
-        self.tally_span((threads, Spent::Cpu), span.filter(|_| !is_interrupt), value.weight);
-        let tally = self.tallies.entry((threads.clone(), Spent::Cpu)).or_default();
-        tally.all += value.weight;
-        tally.moved += if is_interrupt { value.weight } else { 0 };
+        let (part, span) = if is_interrupt { (Spent::Interrupt, None) } else { (Spent::Cpu, span) };
+        self.tallies.entry((threads.clone(), Spent::Cpu)).or_default().add(part, span, value.weight);
     }
 
     fn add_hits(&mut self, nth: usize, labels: &Labels, stack: &[u32], value: Value) {
@@ -163,20 +204,18 @@ impl Assembly<'_> {
         self.add(&ProfileKind::event(probe::PROFILE), labels, (stack, None, &[]), value);
     }
 
-    fn judge(&self, waited: Waited, stack: &[u32]) -> Wait {
-        idle::judge(self.rules, waited.wait, waited.is_long, stack.iter().flat_map(|&at| &self.frames[at as usize]))
-    }
-
-    /// A thread that waits for work has none, whatever span it has left behind. Nor has it until it runs again.
-    fn link_of(&self, mark: Option<Mark>, wait: Wait, stack: &[u32]) -> Option<Link> {
-        let is_stale = |mark: &Mark| wait.idle || mark.after.is_some_and(|before| self.judge(before, stack).idle);
-        mark.filter(|mark| !is_stale(mark)).map(|mark| mark.link)
-    }
-
-    fn tally_span(&mut self, (threads, spent): (&Threads, Spent), span: Option<Link>, weight: u64) {
-        if let Some(span) = span {
-            *self.linked.entry((threads.clone(), spent)).or_default().entry(span).or_default() += weight;
-        }
+    /// With its span. A thread that awaits work is in none, whatever span it has left behind, and the same holds for
+    /// its time in the run queue after that wait.
+    fn judge(
+        &mut self,
+        threads: &Threads,
+        waited: Waited,
+        (stack, mark): (&[u32], Option<Mark>),
+    ) -> (Verdict, Option<Link>) {
+        let mut judge = |waited| self.classifier.judge(threads.process, waited, stack, mark.is_some());
+        let verdict = judge(waited);
+        let mut is_stale = |mark: &Mark| verdict.wait.idle || mark.after.is_some_and(|before| judge(before).wait.idle);
+        (verdict, mark.filter(|mark| !is_stale(mark)).map(|mark| mark.link))
     }
 
     fn add_wait(
@@ -187,25 +226,17 @@ impl Assembly<'_> {
         (stack, mark): (&[u32], Option<Mark>),
         value: Value,
     ) {
-        let (wait, key) = (self.judge(waited, stack), (threads.clone(), Spent::Wait(waited.wait)));
-        let span = self.link_of(mark, wait, stack);
-        self.tally_span((threads, key.1), span, value.weight);
+        let (verdict, span) = self.judge(threads, waited, (stack, mark));
+        let key = (threads.clone(), Spent::Wait(waited.wait));
         let unobserved = ledger.get(&key).map_or(0, |entry| entry.unobserved_nanos);
         let tally = self.tallies.entry(key).or_default();
-        tally.moved += if wait == waited.wait { 0 } else { value.weight };
+        tally.add(Spent::Wait(verdict.wait), span, value.weight);
         let value = Value { weight: value.weight + scaled(unobserved, value.weight, tally.all), ..value };
         let stack = kernel_stack::from("__schedule", stack, self.frames);
-        self.add(&ProfileKind::OffCpu, link::with(&wait.label(labels), span), (stack, None, &[]), value);
+        self.add(&ProfileKind::OffCpu, link::with(&verdict.label(labels), span), (stack, None, &[]), value);
     }
 
-    fn add_wakeup(
-        &mut self,
-        labels: &Labels,
-        waited: Waited,
-        waker: Option<&Threads>,
-        stacks: (&[u32], &[u32]),
-        value: Value,
-    ) {
+    fn add_wakeup(&mut self, labels: &Labels, waker: Option<&Threads>, stacks: (&[u32], &[u32]), value: Value) {
         let (wakers, woken) = (kernel_stack::from("try_to_wake_up", stacks.0, self.frames), stacks.1);
         let known =
             waker.filter(|threads| self.processes.contains_key(&threads.process)).map(|threads| self.labels(threads));
@@ -225,24 +256,26 @@ impl Assembly<'_> {
             true => format!("{}{}]", Frame::WOKEN_BY, service.trim_matches(['[', ']'])),
             false => format!("{}{service}, thread {thread}]", Frame::WOKEN_BY),
         };
-        let labels = self.judge(waited, woken).label(labels).with(labels::WAKER_SERVICE, service);
+        let labels = labels.with(labels::WAKER_SERVICE, service);
         let woken = kernel_stack::from("__schedule", woken, self.frames);
         self.add(&ProfileKind::Wakeups, labels, (wakers, Some(&marker), woken), value);
     }
 
     fn add_slow(
         &mut self,
-        labels: &Labels,
+        (threads, labels): (&Threads, &Labels),
         tid: u32,
         slow: &Slow,
         is_long: bool,
         (stack, mark): (&[u32], Option<Mark>),
     ) {
-        let wait = self.judge(Waited { wait: slow.wait, is_long }, stack);
-        if wait.idle {
+        let waited = Waited { wait: slow.wait, awaited: slow.awaited, is_long };
+        let (Verdict { wait, .. }, span) = self.judge(threads, waited, (stack, mark));
+        // A failure is worth its place wherever it happens.
+        if wait.idle && slow.errno.as_deref().is_none_or(errno::is_routine) {
             return;
         }
-        let (span, start) = (self.link_of(mark, wait, stack), slow.start.wrapping_add(self.clock_offset));
+        let start = slow.start.wrapping_add(self.clock_offset);
         if let Some((link, call)) = span.zip(slow.call.as_deref()) {
             let exemplar = Exemplar {
                 link,
@@ -256,7 +289,7 @@ impl Assembly<'_> {
         }
         let (labels, tid, start) = (link::with(labels, span), tid.to_string(), start.to_string());
         let own = [
-            slow.call.as_deref().map_or((labels::REASON, slow.wait.reason.name()), |call| (labels::SYSCALL, call)),
+            slow.call.as_deref().map_or((labels::REASON, wait.reason.name()), |call| (labels::SYSCALL, call)),
             (labels::ERRNO, slow.errno.as_deref().unwrap_or_default()),
             (labels::SUBJECT, slow.subject.as_deref().unwrap_or_default()),
             (labels::THREAD_ID, &tid),

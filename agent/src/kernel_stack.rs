@@ -38,6 +38,10 @@ pub fn interrupt<'a>(stack: &'a [u32], frames: &[Vec<Frame>]) -> Option<&'a [u32
     inner.position(|name| INTERRUPT_ENTRIES.iter().any(|entry| name.starts_with(entry))).map(|entry| &stack[..=entry])
 }
 
+pub fn calls_any(functions: &[&str], stack: &[u32], frames: &[Vec<Frame>]) -> bool {
+    names(stack, frames).any(|name| functions.contains(&name))
+}
+
 /// Without names, an interrupt can't be told from the thread that it hit.
 pub fn is_nameless(stack: &[u32], frames: &[Vec<Frame>]) -> bool {
     names(stack, frames).all(|name| name == Frame::UNKNOWN || name.starts_with("bpf_prog_"))

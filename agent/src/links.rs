@@ -4,7 +4,7 @@
 
 use crate::raw::{Owner, Waited, What};
 use foldhash::HashMap;
-use sojourn_model::{Link, Value, link};
+use sojourn_model::{Awaited, Link, Value, link};
 
 /// A window has room for so many linked stacks. A deeper one than `USUAL_DEPTH` counts as several.
 const MAX_LINKED: usize = 8192;
@@ -40,7 +40,7 @@ fn cost(stack: &[u32]) -> usize {
 /// Names have the last word on that, and come later.
 fn seems_idle(what: &What, mark: &Mark) -> bool {
     let own = if let What::Wait(waited) | What::Wakeup { waited, .. } = what { Some(waited) } else { None };
-    own.into_iter().chain(&mark.after).any(|waited| waited.wait.idle || waited.is_long)
+    own.into_iter().chain(&mark.after).any(|waited| waited.wait.idle || waited.awaited == Awaited::Request)
 }
 
 impl Links {

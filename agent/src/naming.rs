@@ -1,7 +1,7 @@
 //! The naming thread: gives a closed window its function names and labels.
 
 use crate::raw::{Closed, Early, RawFrame};
-use crate::{CodeKeeper, holding::Holding};
+use crate::{CodeKeeper, assembly::Assembler, holding::Holding};
 use foldhash::{HashMap, HashSet};
 use sojourn_binary::{Binary, BinaryId, Place};
 use sojourn_config::IdleRules;
@@ -37,7 +37,7 @@ pub fn run(
         elf: ElfNames::default(),
         kernel: KernelNames::default(),
         kernel_binary: BinaryInfo::kernel().into(),
-        idle,
+        assembler: Assembler::new(idle),
         debuginfod,
         code,
         refused: HashSet::default(),
@@ -67,7 +67,7 @@ struct Namer {
     elf: ElfNames,
     kernel: KernelNames,
     kernel_binary: Arc<BinaryInfo>,
-    idle: IdleRules,
+    assembler: Assembler,
     debuginfod: Option<Debuginfod>,
     code: Option<CodeKeeper>,
     /// Binaries whose build id leads debuginfod to another build.
@@ -101,7 +101,7 @@ impl Namer {
         if closed.sheds_caches {
             (self.elf, self.kernel) = Default::default();
         }
-        crate::assembly::assemble(closed, &frames, &self.idle)
+        self.assembler.assemble(closed, &frames)
     }
 
     fn kernel_frame(&self, (name, offset): (Arc<str>, u64)) -> Vec<Frame> {

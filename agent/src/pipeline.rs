@@ -5,7 +5,7 @@ use crate::{
     judge::Judge, limit::Limit, naming::Work, probes::Prober, recorder::Recorder, rounds::Rounds, runtimes::Board,
 };
 use sojourn_binary::Files;
-use sojourn_capture::{Capture, Closing, Options};
+use sojourn_capture::{Capture, Closing, EventTotal, Options};
 use sojourn_debuginfod::Debuginfod;
 use sojourn_model::{Loss, Memory, Profile, ProfileKind, Shed, Signal, Span, State, Status, Window, probe};
 use std::sync::mpsc::{Receiver, Sender, SyncSender, TryRecvError};
@@ -75,7 +75,7 @@ fn blank_profiles(capture: &Capture, period_nanos: u64, event_kinds: &[ProfileKi
 }
 
 /// What a reader must know of how the budget, the hardware and new CPUs cut into this profile.
-fn notes(kind: &ProfileKind, closing: &Closing, running_share: f64) -> impl Iterator<Item = String> + use<> {
+fn notes(kind: &ProfileKind, closing: &Closing, total: Option<EventTotal>) -> impl Iterator<Item = String> + use<> {
     let is_cut = |signal| closing.overhead.observed(signal) < 1.0;
     let of_budget = match kind {
         ProfileKind::Cpu | ProfileKind::Event(_) => {
@@ -87,9 +87,16 @@ fn notes(kind: &ProfileKind, closing: &Closing, running_share: f64) -> impl Iter
             is_cut(Signal::OffCpu).then_some("to keep the budget, waits were seen only in time slices, and are scaled")
         }
     };
-    let of_hardware = match running_share {
-        0.0 => Some("for some of the time the hardware had no room for the event, and that time is missing"),
-        ..0.999 => Some("the event shared the hardware with others, and is scaled"),
+    let of_hardware = match total {
+        Some(EventTotal::Sampled { running_share: 0.0 }) => {
+            Some("for some of the time the hardware had no room for the event, and that time is missing")
+        }
+        Some(EventTotal::Sampled { running_share: ..0.999 }) => {
+            Some("the event shared the hardware with others, and is scaled")
+        }
+        Some(EventTotal::Counted { includes_others: true, .. }) => {
+            Some("the event was counted for all tasks together, so each one's part is an estimate; -c 1 is exact")
+        }
         _ => None,
     };
     let floor = closing.raised_floor_nanos.filter(|_| *kind == ProfileKind::Tail).map(Duration::from_nanos);
@@ -214,17 +221,15 @@ impl Pipeline {
 
         self.sequence += 1;
         let closing = self.capture.close();
-        let shares = || self.event_kinds.iter().zip(closing.running_shares.iter().copied());
+        let events: Vec<_> = self.event_kinds.iter().cloned().zip(closing.event_totals.iter().copied()).collect();
         let (mut profiles, shed) = (self.blank_profiles.clone(), self.recorder.shed());
         let of_waits = [ProfileKind::OffCpu, ProfileKind::Wakeups, ProfileKind::Tail];
         profiles.retain(|profile| shed < Shed::WaitStacks || !of_waits.contains(&profile.kind));
         for profile in &mut profiles {
-            let share = shares().find(|(kind, _)| **kind == profile.kind).map_or(1.0, |(_, share)| share);
-            profile.notes.extend(notes(&profile.kind, &closing, share).map(Into::into));
+            let total = events.iter().find(|(kind, _)| *kind == profile.kind).map(|&(_, total)| total);
+            profile.notes.extend(notes(&profile.kind, &closing, total).map(Into::into));
             profile.span = span;
         }
-        let events =
-            shares().map(|(kind, share)| (kind.clone(), if share > 0.0 { share.recip() } else { 1.0 })).collect();
         let window = Window {
             sequence: self.sequence,
             span,

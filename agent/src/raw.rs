@@ -1,12 +1,13 @@
 //! A window as it is added up: stacks of addresses, with no names yet.
 
 use crate::holding::Doubts;
+use crate::idle::WaitLog;
 use crate::links::{Links, Mark};
 use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexMap;
 use sojourn_binary::{Binary, BinaryId, Place};
 use sojourn_capture::Slow;
-use sojourn_model::{FileOffset, Frame, Labels, ProfileKind, Value, Wait, Window};
+use sojourn_model::{Awaited, FileOffset, Frame, Labels, ProfileKind, Value, Wait, Window};
 use sojourn_unwind::Call;
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -71,16 +72,17 @@ impl Threads {
     pub const IDLE: Self = Self { process: 0, name: None };
 }
 
-/// A wait as the kernel sees it, and whether it has lasted so long that it is idle for that alone.
+/// A wait as the kernel sees it, and whether it has lasted `idle.after`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Waited {
     pub wait: Wait,
+    pub awaited: Awaited,
     pub is_long: bool,
 }
 
 impl From<Wait> for Waited {
     fn from(wait: Wait) -> Self {
-        Self { wait, is_long: false }
+        Self { wait, awaited: Awaited::Unknown, is_long: false }
     }
 }
 
@@ -92,6 +94,8 @@ pub enum What {
     /// The probe at this place.
     Probe(usize),
     Wait(Waited),
+    /// A wait in the run queue, behind the process with this id. That is `NOBODY`'s if it is no target.
+    QueuedBehind(u64),
     /// The first `waker_frames` of its stack are the waker's, which is `None` if it is no target.
     Wakeup {
         waited: Waited,
@@ -120,6 +124,8 @@ pub enum Spent {
     Steal,
     Interrupt,
     Wait(Wait),
+    /// No time, but the exact count of the sampled event at this place.
+    Event(usize),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -138,6 +144,7 @@ pub struct Stacks {
     /// Stacks are indices into `frames`, leaf first.
     pub by_owner: HashMap<Owner, HashMap<Box<[u32]>, Value>>,
     pub links: Links,
+    pub log: WaitLog,
     /// The places in `frames` that hold each binary, by its address.
     holders: HashMap<usize, (Weak<Binary>, Vec<usize>)>,
     /// Binaries that have come into the window and that debuginfod hasn't been told of.
@@ -186,7 +193,14 @@ impl Stacks {
         true
     }
 
-    /// The same, for a stack that may lie within a span.
+    /// Puts a stack that was added into the log, and gives its place there.
+    pub fn log_stack(&mut self, frames: &[RawFrame]) -> Option<usize> {
+        let indices = frames.iter().map(|frame| Some(self.frames.get_index_of(&frame.key())? as u32));
+        let stack = indices.collect::<Option<_>>().filter(|_| !self.log.is_full())?;
+        Some(self.log.intern(stack))
+    }
+
+    /// As [`add`](Self::add), for a stack that may lie within a span.
     #[must_use]
     pub fn add_within(&mut self, mark: Option<Mark>, owner: Owner, frames: &[RawFrame], value: Value) -> bool {
         let fits = self.add(owner.clone(), frames, value);
@@ -207,6 +221,14 @@ impl Stacks {
     }
 }
 
+/// What turns the weights of an event's samples into its total.
+#[derive(Clone, Copy)]
+pub enum EventScale {
+    Factor(f64),
+    /// They share out the ledger's count.
+    Ledger,
+}
+
 /// What passes from the capturing thread to the naming one.
 pub struct Closed {
     /// Complete, but its profiles have no stacks yet.
@@ -215,8 +237,8 @@ pub struct Closed {
     pub ledger: Ledger,
     /// By the process's id.
     pub labels: HashMap<u64, Labels>,
-    /// For each further event, its profile and what its counts must be multiplied by.
-    pub events: Vec<(ProfileKind, f64)>,
+    /// One for each sampled event.
+    pub events: Vec<(ProfileKind, EventScale)>,
     /// From the events' clock to Unix time.
     pub clock_offset: u64,
     pub doubts: Doubts,

@@ -3,20 +3,24 @@
 mod stacks;
 mod totals;
 
+use crate::idle::{Ending, SampledWait};
 use crate::judge::Judge;
 use crate::links::Mark;
 use crate::open_waits::{Debt, OpenWaits};
 use crate::probes::Prober;
-use crate::raw::{Closed, Owner, RawFrame, Stacks, Threads, Waited, What};
+use crate::raw::{Closed, EventScale, Owner, RawFrame, Stacks, Threads, Waited, What};
 use crate::runtimes::{self, Runtimes};
 use crate::selection::Selection;
 use crate::sums::{LOST, Sums, Totals};
 use crate::wakers::Wakers;
 use crate::walker::Walker;
 use sojourn_binary::Files;
-use sojourn_capture::{Capture, Event, Method, Options, Target, Thread};
+use sojourn_capture::{Capture, Event, EventTotal, Method, Options, Target, Thread};
+use sojourn_config::MAX_SAMPLED_EVENTS;
 use sojourn_model::labels::SERVICE_NAME;
-use sojourn_model::{Change, Count, Frame, Labels, Loss, ProfileKind, Reason, Shed, Signal, Value, Wait, Window, text};
+use sojourn_model::{
+    Awaited, Change, Count, Frame, Labels, Loss, ProfileKind, Shed, Signal, Value, Wait, Window, text,
+};
 use sojourn_process::{Admission, Process, Table};
 use sojourn_spans::Spans;
 use std::{rc::Rc, sync::Arc, time::Duration};
@@ -41,6 +45,8 @@ pub struct Recorder {
     period_nanos: u64,
     idle_after: Duration,
     counted_events: Vec<Arc<str>>,
+    /// The weight of each event's samples in this window, also of tasks that are no targets.
+    sampled_events: [u64; MAX_SAMPLED_EVENTS],
     prober: Option<Prober>,
     probe_names: Vec<Arc<str>>,
     shed: Shed,
@@ -91,6 +97,7 @@ impl Recorder {
             idle_after,
             shed: Shed::Nothing,
             counted_events: capture.counted_events(),
+            sampled_events: Default::default(),
             prober,
             probe_names: options.probes.specs.iter().map(|spec| spec.name.clone()).collect(),
             target: options.target.clone(),
@@ -194,10 +201,21 @@ impl Recorder {
         }
     }
 
-    fn waited(&self, wait: Wait, nanos: u64) -> Waited {
-        let always_hurts =
-            wait.reason.is_queued() || matches!(wait.reason, Reason::Lock | Reason::Disk | Reason::Fault);
-        Waited { wait, is_long: !always_hurts && Duration::from_nanos(nanos) >= self.idle_after }
+    fn waited(&self, wait: Wait, awaited: Awaited, nanos: u64) -> Waited {
+        Waited { wait, awaited, is_long: Duration::from_nanos(nanos) >= self.idle_after }
+    }
+
+    /// `count` is of all that was sampled, by the kernel's counter.
+    fn scale_to_count(&mut self, nth: usize, count: u64, includes_others: bool) -> EventScale {
+        match std::mem::take(&mut self.sampled_events[nth]) {
+            0 if !includes_others && count > 0 => {
+                let owner = Owner { threads: Threads::NOBODY, what: What::Event(nth) };
+                let value = Value { samples: 0, weight: count };
+                self.sums.add_without_process(owner, &[RawFrame::Marker(Frame::UNSAMPLED)], value);
+                EventScale::Factor(1.0)
+            }
+            sampled => EventScale::Factor(count as f64 / sampled.max(1) as f64),
+        }
     }
 
     pub fn sweep(&mut self, now: u64) {
@@ -229,14 +247,32 @@ impl Recorder {
     }
 
     /// Completes `window`, which has its time, its empty profiles and the kernel's losses, and starts a new one.
-    pub fn close(&mut self, mut window: Window, events: Vec<(ProfileKind, f64)>, clock_offset: u64) -> Closed {
+    pub fn close(&mut self, mut window: Window, events: Vec<(ProfileKind, EventTotal)>, clock_offset: u64) -> Closed {
         for Debt { open, nanos, frames, link } in self.open_waits.settle() {
-            let (thread, waited) =
-                (&open.snapshot.thread, self.waited(open.wait, open.until.saturating_sub(open.since)));
-            let process = self.process(thread);
+            let (thread, length) = (&open.snapshot.thread, open.until.saturating_sub(open.since));
+            let (process, waited) = (self.process(thread), self.waited(open.wait, open.awaited, length));
             let stack = (frames.as_deref().unwrap_or(LOST), link.flatten().map(Mark::from));
             self.add_marked(&process, thread, What::Wait(waited), stack, time(nanos));
+            // Only its first window has anything to learn from it.
+            if let Some(stack) = (nanos == length).then(|| self.sums.stacks.log_stack(stack.0)).flatten() {
+                let thread = (process.id, thread.tid);
+                self.sums.stacks.log.waits.push(SampledWait {
+                    thread,
+                    waited,
+                    ending: Ending::Open,
+                    stack,
+                    waker: None,
+                });
+            }
         }
+        let scale = |(nth, (kind, total))| match total {
+            EventTotal::Sampled { running_share: share } => {
+                (kind, EventScale::Factor(if share > 0.0 { share.recip() } else { 1.0 }))
+            }
+            EventTotal::ByThread => (kind, EventScale::Ledger),
+            EventTotal::Counted { count, includes_others } => (kind, self.scale_to_count(nth, count, includes_others)),
+        };
+        let events = events.into_iter().enumerate().map(scale).collect();
         let Totals { mut stacks, health, ledger, labels, by_workload } = self.sums.close();
         let doubts;
         (window.usage, (window.rules, doubts)) = (by_workload, self.selection().end_window());

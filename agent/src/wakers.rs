@@ -5,9 +5,10 @@ use foldhash::HashMap;
 use sojourn_process::Process;
 use std::{rc::Rc, sync::Arc};
 
+#[derive(Default)]
 pub struct Waker {
-    /// With its thread's name. Absent if it is no target.
-    pub process: Option<(Rc<Process>, Option<Arc<str>>)>,
+    /// Its process, its id and its name. Absent if it is no target.
+    pub thread: Option<(Rc<Process>, u32, Option<Arc<str>>)>,
     pub frames: Vec<RawFrame>,
     /// On the events' clock.
     pub time: u64,

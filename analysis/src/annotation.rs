@@ -1,6 +1,6 @@
 //! One function's samples, by source line and by instruction.
 
-use crate::{describe_weight, header::warning, library::from_own_line, table::file_name};
+use crate::{describe_weight, header::warning, own::from_own_line, table::file_name};
 use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter};
 use sojourn_model::{BinaryInfo, Build, Code, Frame, FunctionCode, Profile, Value};
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,18 +1,21 @@
 //! Profiles to answers. Everything here is pure, and serves the commands and the HTTP routes alike.
 
 pub mod annotation;
+mod catalog;
 pub mod diff;
+pub mod findings;
 mod flame;
 pub mod folded;
 mod header;
-mod library;
+pub mod own;
 pub mod page;
 mod selector;
 pub mod statistics;
-mod summary;
 pub mod syscalls;
 mod table;
 pub mod tail;
+#[cfg(test)]
+mod testing;
 mod time;
 pub mod top;
 mod tree;
@@ -20,10 +23,10 @@ pub mod waits;
 mod wakeups;
 mod wall;
 
+pub use catalog::Catalog;
 pub use flame::{differential_flame_graph, flame_graph};
 pub use header::warning;
-pub use selector::Selector;
-pub use summary::Summary;
+pub use selector::{Selector, Watched, label_named};
 pub use table::{Column, Table};
 pub use time::{describe_span, parse_span};
 pub use tree::{Order, Tree};

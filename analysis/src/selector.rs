@@ -1,8 +1,10 @@
 //! Label selectors in Prometheus's syntax: `{service_name="nginx", reason=~"lock|disk"}`.
 
+use crate::catalog::{Catalog, nearest};
 use regex_lite::{Regex, RegexBuilder};
-use sojourn_model::Labels;
+use sojourn_model::{Labels, labels};
 use std::str::FromStr;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const MAX_BYTES: usize = 4096;
 const MAX_TERMS: usize = 32;
@@ -11,7 +13,27 @@ const MAX_REGEX_BYTES: usize = 256 << 10;
 #[derive(Clone, Debug)]
 enum Test {
     Is(String),
-    Matches(Regex),
+    /// With the expression as it was given.
+    Matches(Regex, String),
+}
+
+impl Test {
+    fn accepts(&self, value: &str) -> bool {
+        match self {
+            Self::Is(text) => value == text,
+            Self::Matches(regex, _) => regex.is_match(value),
+        }
+    }
+}
+
+/// The label that a name means: itself, OpenTelemetry's spelling of it, or a key of `--sort`.
+pub fn label_named(name: &str) -> String {
+    match name {
+        "service" => labels::SERVICE_NAME.into(),
+        "pid" => labels::PROCESS_PID.into(),
+        "comm" => labels::THREAD_NAME.into(),
+        _ => name.replace('.', "_"),
+    }
 }
 
 /// The default selects everything.
@@ -25,14 +47,68 @@ impl Selector {
 
     /// An absent label counts as empty.
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|(name, test, wanted)| {
-            let value = labels.get(name).unwrap_or_default();
-            *wanted
-                == match test {
-                    Test::Is(text) => value == text,
-                    Test::Matches(regex) => regex.is_match(value),
-                }
-        })
+        self.0.iter().all(|(name, test, wanted)| *wanted == test.accepts(labels.get(name).unwrap_or_default()))
+    }
+
+    /// Only its terms about processes and threads. One about waits or calls would take away a finding's evidence.
+    pub fn of_threads(&self) -> Self {
+        let is_kept = |name: &str| name == labels::THREAD_NAME || !labels::RESERVED.contains(&name);
+        Self(self.0.iter().filter(|(name, ..)| is_kept(name)).cloned().collect())
+    }
+
+    /// Fails for a label that doesn't exist. Otherwise it gives a note for each term that nothing in `catalog` meets,
+    /// which may be a mistake or just a quiet time.
+    pub fn check(&self, catalog: &Catalog) -> Result<Vec<String>, String> {
+        let mut notes = Vec::new();
+        for (name, test, wanted) in &self.0 {
+            if test.accepts("") && *wanted {
+                continue;
+            }
+            catalog.check_label(name)?;
+            let is_met = catalog.cut.contains(name) || catalog.values(name).any(|value| test.accepts(value));
+            if *wanted && !is_met && !catalog.labels.is_empty() {
+                let (operator, text) = match test {
+                    Test::Is(text) => ("=", text),
+                    Test::Matches(_, text) => ("=~", text),
+                };
+                notes.push(
+                    match Vec::from_iter(nearest(text, catalog.values(name)).iter().map(|it| format!("{it:?}"))) {
+                        values if values.is_empty() => format!("nothing here has the label {name}"),
+                        values => {
+                            format!("nothing here has {name}{operator}{text:?}; the nearest are {}", values.join(", "))
+                        }
+                    },
+                );
+            }
+        }
+        Ok(notes)
+    }
+}
+
+/// A selector that notes the labels which it is shown, to [check](Selector::check) itself against them.
+pub struct Watched<'a> {
+    selector: &'a Selector,
+    seen: Mutex<Catalog>,
+}
+
+impl<'a> Watched<'a> {
+    pub fn new(selector: &'a Selector) -> Self {
+        Self { selector, seen: Mutex::default() }
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        if !self.selector.0.is_empty() {
+            self.seen().add(labels);
+        }
+        self.selector.matches(labels)
+    }
+
+    fn seen(&self) -> MutexGuard<'_, Catalog> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn check(&self) -> Result<Vec<String>, String> {
+        self.selector.check(&self.seen())
     }
 }
 
@@ -80,12 +156,11 @@ impl FromStr for Selector {
             let test = if operator.ends_with('~') {
                 let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_REGEX_BYTES).build();
                 let regex = compile(&value).and_then(|_| compile(&format!("^(?:{value})$")));
-                Test::Matches(regex.map_err(|error| format!("{value:?} is not a regular expression: {error}"))?)
+                Test::Matches(regex.map_err(|error| format!("{value:?} is not a regular expression: {error}"))?, value)
             } else {
                 Test::Is(value)
             };
-            // OpenTelemetry's spelling of a name means the same label.
-            terms.push((name.replace('.', "_"), test, operator.starts_with('=')));
+            terms.push((label_named(name), test, operator.starts_with('=')));
             rest = match after.trim_start() {
                 "" => "",
                 more => more.strip_prefix(',').ok_or_else(|| expected("a comma after the value"))?.trim_start(),
@@ -108,6 +183,7 @@ mod tests {
             ("{}", true),
             (r#"{service_name="nginx"}"#, true),
             ("service.name = 'nginx',", true),
+            ("service='nginx', pid=''", true),
             (r#"{service_name="ngin"}"#, false),
             (r#"{service_name!="nginx"}"#, false),
             (r#"{service_name=~"ng\w+", reason=~"disk|lock"}"#, true),
@@ -134,6 +210,27 @@ mod tests {
             let error = selector.parse::<Selector>().unwrap_err();
             assert!(error.contains(cause), "{error}");
         }
+    }
+
+    #[test]
+    fn a_term_that_nothing_meets_comes_with_the_nearest() {
+        let check = |selector: &str| {
+            let selector = selector.parse().unwrap();
+            let watched = Watched::new(&selector);
+            for service in ["a", "b", "c", "d", "e", "checkout", "cart"] {
+                watched.matches(&Labels::from_iter([("service_name", service), ("team", "web")]));
+            }
+            watched.check().map(|notes| notes.join("; ")).unwrap_or_else(|error| format!("error: {error}"))
+        };
+        for (selector, start) in [
+            ("service='chekout'", r#"nothing here has service_name="chekout"; the nearest are "checkout", "#),
+            ("service=~'check'", r#"nothing here has service_name=~"check"; the nearest are "checkout", "#),
+            ("k8s_pod_name='cart'", "nothing here has the label k8s_pod_name"),
+            ("servise!='cart'", r#"error: there is no label "servise"; the nearest are service_name, team"#),
+        ] {
+            assert!(check(selector).starts_with(start), "{}", check(selector));
+        }
+        assert_eq!(check("service='cart', team=~'w.*', tier='', container_id!='1'"), "");
     }
 
     proptest! {

@@ -1,6 +1,6 @@
 //! perf's table: for each function, the share of stacks that hold it (Children) and that end in it (Self).
 
-use crate::{describe_symbol, folded, header::Header, library::from_own_line};
+use crate::{describe_symbol, folded, header::Header, own::from_own_line};
 use foldhash::{HashMap, HashSet};
 use sojourn_model::{Frame, FrameKind, Labels, Profile, labels};
 use std::{cmp::Reverse, fmt, str::FromStr};
@@ -11,6 +11,7 @@ pub enum Column {
     Service,
     Pid,
     Command,
+    Reason,
     Binary,
     Symbol,
     SourceFile,
@@ -18,10 +19,11 @@ pub enum Column {
 }
 
 /// With the key of `--sort` and the heading.
-const COLUMNS: [(Column, &str, &str); 7] = [
+const COLUMNS: [(Column, &str, &str); 8] = [
     (Column::Service, "service", "Service"),
     (Column::Pid, "pid", "Pid"),
     (Column::Command, "comm", "Command"),
+    (Column::Reason, "reason", "Reason"),
     (Column::Binary, "dso", "Shared Object"),
     (Column::Symbol, "symbol", "Symbol"),
     (Column::SourceFile, "srcfile", "Source File"),
@@ -49,6 +51,7 @@ pub struct Key<'a> {
     service: &'a str,
     pid: &'a str,
     command: &'a str,
+    reason: &'a str,
     binary: &'a str,
     /// It also stands in for a line that isn't known.
     pub symbol: &'a str,
@@ -65,6 +68,8 @@ pub struct Weights {
 
 pub struct Table<'a> {
     profile: &'a Profile,
+    /// What the header is of. If `profile` has only the program's own functions, this has all frames.
+    whole: &'a Profile,
     columns: &'a [Column],
     with_children: bool,
     rows: Vec<(Key<'a>, Weights)>,
@@ -79,6 +84,7 @@ fn owner_key<'a>(columns: &[Column], labels: &'a Labels) -> Key<'a> {
         service: cell(Column::Service, labels.get(labels::SERVICE_NAME)),
         pid: cell(Column::Pid, labels.get(labels::PROCESS_PID)),
         command: cell(Column::Command, folded::command(labels)),
+        reason: cell(Column::Reason, labels.get(labels::REASON).or(Some("cpu"))),
         ..Key::default()
     }
 }
@@ -86,7 +92,7 @@ fn owner_key<'a>(columns: &[Column], labels: &'a Labels) -> Key<'a> {
 fn key<'a>(columns: &[Column], mut key: Key<'a>, frame: &'a Frame) -> Key<'a> {
     for column in columns {
         match column {
-            Column::Service | Column::Pid | Column::Command => {}
+            Column::Service | Column::Pid | Column::Command | Column::Reason => {}
             Column::Binary => {
                 // A runtime's function has only its source, which tells one `__init__` from another.
                 let source = frame.file.as_deref().map(file_name);
@@ -139,7 +145,22 @@ impl<'a> Table<'a> {
         let mut rows: Vec<_> =
             rows.into_iter().map(|(key, row, _)| (key, row)).filter(|(_, row)| rank(row) > 0).collect();
         rows.sort_by_key(|&(key, row)| (Reverse(rank(&row)), row.own, key));
-        Self { profile, columns, with_children, rows, ambiguous }
+        Self { profile, whole: profile, columns, with_children, rows, ambiguous }
+    }
+
+    /// Of the program's own functions, ranked by Self. `own` is [`whole`, folded](crate::own::folded).
+    pub fn of_own_functions(own: &'a Profile, whole: &'a Profile) -> Self {
+        use Column::{Reason, Service, SourceFile, Symbol};
+        let has_waits = whole.stacks().any(|(stack, _)| stack.labels.get(labels::REASON).is_some());
+        let columns: &[_] =
+            if has_waits { &[Service, Reason, Symbol, SourceFile] } else { &[Service, Symbol, SourceFile] };
+        let mut table = Self { whole, ..Self::new(own, columns, true) };
+        table.rows.sort_by_key(|&(_, row)| Reverse(row.own));
+        table
+    }
+
+    pub fn columns(&self) -> &'a [Column] {
+        self.columns
     }
 
     /// Without the rows below this share of the total, and those of other functions than `symbols` if there are any.
@@ -164,6 +185,7 @@ impl<'a> Table<'a> {
             Column::Service => key.service.into(),
             Column::Pid => key.pid.into(),
             Column::Command => key.command.into(),
+            Column::Reason => key.reason.into(),
             Column::Binary => key.binary.into(),
             Column::Symbol => key.symbol.into(),
             Column::SourceFile => file.unwrap_or("-").into(),
@@ -174,7 +196,13 @@ impl<'a> Table<'a> {
 
 impl fmt::Display for Table<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Header(self.profile).fmt(out)?;
+        Header(self.whole).fmt(out)?;
+        if !std::ptr::eq(self.whole, self.profile) {
+            writeln!(
+                out,
+                "# Self has the library and kernel code that a function calls. --sort comm,dso,symbol shows that too."
+            )?;
+        }
         let total = self.profile.total().weight as f64;
         let share = |weight: u64| format!("{:.2}%", 100.0 * weight as f64 / total);
         let headings: Vec<String> = self.columns.iter().map(|&column| COLUMNS[column as usize].2.into()).collect();

@@ -1,6 +1,6 @@
 //! The lists of a live view: services, and the functions or system calls of one or all of them.
 
-use crate::{Column, Table, describe_nanos, describe_symbol, syscalls, waits};
+use crate::{Column, Table, describe_nanos, describe_symbol, own, syscalls, waits};
 use sojourn_model::{Labels, Profile, SyscallUsage, Syscalls, labels};
 use std::collections::BTreeMap;
 
@@ -69,12 +69,14 @@ impl Recent {
         List { headings: vec![self.load_heading(), "Service"], rows }
     }
 
-    /// The heaviest first: by their own time, or on a CPU also `with_children`.
-    pub fn details(&self, only: Option<&str>, with_children: bool) -> List {
+    /// The heaviest first: by their own time, or on a CPU also `with_children`. Without `all_frames` there, the rows are
+    /// the program's own functions.
+    pub fn details(&self, only: Option<&str>, with_children: bool, all_frames: bool) -> List {
         let is_shown = |labels: &Labels| only.is_none_or(|only| service(labels) == only);
         match self {
             Self::Cpu(profile) => {
                 let profile = profile.select(is_shown);
+                let profile = if all_frames { profile } else { own::folded(&profile) };
                 let (table, total) =
                     (Table::new(&profile, &[Column::Binary, Column::Symbol], with_children), profile.total().weight);
                 let rows = table.rows().iter().map(|(key, weights)| {

@@ -1,6 +1,6 @@
 //! What a person should be shown of waits.
 
-use crate::{Selector, describe_nanos, library::is_library};
+use crate::{Selector, describe_nanos, own::OwnCode};
 use sojourn_model::{Frame, Labels, Profile, ProfileKind, Stack, labels};
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -43,13 +43,11 @@ pub(crate) fn state_of_stack(profile: &Profile, stack: &Stack) -> String {
     }
 }
 
-/// The time of each state and the function that waited, longest first. All waits end in the same few functions of the
-/// kernel and of libraries, so it is the innermost one outside those.
+/// The time of each state and the function of the program's own that waited, longest first.
 pub(crate) fn by_function(profile: &Profile) -> Vec<((String, &str), u64)> {
+    let code = OwnCode::new(profile);
     ranked(profile, |stack| {
-        let frames = || stack.frames.iter().map(|&id| profile.frame(id));
-        let own = frames().find(|frame| !is_library(frame)).or(frames().next_back());
-        (state(&stack.labels), own.map_or(Frame::UNKNOWN, |frame| &*frame.name))
+        (state(&stack.labels), code.fold(stack).first().map_or(Frame::UNKNOWN, |&id| &*profile.frame(id).name))
     })
 }
 

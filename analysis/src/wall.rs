@@ -2,7 +2,7 @@
 
 use crate::waits;
 use foldhash::HashMap;
-use sojourn_model::{Frame, FrameKind, Labels, Profile, ProfileKind, Value, labels, link};
+use sojourn_model::{Frame, FrameKind, Labels, Profile, ProfileKind, Value, labels};
 
 /// The stored profiles that one of this kind is made from. Only the first must exist.
 pub fn parts_of(kind: &ProfileKind) -> Vec<ProfileKind> {
@@ -26,20 +26,20 @@ fn wall(ledger: &Profile, sampled: &[Profile]) -> Profile {
         }
     }
     // A wait's labels have its reason, so they tell the two profiles' stacks apart. A span may have kept its ids in
-    // only one of the parts, so those don't count.
+    // only one of the parts, so those don't count, nor do the other labels that only stacks have.
     let mut totals = HashMap::<Labels, (u64, u64)>::default();
     for (stack, value) in ledger.stacks() {
         match stack.frames.first().map(|&id| &*ledger.frame(id).name) {
             Some(name @ (Frame::STEAL | Frame::INTERRUPT)) => wall.add_marked(stack.labels.clone(), name, value.weight),
             _ => {
-                let (exact, _) = totals.entry(link::without(&stack.labels)).or_default();
+                let (exact, _) = totals.entry(stack.labels.as_in_ledger()).or_default();
                 *exact = exact.saturating_add(value.weight);
             }
         }
     }
     for (stack, value) in sampled.iter().flat_map(Profile::stacks) {
         totals
-            .entry(link::without(&stack.labels))
+            .entry(stack.labels.as_in_ledger())
             .and_modify(|(_, sampled)| *sampled = sampled.saturating_add(value.weight));
     }
 
@@ -50,7 +50,7 @@ fn wall(ledger: &Profile, sampled: &[Profile]) -> Profile {
     for profile in sampled {
         let ids: Vec<_> = profile.frames().map(|frame| wall.intern(frame.clone())).collect();
         for (stack, value) in profile.stacks() {
-            let Some(&(exact, sampled @ 1..)) = totals.get(&link::without(&stack.labels)) else { continue };
+            let Some(&(exact, sampled @ 1..)) = totals.get(&stack.labels.as_in_ledger()) else { continue };
             let weight = (u128::from(exact) * u128::from(value.weight) / u128::from(sampled)) as u64;
             let frames: Vec<_> = leaf(&mut wall, &stack.labels)
                 .into_iter()

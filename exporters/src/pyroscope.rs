@@ -79,8 +79,9 @@ fn by_series(profile: &Profile) -> impl Iterator<Item = (Labels, Profile)> {
     let of_wait = |name: &str| matches!(name, labels::REASON | labels::IDLE | labels::WAKER_SERVICE);
     // It keeps a span's ids with the sample, and makes no series of them.
     let of_sample = |name: &str| of_wait(name) || link::is_label(name);
-    // Each label makes series there, and these two have no bound.
-    let of_series = |name: &str| !of_sample(name) && !matches!(name, labels::PROCESS_PID | labels::THREAD_NAME);
+    // Each label makes series there, which these would multiply.
+    let dropped = [labels::PROCESS_PID, labels::THREAD_NAME, labels::HOLDS_UP, labels::PREDECESSOR_SERVICE];
+    let of_series = |name: &str| !of_sample(name) && !dropped.contains(&name);
     let mut groups = BTreeMap::<Labels, Vec<_>>::new();
     for (stack, value) in profile.stacks() {
         groups.entry(stack.labels.filter(of_series)).or_default().push((

@@ -30,6 +30,10 @@ pub const IMAGE_NAME: &str = "container_image_name";
 pub const IMAGE_TAGS: &str = "container_image_tags";
 pub const REASON: &str = "reason";
 pub const IDLE: &str = "idle";
+/// On the stack of a blocked wait that isn't idle.
+pub const HOLDS_UP: &str = "holds_up";
+/// On the stack of a wait in the run queue: the service that had the CPU just before.
+pub const PREDECESSOR_SERVICE: &str = "predecessor_service_name";
 pub const SYSCALL: &str = "syscall";
 pub const ERRNO: &str = "errno";
 /// On a wakeup.
@@ -60,14 +64,22 @@ pub const DETAILS: [&str; 7] =
     [HOST_NAME, PROCESS_PID, EXECUTABLE_NAME, SYSTEMD_UNIT, REPLICA_SET, IMAGE_NAME, IMAGE_TAGS];
 /// Those that tell a workload's samples and series apart, or the agent's own. No config can set them.
 #[rustfmt::skip]
-pub const RESERVED: [&str; 24] = [
+pub const RESERVED: [&str; 26] = [
     THREAD_NAME, REASON, IDLE, SYSCALL, ERRNO, WAKER_SERVICE, INTERRUPTED_SERVICE, THREAD_ID, START_TIME, SUBJECT,
-    TRACE_ID, SPAN_ID, PROBE_NAME, PROBE_GROUP,
+    HOLDS_UP, PREDECESSOR_SERVICE, TRACE_ID, SPAN_ID, PROBE_NAME, PROBE_GROUP,
     "result", "by", "event", "le", "signal", "end", "cause", "exporter", "scope", "rule",
 ];
 
+/// Those that only a sampled stack has, and not the ledger's entry whose time it explains.
+pub const SAMPLED: [&str; 4] = [HOLDS_UP, PREDECESSOR_SERVICE, TRACE_ID, SPAN_ID];
+
 pub fn is_looked_up(name: &str) -> bool {
     LOOKED_UP.contains(&name) || name.starts_with(OF_POD_LABEL) || name.starts_with(OF_POD_ANNOTATION)
+}
+
+/// Whether the agent itself can set it.
+pub fn is_built_in(name: &str) -> bool {
+    is_looked_up(name) || name == NODE || [&WORKLOAD[..], &DETAILS, &RESERVED].iter().any(|names| names.contains(&name))
 }
 
 /// `text` with `_` for each character that a label's name can't have.
@@ -101,6 +113,12 @@ impl Labels {
     /// These labels with all of `others` set.
     pub fn and(&self, others: &Self) -> Self {
         self.0.iter().chain(&*others.0).cloned().collect()
+    }
+
+    /// Without those of [`SAMPLED`].
+    pub fn as_in_ledger(&self) -> Self {
+        let is_sampled = |name: &str| SAMPLED.contains(&name);
+        if self.iter().any(|(name, _)| is_sampled(name)) { self.filter(|name| !is_sampled(name)) } else { self.clone() }
     }
 
     /// Only those that name its workload.

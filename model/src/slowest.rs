@@ -3,7 +3,7 @@
 use crate::{Labels, Profile, labels};
 use std::{cmp::Reverse, collections::BTreeMap};
 
-/// How many a window keeps for each service, of each reason and each system call.
+/// How many a window keeps for each service, of each reason, and of each system call and its errno.
 pub const PER_WINDOW: usize = 3;
 /// The same for a longer time.
 pub const OVERALL: usize = 10;
@@ -13,7 +13,9 @@ pub fn keep(tail: &Profile, most: usize) -> Profile {
     let mut all: Vec<_> = tail.stacks().collect();
     all.sort_by_key(|(_, value)| Reverse(value.weight));
     let mut kept = BTreeMap::<(Labels, bool), usize>::new();
-    let is_kind = |name: &str| labels::WORKLOAD.contains(&name) || matches!(name, labels::REASON | labels::SYSCALL);
+    let is_kind = |name: &str| {
+        labels::WORKLOAD.contains(&name) || matches!(name, labels::REASON | labels::SYSCALL | labels::ERRNO)
+    };
     let mut has_room = |labels: &Labels| {
         let count = kept.entry((labels.filter(is_kind), labels.get(labels::SPAN_ID).is_some())).or_default();
         *count += 1;

@@ -1,66 +1,7 @@
 //! The totals of one workload. They are exact, unless the budget has a signal run in time slices.
 
-use crate::{Exemplar, Histogram, Labels, Span, labels, probe::ProbeUsage};
+use crate::{Exemplar, Histogram, Labels, Span, Wait, labels, probe::ProbeUsage};
 use std::{collections::BTreeMap, sync::Arc};
-
-/// Why a thread was not running.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Reason {
-    RunQueue,
-    Throttled,
-    Sleep,
-    Lock,
-    Disk,
-    Network,
-    Poll,
-    Pipe,
-    Child,
-    Fault,
-    Other,
-}
-
-impl Reason {
-    /// The thread could have run.
-    pub fn is_queued(self) -> bool {
-        matches!(self, Self::RunQueue | Self::Throttled)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::RunQueue => "runqueue",
-            Self::Throttled => "throttled",
-            Self::Sleep => "sleep",
-            Self::Lock => "lock",
-            Self::Disk => "disk",
-            Self::Network => "network",
-            Self::Poll => "poll",
-            Self::Pipe => "pipe",
-            Self::Child => "child",
-            Self::Fault => "fault",
-            Self::Other => "other",
-        }
-    }
-}
-
-/// A kind of wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Wait {
-    pub reason: Reason,
-    /// The thread was waiting for work to arrive, not for work to finish.
-    pub idle: bool,
-}
-
-impl Wait {
-    /// One that isn't idle.
-    pub const fn new(reason: Reason) -> Self {
-        Self { reason, idle: false }
-    }
-
-    /// `labels` with this wait's `reason` and `idle`.
-    pub fn label(self, labels: &Labels) -> Labels {
-        labels.with(labels::REASON, self.reason.name()).with(labels::IDLE, self.idle.to_string())
-    }
-}
 
 /// The calls of one system call.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

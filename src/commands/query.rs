@@ -1,12 +1,15 @@
 //! Reads a profile from an agent, its data folder, a recording or a file.
 
-use crate::{commands::config, exit};
+use crate::commands::{config, local_agent};
+use crate::exit;
 use anyhow::{Context, anyhow, bail};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
-use sojourn_analysis::{Selector, folded, parse_span, parts_of, put_together};
+use sojourn_analysis::findings::{Evidence, Findings};
+use sojourn_analysis::{Catalog, Selector, Watched, folded, parse_span, parts_of, put_together};
 use sojourn_config::{Destination, Url};
 use sojourn_exporters::{http, pprof, recording, store, syscalls};
-use sojourn_model::{Profile, ProfileKind, Span, Syscalls};
+use sojourn_model::{Profile, ProfileKind, Span, Syscalls, text};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::{fs::File, sync::Arc, time::SystemTime};
@@ -21,7 +24,7 @@ pub struct Subject {
     /// What to show: cpu, offcpu, wall, wakeups, tail, syscalls, or a recorded event [default: cpu]
     #[arg(long = "type", value_name = "TYPE")]
     pub kind: Option<ProfileKind>,
-    /// Only stacks with these labels, such as '{service_name="nginx"}'
+    /// Only stacks with these labels, such as 'service="nginx"'. `sojourn labels` lists them
     #[arg(long, default_value = "{}", hide_default_value = true)]
     pub selector: String,
     /// Only an agent's windows from this time: -5m, Unix seconds, or 2026-01-31T12:00:00Z
@@ -62,22 +65,38 @@ pub struct Query {
     span: Span,
 }
 
-/// The data folder of the agent that the environment sets up, as in its pod. Reading it needs no token and no
-/// certificate.
-pub fn own_agent() -> anyhow::Result<Option<PathBuf>> {
-    if ["SOJOURN_CONFIG", "SOJOURN_DATA_DIR"].into_iter().all(|name| config::variable(name).is_none()) {
-        return Ok(None);
+/// As given, or for `HOST:PORT` where no file has that name.
+fn url_in(path: &Path) -> Option<String> {
+    let text = path.to_str()?;
+    let is_address = |(host, port): (&str, &str)| !host.contains('/') && port.parse::<u16>().is_ok() && !path.exists();
+    match text.rsplit_once(':') {
+        _ if text.starts_with("http://") || text.starts_with("https://") => Some(text.into()),
+        Some(("", port)) if is_address(("", port)) => Some(format!("http://127.0.0.1:{port}")),
+        address => address.filter(|&address| is_address(address)).map(|_| format!("http://{text}")),
     }
-    let folder = config::data_dir(&config::load(None, Vec::new())?);
-    Ok(store::is_store(&folder).then_some(folder))
+}
+
+/// Adds what there is to say of a selector, or fails if it names no label.
+fn note_selector(watched: &Watched<'_>, notes: &mut Vec<Arc<str>>) -> anyhow::Result<()> {
+    let found = watched.check().map_err(|error| exit::usage(format!("--selector: {error}")))?;
+    notes.extend(found.into_iter().map(Into::into));
+    Ok(())
 }
 
 impl Query {
-    /// Without a path, it is of the recording in this folder, or else of the last minutes of [`own_agent`].
+    /// Without a path, it is of the recording in this folder, or else of the last minutes of the agent that runs
+    /// here.
     pub fn new(path: Option<&Path>, subject: &Subject) -> anyhow::Result<Self> {
         let mut subject = subject.clone();
         let wants_times = subject.from.is_some() || subject.to.is_some();
-        let own = if path.is_none() && (wants_times || !Path::new(RECORDING).exists()) { own_agent()? } else { None };
+        let wants_agent = path.is_none() && (wants_times || !Path::new(RECORDING).exists());
+        let own = if wants_agent { local_agent::find()? } else { None };
+        if wants_agent && own.is_none() && !wants_times {
+            let address = local_agent::address(&config::load(None, Vec::new())?);
+            bail!(
+                "cannot read {RECORDING}: there is none here, and no agent answers at {address}; name a profile or an agent"
+            );
+        }
         if own.is_some() && !wants_times {
             subject.from = Some(RECENT.into());
         }
@@ -85,7 +104,7 @@ impl Query {
         let selector = subject.selector.parse().map_err(|error| exit::usage(format!("--selector: {error}")))?;
         let span =
             parse_span(subject.from.as_deref(), subject.to.as_deref(), SystemTime::now()).map_err(exit::usage)?;
-        let source = match path.to_str().filter(|text| text.starts_with("http://") || text.starts_with("https://")) {
+        let source = match url_in(path) {
             Some(url) => {
                 Source::Agent(url.parse().map_err(|error| exit::usage(format!("the URL is not valid: {error}")))?)
             }
@@ -155,10 +174,13 @@ impl Query {
         if self.kind.name() == syscalls::TYPE {
             return Ok(sojourn_analysis::syscalls::profile(&self.syscalls()?));
         }
-        let (select, parts) = (|labels: &_| self.selector.matches(labels), parts_of(&self.kind));
+        let watched = Watched::new(&self.selector);
+        let (select, parts) = (|labels: &_| watched.matches(labels), parts_of(&self.kind));
         let mut found = Vec::new();
         match &self.source {
-            Source::Agent(url) => return self.fetch(url, "api/v1/profile", |bytes| Ok(pprof::decode(bytes)?)),
+            Source::Agent(url) => {
+                return self.fetch(url, "api/v1/profile", &[("type", self.kind.name())], |it| Ok(pprof::decode(it)?));
+            }
             Source::Store(path) => {
                 for part in &parts {
                     found.push(store::query(path, part, self.span, select)?);
@@ -184,22 +206,58 @@ impl Query {
                 found.push(whole.select(select));
             }
         }
+        note_selector(&watched, &mut found[0].notes)?;
         Ok(put_together(&self.kind, found.remove(0), &found))
     }
 
+    /// Of all that the source has, whatever the type.
+    pub fn findings(&self) -> anyhow::Result<Findings> {
+        match &self.source {
+            Source::Agent(url) => self.fetch_json(url, "api/v1/findings", &[("format", "full")]),
+            Source::Store(path) => sojourn_web::stored_findings(path, self.span, &self.selector).map_err(exit::usage),
+            Source::Recording(_) | Source::File(..) => {
+                let (query, kinds) = (Self { selector: self.selector.of_threads(), ..self.clone() }, self.kinds());
+                let has = |name: &str| kinds.iter().any(|kind| kind == name);
+                let mut evidence = Evidence::read(|kind| {
+                    let is_there = has(kind.name()) || has(parts_of(kind)[0].name());
+                    is_there.then(|| query.of_kind(kind.clone()).profile()).transpose()
+                })?;
+                evidence.syscalls = has(syscalls::TYPE).then(|| query.syscalls()).transpose()?;
+                Ok(Findings::new(&evidence))
+            }
+        }
+    }
+
+    pub fn labels(&self) -> anyhow::Result<Catalog> {
+        match &self.source {
+            Source::Agent(url) => self.fetch_json(url, "api/v1/labels", &[]),
+            Source::Store(path) => sojourn_web::stored_labels(path, self.span, &self.selector).map_err(exit::usage),
+            Source::Recording(_) | Source::File(..) => {
+                let mut catalog = Catalog::default();
+                // The tail's labels are those of single events.
+                for kind in self.kinds().iter().filter(|name| *name != ProfileKind::Tail.name()) {
+                    let profile = self.of_kind(kind.parse().map_err(anyhow::Error::msg)?).profile()?;
+                    profile.stacks().for_each(|(stack, _)| catalog.add(&stack.labels));
+                }
+                Ok(catalog)
+            }
+        }
+    }
+
     pub fn syscalls(&self) -> anyhow::Result<Syscalls> {
-        let (select, decode) = (
-            |labels: &_| self.selector.matches(labels),
-            |bytes: &[u8]| syscalls::decode(bytes).map_err(anyhow::Error::msg),
-        );
-        let whole = match &self.source {
-            Source::Agent(url) => return self.fetch(url, "api/v1/syscalls", decode),
-            Source::Store(path) => return Ok(store::query_syscalls(path, self.span, select)?),
-            Source::Recording(path) => recording::read_syscalls(path)?,
-            Source::File(path, bytes) => decode(bytes).with_context(|| cannot_read(path))?,
-        };
+        let watched = Watched::new(&self.selector);
+        let (select, decode) =
+            (|labels: &_| watched.matches(labels), |bytes: &[u8]| syscalls::decode(bytes).map_err(anyhow::Error::msg));
         let mut selected = Syscalls::default();
-        selected.merge_with(&whole, select);
+        match &self.source {
+            Source::Agent(url) => return self.fetch(url, "api/v1/syscalls", &[], decode),
+            Source::Store(path) => selected = store::query_syscalls(path, self.span, select)?,
+            Source::Recording(path) => selected.merge_with(&recording::read_syscalls(path)?, select),
+            Source::File(path, bytes) => {
+                selected.merge_with(&decode(bytes).with_context(|| cannot_read(path))?, select)
+            }
+        }
+        note_selector(&watched, &mut selected.notes)?;
         Ok(selected)
     }
 
@@ -211,14 +269,41 @@ impl Query {
         answer.map_err(|error| anyhow!(error))
     }
 
-    fn fetch<T>(&self, agent: &Url, route: &str, decode: impl Fn(&[u8]) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    fn fetch<T>(
+        &self,
+        agent: &Url,
+        route: &str,
+        more: &[(&str, &str)],
+        decode: impl Fn(&[u8]) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
         let times = [("from", &self.subject.from), ("to", &self.subject.to)]
             .into_iter()
             .filter_map(|(name, time)| Some((name, time.as_deref()?)));
-        let query: Vec<_> =
-            [("type", self.kind.name()), ("selector", &*self.subject.selector)].into_iter().chain(times).collect();
+        let query: Vec<_> = more.iter().copied().chain([("selector", &*self.subject.selector)]).chain(times).collect();
         let found = self.get(agent, route, &query).and_then(|bytes| decode(&bytes));
         found.with_context(|| format!("cannot get a profile from {}", self.title()))
+    }
+
+    fn fetch_json<T: DeserializeOwned>(&self, agent: &Url, route: &str, more: &[(&str, &str)]) -> anyhow::Result<T> {
+        self.fetch(agent, route, more, |bytes| {
+            // What a server sends is printed, so its text is cleaned as a profile's is.
+            let mut document = serde_json::from_slice(bytes)?;
+            clean(&mut document);
+            Ok(serde_json::from_value(document)?)
+        })
+    }
+}
+
+fn clean(value: &mut Value) {
+    let cleaned = |text: &str| text::clean(text.as_bytes(), text::MAX_NAME).to_string();
+    match value {
+        Value::String(text) => *text = cleaned(text),
+        Value::Array(items) => items.iter_mut().for_each(clean),
+        Value::Object(fields) => {
+            *fields = std::mem::take(fields).into_iter().map(|(name, field)| (cleaned(&name), field)).collect();
+            fields.values_mut().for_each(clean);
+        }
+        _ => {}
     }
 }
 

@@ -41,7 +41,19 @@
  * @property {number[][]} weights For each profile, each node's weight with its children.
  */
 
-/** @typedef {{ name: string, binary: string, is_kernel: boolean, own: number, children: number }} FunctionRow */
+/** @typedef {{ service: string, reason: string, function: string | null, text: string }} Finding */
+
+/** @typedef {{ findings: Finding[], healthy: string[], notes: string[] }} Findings */
+
+/**
+ * @typedef {object} FunctionRow
+ * @property {string} name
+ * @property {string} binary
+ * @property {boolean} is_kernel
+ * @property {number} with_libraries Of a function of the program's own: Self, with the library code that it calls.
+ * @property {number} own
+ * @property {number} children
+ */
 
 /**
  * @typedef {object} Profile

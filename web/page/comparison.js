@@ -59,6 +59,6 @@ export function comparisonView(comparison) {
       describe: (node) => step(before[node], after[node]),
       growth: (node) => (after[node] - before[node]) / width[node],
     },
-    tables: () => searchable(fields, { rows, more }, "self"),
+    tables: () => searchable(fields, { rows, more }, ""),
   };
 }

@@ -4,6 +4,7 @@ import { Latest, download, route } from "./api.js";
 import { comparisonView } from "./comparison.js";
 import { hidesIdle, showControls, tabsOf } from "./controls.js";
 import { byId, refill, showNotes } from "./dom.js";
+import { showFindings } from "./findings.js";
 import { redraw, showGraph } from "./flame.js";
 import * as format from "./format.js";
 import { profileView } from "./profile.js";
@@ -14,13 +15,14 @@ import { syscallsView } from "./syscalls.js";
 import { startTheme } from "./theme.js";
 import { showTimeline } from "./timeline.js";
 
-/** @import { Range, Source, Timeline, View } from "./answers.js" */
+/** @import { Findings, Range, Source, Timeline, View } from "./answers.js" */
 /** @import { Choice } from "./controls.js" */
 
 const asked = {
   source: new Latest((/** @type {Source} */ answer) => answer),
   timeline: new Latest((/** @type {Timeline} */ answer) => answer),
   services: new Latest((/** @type {Timeline} */ answer) => answer),
+  findings: new Latest((/** @type {Findings} */ answer) => answer),
   profile: new Latest(profileView),
   syscalls: new Latest(syscallsView),
   comparison: new Latest(comparisonView),
@@ -114,6 +116,15 @@ async function timelinesOf({ source, shown, range }) {
   return Promise.all([whole, range === shown ? whole : selected()]);
 }
 
+/**
+ * @param {Choice} choice
+ * @returns {Promise<Findings | null>}
+ */
+async function findingsOf({ source, range }) {
+  if (source.has_times && !source.span) return null;
+  return asked.findings.get(route("page/findings", { ...times(range), selector: selector() }));
+}
+
 /** @param {unknown} error */
 const explain = (error) => (error instanceof Error ? error.message : String(error));
 
@@ -159,6 +170,7 @@ async function render() {
         byId("sidebar").hidden = !source.has_times && !state.service && !state.selector && !selected?.services.length;
       }),
       fill("content", "view-problem", viewOf(choice), message(""), showView),
+      fill("findings", "findings-problem", findingsOf(choice), null, showFindings),
     ]);
     // Otherwise nothing is asked for unbidden: a forgotten tab costs the node nothing.
     if (turn === newest && source.is_live && !source.span) poll = setTimeout(reload, 1000);

@@ -22,6 +22,12 @@ export function profileView({ unit, samples, frames, functions, notes }) {
   };
   /** @type {Field<FunctionRow>[]} */
   const fields = [
+    {
+      heading: "Own code",
+      style: "number",
+      cell: (row) => (row.with_libraries > 0 ? share(row.with_libraries, total) : ""),
+      order: ["own", (row) => row.with_libraries],
+    },
     { heading: "Self", style: "number", cell: (row) => share(row.own, total), order: ["self", (row) => row.own] },
     { heading: "", style: "number faint", cell: (row) => format.weight(row.own, unit) },
     {
@@ -39,6 +45,6 @@ export function profileView({ unit, samples, frames, functions, notes }) {
     summary: format.weight(total, unit) + (samples > 0 ? ` in ${format.count(samples)} samples` : ""),
     notes,
     graph: { tree, describe },
-    tables: () => searchable(fields, functions, "self"),
+    tables: () => searchable(fields, functions, "own"),
   };
 }

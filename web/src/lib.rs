@@ -1,6 +1,7 @@
 //! The HTTP routes and the web page. They see a running agent only as a [`Backend`], and all else as [`Fixed`].
 
 mod access;
+mod findings;
 mod fixed;
 mod pace;
 mod page;
@@ -10,6 +11,7 @@ mod scrape;
 mod server;
 mod tls;
 
+pub use findings::{stored_findings, stored_labels};
 pub use fixed::{Fixed, serve_fixed};
 pub use profiles::{Format, render};
 
@@ -67,6 +69,8 @@ pub async fn serve(socket: TcpListener, backend: Arc<dyn Backend>, settings: wat
     let guarded = Router::new()
         .route("/api/v1/status", get(status))
         .route("/api/v1/profile", get(profiles::history))
+        .route("/api/v1/findings", get(findings::findings))
+        .route("/api/v1/labels", get(findings::labels))
         .route("/api/v1/syscalls", get(profiles::syscalls))
         .route("/debug/pprof/profile", get(profiles::next_seconds))
         .merge(page::routes(page::Source::Agent(backend.clone())).with_state(()))

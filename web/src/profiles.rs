@@ -3,10 +3,10 @@
 use crate::refusal::{Refusal, bad, failed, refuse, unreadable};
 use crate::{App, Shared};
 use axum::extract::{Query, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use sojourn_analysis::{Selector, flame_graph, folded, parse_span, parts_of, put_together, waits};
+use sojourn_analysis::{Selector, Watched, flame_graph, folded, parse_span, parts_of, put_together, waits};
 use sojourn_exporters::{pprof, store, syscalls};
 use sojourn_model::{Profile, ProfileKind, Span, Syscalls, Window, link};
 use std::time::{Duration, SystemTime};
@@ -59,18 +59,30 @@ impl Parameters {
         if self.seconds.is_some() {
             return Err(bad("`seconds` belongs to /debug/pprof/profile; use `from` and `to` here"));
         }
-        let from = self.from.as_deref().or(self.to.is_none().then_some(DEFAULT_HISTORY));
-        parse_span(from, self.to.as_deref(), SystemTime::now()).map_err(bad)
+        recent_span(self.from.as_deref(), self.to.as_deref())
     }
 }
 
-fn take_slot(app: &App) -> Result<OwnedSemaphorePermit, Refusal> {
+pub(crate) fn recent_span(from: Option<&str>, to: Option<&str>) -> Result<Span, Refusal> {
+    parse_span(from.or(to.is_none().then_some(DEFAULT_HISTORY)), to, SystemTime::now()).map_err(bad)
+}
+
+/// For a body that has no place for notes. A process chooses the names in them, so all but plain ASCII is escaped.
+pub(crate) fn note_headers<T: AsRef<str>>(notes: &[T]) -> HeaderMap {
+    const MOST: usize = 8;
+    let escaped =
+        |letter: char| if matches!(letter, ' '..='~') { letter.into() } else { letter.escape_unicode().to_string() };
+    let value = |note: &T| HeaderValue::try_from(note.as_ref().chars().take(500).map(escaped).collect::<String>()).ok();
+    notes.iter().take(MOST).filter_map(value).map(|value| (HeaderName::from_static("sojourn-note"), value)).collect()
+}
+
+pub(crate) fn take_slot(app: &App) -> Result<OwnedSemaphorePermit, Refusal> {
     let busy = |_| refuse(StatusCode::TOO_MANY_REQUESTS)("other profiles are being made; try again");
     app.profile_slots.clone().try_acquire_owned().map_err(busy)
 }
 
 /// Under a memory limit, blocks until no other answer is being made.
-fn take_turn(app: &App) -> Option<MutexGuard<'_, ()>> {
+pub(crate) fn take_turn(app: &App) -> Option<MutexGuard<'_, ()>> {
     app.backend.memory_limit().map(|_| app.turn.blocking_lock())
 }
 
@@ -84,15 +96,15 @@ async fn answer(
         let _held = (slot, take_turn(&app));
         let profile = make(&selector)?;
         let profile = if let Format::Svg = format { waits::for_people(profile, &selector) } else { profile };
-        render(&profile, format).map_err(failed)
+        Ok::<_, Refusal>((note_headers(&profile.notes), render(&profile, format).map_err(failed)?))
     });
-    let body = work.await.map_err(failed)??;
+    let (notes, body) = work.await.map_err(failed)??;
     let content_type = match format {
         Format::Pprof => "application/octet-stream",
         Format::Folded => "text/plain; charset=utf-8",
         Format::Svg => "image/svg+xml",
     };
-    Ok(([(header::CONTENT_TYPE, content_type)], body).into_response())
+    Ok(([(header::CONTENT_TYPE, content_type)], notes, body).into_response())
 }
 
 /// The bytes that one answer may take.
@@ -101,8 +113,10 @@ fn room(app: &App) -> usize {
 }
 
 fn stored_syscalls(app: &App, span: Span, selector: &Selector) -> Result<Syscalls, Refusal> {
-    let select = |labels: &_| selector.matches(labels);
-    let found = store::query_syscalls_within(app.backend.store(), span, select, room(app)).map_err(unreadable)?;
+    let watched = Watched::new(selector);
+    let found = store::query_syscalls_within(app.backend.store(), span, |labels| watched.matches(labels), room(app));
+    let mut found = found.map_err(unreadable)?;
+    found.notes.extend(watched.check().map_err(bad)?.into_iter().map(Into::into));
     let is_known = found.span != Span::default() || app.backend.captures_syscalls();
     is_known.then_some(found).ok_or_else(|| not_running(syscalls::TYPE))
 }
@@ -115,13 +129,15 @@ pub(crate) async fn history(State(app): Shared, Query(parameters): Query<Paramet
         }
         // Wall time has two parts with stacks, which share the room.
         let room = room(&app) / parts_of(&kind).len().min(2);
+        let watched = Watched::new(selector);
         let query =
-            |part| store::query_within(app.backend.store(), &part, span, |labels| selector.matches(labels), room);
+            |part| store::query_within(app.backend.store(), &part, span, |labels| watched.matches(labels), room);
         let mut parts = parts_of(&kind).into_iter().map(query).collect::<Result<Vec<_>, _>>().map_err(unreadable)?;
         // Windows from before a restart may still have it. If none does, an empty answer would look like no time.
         if parts[0].span == Span::default() && !app.backend.captures(&kind) {
             return Err(not_captured(&kind));
         }
+        parts[0].notes.extend(watched.check().map_err(bad)?.into_iter().map(Into::into));
         Ok(put_together(&kind, parts.remove(0), &parts))
     })
     .await
@@ -162,7 +178,7 @@ async fn cut(app: &Arc<App>) -> Result<u64, Refusal> {
 }
 
 /// Adds a window, and the late parts that it brings of those from `start` on.
-fn add_window(sums: &mut [Profile], window: &Window, start: u64, selector: &Selector) {
+fn add_window(sums: &mut [Profile], window: &Window, start: u64, selector: &Watched<'_>) {
     for part in window.late.iter().filter(|late| late.span.start >= start).chain([window]) {
         for sum in &mut *sums {
             if let Some(profile) = part.profile(&sum.kind) {
@@ -196,6 +212,7 @@ pub(crate) async fn next_seconds(
     tokio::pin!(end);
 
     let mut parts: Vec<_> = parts_of(&kind).into_iter().map(Profile::new).collect();
+    let watched = Watched::new(&selector);
     let (mut seen, mut start, mut last) = (before, None, None);
     // Once the time is up, no window is taken until we know which is the last.
     let due = tokio::time::Instant::now() + Duration::from_secs(seconds);
@@ -205,13 +222,14 @@ pub(crate) async fn next_seconds(
             window = windows.recv(), if last.is_some() || tokio::time::Instant::now() < due => {
                 let window = window.map_err(|_| stopping())?;
                 if window.sequence > before {
-                    add_window(&mut parts, &window, *start.get_or_insert(window.span.start), &selector);
+                    add_window(&mut parts, &window, *start.get_or_insert(window.span.start), &watched);
                 }
                 seen = window.sequence;
             }
         }
     }
-    answer((app.clone(), slot), (parameters.format, selector), move |_| {
+    parts[0].notes.extend(watched.check().map_err(bad)?.into_iter().map(Into::into));
+    answer((app.clone(), slot), (parameters.format, selector.clone()), move |_| {
         Ok(put_together(&kind, parts.remove(0), &parts))
     })
     .await
@@ -231,7 +249,7 @@ mod tests {
         };
         let third = Window { late: vec![window(0, 100), window(10, 20)], ..window(20, 3) };
         let mut sums = [Profile::new(ProfileKind::Cpu)];
-        add_window(&mut sums, &third, 10, &Selector::default());
+        add_window(&mut sums, &third, 10, &Watched::new(&Selector::default()));
         assert_eq!(sums[0].total().weight, 23);
     }
 }

@@ -52,6 +52,12 @@ enum {
   PID_MAX_LIMIT = 4 << 20,
   MAX_PID_NS_LEVEL = 32,
   MAX_ERRNO = 4095,
+  EINTR = 4,
+  EAGAIN = 11,
+  ETIMEDOUT = 110,
+  EINPROGRESS = 115,
+  // The first of the kernel's own, which no program sees.
+  ERESTARTSYS = 512,
 
   S_IFMT = 0170000,
   S_IFSOCK = 0140000,
@@ -72,6 +78,12 @@ enum {
   AF_UNIX = 1,
   AF_INET = 2,
   AF_INET6 = 10,
+  SOCK_STREAM = 1,
+  SOCK_DGRAM = 2,
+  IPPROTO_TCP = 6,
+  TCP_LISTEN = 10,
+  POLLIN = 1,
+  POLLOUT = 4,
 };
 
 #define BPF_F_CURRENT_CPU 0xffffffffULL
@@ -180,7 +192,25 @@ struct sock_common {
   __be32 skc_daddr;
   __be16 skc_dport;
   unsigned short skc_family;
+  volatile unsigned char skc_state;
   struct in6_addr skc_v6_daddr;
+};
+
+struct sock {
+  __u32 sk_max_ack_backlog;
+  __u16 sk_type;
+  __u16 sk_protocol;
+};
+
+struct inet_connection_sock {
+  struct {
+    __u32 lrcvtime;
+  } icsk_ack;
+};
+
+struct tcp_sock {
+  __u32 lsndtime;
+  __u32 data_segs_in, data_segs_out;
 };
 
 struct socket {
@@ -199,6 +229,20 @@ struct unix_address {
 struct unix_sock {
   struct unix_address *addr;
   struct sock *peer;
+};
+
+struct wait_queue_entry {
+  void *private;
+};
+
+struct poll_table_entry {
+  struct file *filp;
+  struct wait_queue_entry wait;
+};
+
+struct poll_wqueues {
+  struct task_struct *polling_task;
+  struct poll_table_entry inline_entries[1];
 };
 
 struct fdtable {

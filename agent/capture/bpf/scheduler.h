@@ -56,12 +56,15 @@ INLINE void on_switch(struct task_struct *previous, struct task_struct *next, bo
   struct Control *control = while_open();
   if (!control)
     return;
-  struct thread *thread = targeted(previous);
-  if (thread)
-    switch_out(previous, thread, preempted, control->waker_period_ns);
-  thread = targeted(next);
-  if (thread)
-    switch_in(next, thread);
+  struct thread *leaving = targeted(previous);
+  if (leaving)
+    switch_out(previous, leaving, preempted, control->waker_period_ns);
+  struct thread *arriving = targeted(next);
+  if (!arriving)
+    return;
+  switch_in(next, arriving);
+  arriving->owed.predecessor_pid = leaving ? leaving->totals.who.pid : previous->pid ? NO_TARGET : 0;
+  arriving->owed.predecessor_image_ns = leaving ? leaving->totals.who.image_ns : 0;
 }
 
 SEC("tp_btf/sched_switch")
@@ -114,7 +117,9 @@ INLINE __u64 weigh_waker(struct task_struct *task, struct thread *thread, struct
   if (kind == WAIT_RUNQUEUE || kind >= WAIT_KINDS)
     return 0;
   __u64 length = elapsed(thread->blocked_at_ns, bpf_ktime_get_ns());
-  return thread->owed.waker_weight_ns = weigh(&thread->waker_credit[kind], control->waker_period_ns, length);
+  // Only its waker tells a wait for work from one for a pooled thing, so each such stack comes with that.
+  __u64 period = kind == WAIT_NOTIFICATION || kind == WAIT_LOCK ? control->wait_period_ns : control->waker_period_ns;
+  return thread->owed.waker_weight_ns = weigh(&thread->waker_credit[kind], period, length);
 }
 
 // Unlike `sched_wakeup`, this runs as the waker.
@@ -163,6 +168,7 @@ INLINE void on_resume(void *context) {
     return;
   }
   snapshot->owed = thread->owed;
+  snapshot->awaits = thread->awaits;
   if (thread->owed.blocked_is_slow)
     find_subject(&snapshot->subject);
   forget_owed_stack(&thread->owed);

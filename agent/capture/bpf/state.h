@@ -53,6 +53,10 @@ struct thread {
   __u64 queue;
   // For a call that the kernel restarts under another number.
   __u32 last_call_kind;
+  // What its last blocked wait awaited.
+  __u8 awaits;
+  // Its calls that have failed for a cause that programs don't expect.
+  __u32 failures;
 
   struct Owed owed;
   // For each kind of wait, the progress to its next stack, and to that of its next waker.
@@ -155,6 +159,7 @@ INLINE void fill_report(struct Report *report, __u32 record, struct task_struct 
   report->record = record;
   report->time_ns = bpf_ktime_get_ns();
   report->open_kind = thread->owed.blocked_kind;
+  report->open_awaits = thread->awaits;
   report->claimed = 0;
   report->open_since_ns = 0;
   report->open_until_ns = 0;

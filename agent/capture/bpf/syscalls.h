@@ -7,6 +7,8 @@
 #include "snapshot.h"
 #include "subject.h"
 
+enum { FAILURES_PER_STACK = 61 };
+
 // Preallocated, so that an insertion fails only when the map is full.
 struct {
   __uint(type, BPF_MAP_TYPE_HASH);
@@ -30,6 +32,7 @@ INLINE void on_entry(long number) {
   if (thread->syscall_since_ns >= control->calls_since_ns)
     COUNT(missed_events);
   note_call(task, thread, number);
+  thread->awaits = AWAITS_UNKNOWN;
   thread->syscall_since_ns = bpf_ktime_get_ns();
 }
 
@@ -93,6 +96,17 @@ INLINE __u64 end_call(struct task_struct *task, struct thread *thread, struct Co
   return length;
 }
 
+// Programs that work well get these all the time: to try again, an interruption, a timeout, or to restart the call.
+INLINE bool is_routine(__u32 errno) {
+  return !errno || errno == EAGAIN || errno == EINTR || errno == ETIMEDOUT || errno == EINPROGRESS ||
+         errno >= ERESTARTSYS;
+}
+
+// Failures are mostly too fast to be among the slowest, so of a burst a few have a contest of their own.
+INLINE bool shows_a_burst(struct thread *thread) {
+  return !is_routine(thread->call.errno) && ++thread->failures % FAILURES_PER_STACK == 0;
+}
+
 INLINE void on_exit(void *context, long result) {
   struct task_struct *task = bpf_get_current_task_btf();
   struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
@@ -100,12 +114,17 @@ INLINE void on_exit(void *context, long result) {
   if (!thread || !control)
     return;
   __u64 length = end_call(task, thread, control, result);
-  if (length < control->slow_floor_ns || thread->role != TARGET)
+  if (!length || thread->role != TARGET)
     return;
-  __u32 kind = wait_in_call(task, thread, 0);
-  if (is_idle(kind))
+  bool is_burst = shows_a_burst(thread);
+  if (length < control->slow_floor_ns && !is_burst)
     return;
-  __u32 contest = WAIT_KINDS + thread->call.number;
+  // By now the socket has had its answer, so only what was noted as the call blocked still tells.
+  __u8 awaits = thread->awaits;
+  __u32 kind = wait_in_call(task, thread, 0, 0);
+  if (is_idle(kind) && !is_burst)
+    return;
+  __u32 contest = WAIT_KINDS + thread->call.number + (is_burst ? MAX_SYSCALL + 1 : 0);
   if (settings.read_user_memory)
     contest += CONTESTS_PER_CLASS * class_of_span(&thread->totals.who, tls_base(task), thread->go_m);
   if (!enters_slowest(thread->totals.who.pid, contest, length, control->window))
@@ -116,6 +135,7 @@ INLINE void on_exit(void *context, long result) {
     return;
   }
   snapshot->which = kind;
+  snapshot->awaits = awaits;
   snapshot->amount = length;
   snapshot->call = thread->call;
   find_subject(&snapshot->subject);

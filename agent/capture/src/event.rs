@@ -2,7 +2,7 @@
 
 use sojourn_config::{MAX_COUNTED_EVENTS, MAX_SAMPLED_EVENTS};
 use sojourn_model::probe::{Group, Hits};
-use sojourn_model::{Change, Histogram, Link, ProcessAddress, UserStack, Wait};
+use sojourn_model::{Awaited, Change, Histogram, Link, ProcessAddress, UserStack, Wait};
 use std::{borrow::Cow, sync::Arc};
 
 /// One program in one process: the one that had `pid` at `time`.
@@ -26,6 +26,7 @@ pub struct Thread {
 #[derive(Clone, Copy, Debug)]
 pub struct Blocked {
     pub wait: Wait,
+    pub awaited: Awaited,
     /// On the scheduler's clock. With the thread, it names the wait.
     pub since: u64,
     pub nanos: u64,
@@ -43,12 +44,22 @@ pub struct Slow {
     pub nanos: u64,
     /// For a call, what it waits for if it blocks.
     pub wait: Wait,
+    pub awaited: Awaited,
     pub call: Option<Cow<'static, str>>,
     pub errno: Option<Cow<'static, str>>,
     /// Its file or peer, if that was asked for.
     pub subject: Option<Arc<str>>,
     /// Whether it is within a span whose trace is known to be sampled.
     pub is_sampled: bool,
+}
+
+/// What ran on a CPU just before a thread got it.
+#[derive(Clone, Copy, Debug)]
+pub enum Predecessor {
+    /// The CPU was idle, or the switch went unseen.
+    None,
+    NotProfiled,
+    Target(Image),
 }
 
 #[derive(Clone, Debug)]
@@ -61,9 +72,10 @@ pub enum Cause {
     /// wait even if that has earned no stack.
     Wait {
         blocked: Option<Blocked>,
-        woken_from: Option<(Wait, u64)>,
+        woken_from: Option<(Wait, Awaited, u64)>,
         queued_weight_nanos: u64,
         throttled_weight_nanos: u64,
+        predecessor: Predecessor,
         slow: Vec<Slow>,
     },
     /// The thread wakes another. If it is no target, its pid is 0 and it has only a kernel stack.
@@ -114,6 +126,8 @@ pub struct Activity {
     pub runqueue: Histogram<0>,
     pub lost_samples: u64,
     pub lost_events: [u64; MAX_SAMPLED_EVENTS],
+    /// The exact count of each sampled event that has [`EventTotal::ByThread`].
+    pub events: [u64; MAX_SAMPLED_EVENTS],
     /// The number and the time of calls that found no room.
     pub lost_calls: (u64, u64),
     /// In the order of `Capture::counted_events`.
@@ -125,12 +139,24 @@ pub struct Activity {
 #[derive(Clone, Debug)]
 pub struct OpenWait {
     pub wait: Wait,
+    pub awaited: Awaited,
     pub since: u64,
     pub until: u64,
     /// Its user stack has registers, but no bytes yet.
     pub snapshot: Snapshot<'static>,
     /// Where they begin and how many they are, if they may be read.
     pub stack: Option<(ProcessAddress, usize)>,
+}
+
+/// Where a sampled event's total in one window comes from.
+#[derive(Clone, Copy, Debug)]
+pub enum EventTotal {
+    /// From its samples. The hardware had room for it in this share of the time.
+    Sampled { running_share: f64 },
+    /// From each thread's [`Activity`]. The samples give only the shares of its stacks.
+    ByThread,
+    /// From a counter of all tasks that are sampled, which may include some that are no targets.
+    Counted { count: u64, includes_others: bool },
 }
 
 /// Calls of one system call with one result.

@@ -4,6 +4,7 @@ pub use crate::perf::{Encoding, Machine, Modes, Pmu, Reach, Tracefs, Unresolved}
 
 use crate::bpf::programs::{self, Set};
 use crate::bpf::{Programs, perf_links};
+use crate::event::EventTotal;
 use crate::host::{Cause, Host};
 use crate::perf::{self, BpfSampler, Rings, Sampled, Scope};
 use perf_event::Counter;
@@ -50,11 +51,13 @@ pub struct SampledEvent {
     source: Option<Source>,
     /// How long it had been enabled, and on the hardware, at the last window's end.
     times: [u128; 2],
+    /// What its samples stand for, unless that is their periods. A count is that at the last window's end.
+    own_total: Option<EventTotal>,
 }
 
 impl SampledEvent {
     fn new(source: Option<Source>, status: Status) -> Self {
-        Self { status, source, times: [0; 2] }
+        Self { status, source, times: [0; 2], own_total: None }
     }
 
     /// `None` leaves it to perf's rings. A program on a tracepoint would run for every user of that, unsampled,
@@ -68,7 +71,8 @@ impl SampledEvent {
         })?;
         let sampler = BpfSampler::start(programs.event_sampler().ok()?, cpus, sampled).ok()?;
         let status = Status::new("events", State::Ok, format!("sampling {}, with stacks copied in BPF", event.name));
-        Some(Self::new(Some(Source::Bpf(sampler)), status))
+        let own_total = sampled.needs_own_total().then_some(EventTotal::ByThread);
+        Some(Self { own_total, ..Self::new(Some(Source::Bpf(sampler)), status) })
     }
 
     pub fn in_rings(host: &Host, scope: &Scope, cpus: &[u32], sampled: Sampled<'_>, name: &str) -> Self {
@@ -93,7 +97,9 @@ impl SampledEvent {
                 };
                 let state = if has_stacks && mode.is_empty() { State::Ok } else { State::Degraded };
                 let status = Status::new("events", state, format!("sampling {name}{mode}, {stacks}"));
-                Self::new(Some(Source::Rings(rings)), status)
+                let total = EventTotal::Counted { count: 0, includes_others: matches!(scope, Scope::WholeCpus) };
+                let own_total = sampled.needs_own_total().then_some(total);
+                Self { own_total, ..Self::new(Some(Source::Rings(rings)), status) }
             }
             Err(error) => {
                 let cause = match host.privilege_problem(CapabilitySet::PERFMON) {
@@ -119,8 +125,19 @@ impl SampledEvent {
         if let Some(Source::Bpf(sampler)) = &mut self.source { Some(sampler) } else { None }
     }
 
-    /// The share of the time since the last call in which the hardware had room for it.
-    pub fn running_share(&mut self) -> f64 {
+    /// Of the time since the last call.
+    pub fn next_total(&mut self) -> EventTotal {
+        match (&mut self.own_total, &mut self.source) {
+            (Some(EventTotal::Counted { count, includes_others }), Some(Source::Rings(rings))) => {
+                let before = std::mem::replace(count, rings.count());
+                EventTotal::Counted { count: count.saturating_sub(before), includes_others: *includes_others }
+            }
+            (Some(total), _) => *total,
+            (None, _) => EventTotal::Sampled { running_share: self.running_share() },
+        }
+    }
+
+    fn running_share(&mut self) -> f64 {
         // An event for some threads and one CPU also counts as enabled while they run on another.
         let Some(sampler) = self.sampler() else { return 1.0 };
         let readings = sampler.counters().filter_map(|counter| counter.read_full().ok());

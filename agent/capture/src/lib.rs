@@ -20,8 +20,8 @@ pub use abi::{cpython, runtimes, spans, v8};
 pub use bpf::OBJECT as BPF_OBJECT;
 pub use cpus::online_cpus;
 pub use event::{
-    Activity, Blocked, Calls, Cause, Event, Image, KernelCode, OpenWait, ProbeHits, Slow, Snapshot, Thread,
-    UnreadableSpan,
+    Activity, Blocked, Calls, Cause, Event, EventTotal, Image, KernelCode, OpenWait, Predecessor, ProbeHits, Slow,
+    Snapshot, Thread, UnreadableSpan,
 };
 pub use host::Host;
 pub use perf::try_hardware_counters;
@@ -89,8 +89,8 @@ pub struct Closing {
     pub overhead: Overhead,
     /// So much was slow that nothing shorter than this was looked at.
     pub raised_floor_nanos: Option<u64>,
-    /// For each further event, the share of the time in which the hardware had room for it.
-    pub running_shares: Vec<f64>,
+    /// One for each sampled event.
+    pub event_totals: Vec<EventTotal>,
 }
 
 fn read_clock(clock: ClockId) -> u64 {
@@ -289,7 +289,7 @@ impl Capture {
             health: self.take_losses(),
             overhead,
             raised_floor_nanos: self.sources.bpf.as_mut().and_then(bpf::Bpf::next_window),
-            running_shares: self.sources.events.iter_mut().map(SampledEvent::running_share).collect(),
+            event_totals: self.sources.events.iter_mut().map(SampledEvent::next_total).collect(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! What we know of each system call: its name, and what a thread that blocks in it waits for.
 
 use crate::abi::*;
-use sojourn_model::{Reason, Wait};
+use sojourn_model::{Awaited, Reason, Wait};
 use std::borrow::Cow;
 // x86-64 has every call that arm64 has, so the tables here go by its names.
 use syscalls::{Errno, x86_64::Sysno};
@@ -56,16 +56,18 @@ fn facts(call: Sysno) -> (u8, u8) {
         | chown | statfs | execve => (WAIT_BY_PATH, SUBJECT_FIRST_PATH),
         openat | openat2 | newfstatat | statx | faccessat | faccessat2 | readlinkat | renameat | renameat2 | linkat
         | unlinkat | mkdirat | fchmodat | fchownat | utimensat => (WAIT_BY_PATH, SUBJECT_SECOND_PATH),
-        connect | recvfrom | recvmsg | recvmmsg | sendto | sendmsg | sendmmsg => (WAIT_NETWORK, SUBJECT_DESCRIPTOR),
         accept | accept4 => (WAIT_ACCEPT, SUBJECT_DESCRIPTOR),
-        poll | ppoll | select | pselect6 => (WAIT_POLL, SUBJECT_NONE),
-        epoll_wait | epoll_pwait | epoll_pwait2 | io_uring_enter => (WAIT_EVENT_LOOP, SUBJECT_NONE),
+        poll | ppoll => (WAIT_BY_POLL, SUBJECT_NONE),
+        select | pselect6 => (WAIT_POLL, SUBJECT_NONE),
+        epoll_wait | epoll_pwait | epoll_pwait2 => (WAIT_EVENT_LOOP, SUBJECT_NONE),
+        io_uring_enter => (WAIT_IN_IO_URING, SUBJECT_NONE),
         msgsnd | msgrcv | mq_timedsend | mq_timedreceive => (WAIT_PIPE, SUBJECT_NONE),
         wait4 | waitid | vfork | clone | clone3 => (WAIT_CHILD, SUBJECT_NONE),
         pause | rt_sigsuspend | rt_sigtimedwait => (WAIT_PARKED, SUBJECT_NONE),
-        read | readv | pread64 | preadv | preadv2 | write | writev | pwrite64 | pwritev | pwritev2 | sendfile
-        | splice | tee | vmsplice | copy_file_range | getdents | getdents64 | fstat => {
-            (WAIT_BY_FILE, SUBJECT_DESCRIPTOR)
+        read | readv | pread64 | preadv | preadv2 | recvfrom | recvmsg | recvmmsg | splice | tee | vmsplice
+        | copy_file_range | getdents | getdents64 | fstat => (WAIT_BY_FILE, SUBJECT_DESCRIPTOR),
+        write | writev | pwrite64 | pwritev | pwritev2 | sendfile | connect | sendto | sendmsg | sendmmsg => {
+            (WAIT_BY_OUTPUT, SUBJECT_DESCRIPTOR)
         }
         ioctl => (WAIT_OTHER, SUBJECT_DESCRIPTOR),
         restart_syscall => (WAIT_AS_BEFORE, SUBJECT_NONE),
@@ -100,6 +102,16 @@ pub fn wait(kind: usize) -> Wait {
         _ => (Reason::Other, false),
     };
     Wait { reason, idle }
+}
+
+pub fn awaited(number: u8) -> Awaited {
+    match number {
+        AWAITS_REQUEST => Awaited::Request,
+        AWAITS_REPLY => Awaited::Reply,
+        AWAITS_STREAM => Awaited::Stream,
+        AWAITS_ROOM => Awaited::Room,
+        _ => Awaited::Unknown,
+    }
 }
 
 #[cfg(test)]

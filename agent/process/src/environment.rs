@@ -1,8 +1,13 @@
 //! The two variables that we keep of a process's environment. The rest may be secret, and is dropped at once.
 
+use crate::Memory;
 use percent_encoding::percent_decode;
 use sojourn_model::text;
 use std::sync::Arc;
+
+const PREFIX: &[u8; 5] = b"OTEL_";
+const MAX_VARIABLES: u64 = 4096;
+const MAX_VARIABLE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Service {
@@ -15,6 +20,16 @@ fn label(value: &[u8]) -> Option<Arc<str>> {
 }
 
 impl Service {
+    /// From the array of strings that the variable at `environ` points to.
+    pub fn read(memory: &Memory, environ: u64) -> Option<Self> {
+        let array = memory.pointer(environ, 0)?;
+        let entries = (0..MAX_VARIABLES).map_while(|nth| memory.pointer(array, nth * 8));
+        let ours = entries.filter(|&entry| memory.read(entry) == Some(*PREFIX));
+        Some(Self::parse(
+            &ours.filter_map(|entry| memory.string(entry, MAX_VARIABLE_BYTES)).collect::<Vec<_>>().join(&0),
+        ))
+    }
+
     pub fn parse(environ: &[u8]) -> Self {
         let variable = |prefix: &[u8]| environ.split(|&byte| byte == 0).find_map(|entry| entry.strip_prefix(prefix));
         let attribute = |key: &[u8]| {

@@ -4,6 +4,7 @@
 //! one program in one process: `exec` makes a new one, and so does the reuse of a pid.
 
 mod cgroup;
+mod command;
 mod environment;
 mod mappings;
 mod memory;
@@ -23,5 +24,6 @@ pub use table::{Admission, Table};
 #[cfg(fuzzing)]
 pub fn fuzz(bytes: &[u8]) {
     drop((cgroup::Placement::parse(bytes), environment::Service::parse(bytes)));
+    drop(command::CommandLine { arguments: bytes, started_as: bytes, folder: bytes }.name());
     drop((proc::executable_region(bytes), proc::Stat::parse(bytes)));
 }

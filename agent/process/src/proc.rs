@@ -1,7 +1,7 @@
 //! Bounded reads of `/proc/PID`. The `procfs` crate isn't used here, as it refuses names that aren't UTF-8.
 
 use crate::cgroup::{self, Placement};
-use crate::environment::Service;
+use crate::{Memory, command::CommandLine, environment::Service};
 use sojourn_model::{FileOffset, Inode, ProcessAddress, Region, text};
 use std::io::{BufRead, BufReader, Read};
 use std::{fs, os::unix::ffi::OsStrExt, sync::Arc, time::Duration};
@@ -10,6 +10,10 @@ pub(crate) const MAX_MAPPINGS: usize = 1 << 16;
 const MAX_MAPS_BYTES: u64 = 64 << 20;
 const MAX_ENVIRON_BYTES: u64 = 2 << 20;
 const MAX_CGROUP_BYTES: u64 = 64 << 10;
+/// A class path can come before the main class.
+const MAX_COMMAND_BYTES: u64 = 256 << 10;
+/// How many forks may lie between a worker and its server.
+const MAX_FORKS: usize = 4;
 
 fn read(pid: u32, name: &str, limit: u64) -> Option<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
@@ -22,6 +26,8 @@ pub(crate) struct Stat {
     is_zombie: bool,
     is_exiting: bool,
     is_kernel: bool,
+    /// Its parent, if it has not run `exec` since it was forked.
+    forked_from: Option<u32>,
     threads: u64,
     /// False early in an `exec`, and when we may not look.
     has_environment: bool,
@@ -34,6 +40,7 @@ impl Stat {
 
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         const PF_EXITING: u64 = 0x4;
+        const PF_FORKNOEXEC: u64 = 0x40;
         const PF_KTHREAD: u64 = 0x20_0000;
         // The name may hold parentheses itself.
         let (open, close) =
@@ -46,6 +53,7 @@ impl Stat {
             is_zombie: matches!(*fields.first()?, "Z" | "X"),
             is_exiting: number(9)? & PF_EXITING != 0,
             is_kernel: number(9)? & PF_KTHREAD != 0,
+            forked_from: (number(9)? & PF_FORKNOEXEC != 0).then_some(number(4)? as u32),
             threads: number(20)?,
             has_environment: number(51)? != 0,
         })
@@ -76,6 +84,55 @@ impl Executable {
     }
 }
 
+fn executable(pid: u32) -> Option<Executable> {
+    fs::read_link(format!("/proc/{pid}/exe")).ok().map(|path| Executable::at(path.as_os_str().as_bytes()))
+}
+
+/// The path that was given to `exec`.
+fn started_as(pid: u32) -> Option<Vec<u8>> {
+    let vector = read(pid, "auxv", 4096)?;
+    let mut entries = vector.as_chunks::<16>().0.iter().map(|&entry| bytemuck::cast::<_, [u64; 2]>(entry));
+    let [_, address] = entries.find(|&[key, _]| key == libc::AT_EXECFN)?;
+    Memory::of(pid).string(address, libc::PATH_MAX as usize)
+}
+
+/// What a process's command line tells.
+#[derive(Default)]
+pub(crate) struct Command {
+    pub name: Option<Arc<str>>,
+    /// What the kernel named the process at its `exec`.
+    pub first_thread_name: Option<Arc<str>>,
+    pub is_worker: bool,
+    /// A title may have taken the place of its environment too.
+    pub is_overwritten: bool,
+}
+
+impl Command {
+    fn read(pid: u32) -> Option<Self> {
+        let arguments = read(pid, "cmdline", MAX_COMMAND_BYTES).filter(|bytes| !bytes.is_empty())?;
+        let folder = fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
+        let started_as = &started_as(pid).unwrap_or_default();
+        let line = CommandLine { arguments: &arguments, started_as, folder: folder.as_os_str().as_bytes() };
+        let file = text::file_name(started_as);
+        let first_thread_name = (!file.is_empty()).then(|| text::clean(&file[..file.len().min(15)], text::MAX_LABEL));
+        Some(Self {
+            name: line.name(),
+            first_thread_name,
+            is_worker: line.is_worker(),
+            is_overwritten: line.is_overwritten(),
+        })
+    }
+
+    /// A worker whose fork we missed still has its server's name, whatever title it has given itself.
+    fn read_with_server(pid: u32) -> Option<Self> {
+        let own = Self::read(pid)?;
+        let parent = |&pid: &u32| Stat::read(pid)?.forked_from.filter(|&parent| executable(parent) == executable(pid));
+        let server = std::iter::successors(Some(pid), parent).skip(1).take(MAX_FORKS);
+        let name = own.is_overwritten.then(|| Self::read(server.last()?)?.name).flatten();
+        Some(Self { name: name.or(own.name), ..own })
+    }
+}
+
 /// What surrounds a process, and passes to its children.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Surroundings {
@@ -90,6 +147,7 @@ pub(crate) struct Reading {
     /// With the paths of its cgroups.
     pub placement: Option<(Placement, Arc<str>)>,
     pub service: Option<Service>,
+    pub command: Option<Command>,
     /// Its `exec` had yet to set the environment up.
     pub is_early: bool,
 }
@@ -106,11 +164,13 @@ impl Reading {
             }
             (!is_early).then_some(Some(environ))
         });
+        let command = environ.as_ref().and_then(|_| Command::read_with_server(pid));
         let cgroups = read(pid, "cgroup", MAX_CGROUP_BYTES).map(crate::viewpoint::widen);
         // An exiting task shows no environment, and the root cgroup on v1. Neither is true of its life.
         let lived = Stat::read(pid).is_some_and(|stat| !stat.is_exiting);
         Self {
             is_early: with_environment && environ.is_none(),
+            command,
             placement: cgroups.filter(|_| lived).map(|file| (Placement::parse(&file), cgroup::paths(&file))),
             service: environ.flatten().filter(|bytes| lived || !bytes.is_empty()).map(|bytes| Service::parse(&bytes)),
         }
@@ -147,8 +207,7 @@ impl Survey {
             || threads().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).find(|&tid| tid != pid);
         let task = if is_zombie { other().unwrap_or(pid) } else { pid };
 
-        let executable =
-            fs::read_link(format!("/proc/{task}/exe")).ok().map(|path| Executable::at(path.as_os_str().as_bytes()));
+        let executable = executable(task);
         let mut context = None;
         let lines = maps(task).inspect(|line| context = context.or_else(|| context_at(line)));
         let regions = lines.filter_map(|line| executable_region(&line)).take(MAX_MAPPINGS).collect();

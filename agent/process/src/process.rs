@@ -2,10 +2,11 @@
 
 use crate::mappings::{Loaded, MappedFile, Mappings};
 use crate::proc::{self, Executable, Reading, Surroundings, Survey};
-use crate::{Placement, environment::Service};
+use crate::{Memory, Placement, environment::Service};
 use foldhash::HashMap;
 use sojourn_binary::{Binary, Files, Pending, Place, QUICK, Resource};
 use sojourn_model::{Frame, Labels, ProcessAddress, Region, labels, text};
+use sojourn_symbols::exported;
 use std::cell::{Cell, RefCell};
 use std::{rc::Rc, sync::Arc};
 
@@ -21,6 +22,11 @@ pub enum NamedBy {
     Program,
 }
 
+/// The kernel names a process by the path that started it, cut to 15 bytes. That of `/proc/self/exe` says nothing.
+fn is_whole_name(name: &str) -> bool {
+    (1..15).contains(&name.len()) && name != "exe" && !name.bytes().all(|byte| byte.is_ascii_digit())
+}
+
 /// What all processes share.
 pub(crate) struct Commons {
     pub files: Files,
@@ -33,7 +39,9 @@ pub(crate) struct Commons {
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Identity {
     executable: Option<Executable>,
-    /// The leader's name at the start, which stands in where the executable is unknown.
+    /// What its command line calls it.
+    command: Option<Arc<str>>,
+    /// The leader's name at the start, which stands in where that is unknown.
     name: Option<Arc<str>>,
     is_kernel: bool,
     surroundings: Surroundings,
@@ -65,6 +73,10 @@ struct State {
     is_stale: bool,
     /// A slow `exec` was still at work when we looked, as on a cold disk or under a CPU limit.
     awaits_environment: bool,
+    /// A title had overwritten its environment, whose copy on the heap is yet to be read.
+    has_moved_environment: bool,
+    /// The name of the program that ran `exec`, until its own is known.
+    former_command: Option<Arc<str>>,
     /// Kept only for samples that come without their thread's name.
     thread_names: HashMap<u32, Arc<str>>,
 }
@@ -85,6 +97,7 @@ impl Process {
     pub(crate) fn inherit(&self, parent: &Self) {
         parent.catch_up();
         parent.finish_reading();
+        parent.read_moved_environment();
         let parent = parent.state.borrow();
         self.state.replace(State {
             mappings: parent.mappings.clone(),
@@ -101,6 +114,7 @@ impl Process {
         (state.mappings, state.identity.executable, state.identity.is_kernel) = Default::default();
         (state.awaits_executable, state.is_surveyed) = (true, false);
         state.identity.name = Some(name);
+        state.former_command = state.identity.command.take();
         drop(state);
         self.start_reading(true);
     }
@@ -131,6 +145,9 @@ impl Process {
         if reading.is_early {
             reading = self.read(true).wait().filter(|again| again.placement.is_some()).unwrap_or(reading);
         }
+        // By then it may have run yet another program.
+        let ours = self.state.borrow().identity.name.clone();
+        reading.command.take_if(|command| command.first_thread_name.is_some() && command.first_thread_name != ours);
         if after_exec && reading.placement.is_none() {
             self.commons.unread.update(|count| count + 1);
         }
@@ -141,11 +158,42 @@ impl Process {
         let mut state = self.state.borrow_mut();
         state.awaits_environment = reading.is_early;
         state.is_stale = reading.placement.is_none();
+        let is_overwritten = reading.command.as_ref().is_some_and(|command| command.is_overwritten);
+        if let Some(command) = reading.command {
+            // A name that was read before a title took its place is the better one.
+            let known = state.identity.command.take().filter(|_| is_overwritten);
+            let inherited = state.former_command.take().filter(|_| command.is_worker);
+            state.identity.command = known.or(inherited).or(command.name);
+            state.has_moved_environment = is_overwritten;
+        }
         let known = &mut state.identity.surroundings;
         if let Some(found) = reading.placement {
             (known.placement, known.cgroup_paths) = found;
         }
-        known.service = reading.service.unwrap_or_else(|| known.service.clone());
+        if let Some(service) = reading.service.filter(|service| !is_overwritten || service.name.is_some()) {
+            known.service = service;
+        }
+    }
+
+    /// A program that sets its title first copies its environment, and points the C library's `environ` there.
+    fn read_moved_environment(&self) {
+        const IN_C_LIBRARY: [&[u8]; 3] = [b"libc.so", b"libc-", b"ld-musl"];
+        let mut state = self.state.borrow_mut();
+        if state.mappings.len() == 0 || !std::mem::take(&mut state.has_moved_environment) {
+            return;
+        }
+        drop(state);
+        // A program that uses the variable itself holds it, and then the library's is null.
+        let files = self.loaded(|name| IN_C_LIBRARY.iter().any(|start| name.starts_with(start)), 2);
+        let address = |Loaded { binary, bias }: Loaded| {
+            let found = binary.read(QUICK, |elf| exported::starting_with(elf, &["environ", "__environ"])).ok()?;
+            Some(found.get("__environ").or(found.get("environ"))?.address.wrapping_add(bias))
+        };
+        let (pid, addresses) = (self.pid, files.into_iter().filter_map(address).collect::<Vec<_>>());
+        let read = move || addresses.into_iter().find_map(|address| Service::read(&Memory::of(pid), address));
+        if let Some(service) = self.commons.files.pool.start(Resource::Process(pid), QUICK, read).wait().flatten() {
+            self.state.borrow_mut().identity.surroundings.service = service;
+        }
     }
 
     /// Reads all from `/proc` anew. What is known stays if the process is gone.
@@ -333,6 +381,7 @@ impl Process {
 
     pub fn labels(&self) -> Labels {
         self.finish_reading();
+        self.read_moved_environment();
         let state = self.state.borrow();
         let Surroundings { placement, service, .. } = &state.identity.surroundings;
         let executable = state.identity.executable.as_ref().map(|executable| &*executable.name);
@@ -341,6 +390,8 @@ impl Process {
             .or(service.name.as_deref())
             .or(state.identity.published.name.as_deref())
             .or(unit.and_then(|unit| unit.strip_suffix(".service")).filter(|name| !name.is_empty()))
+            .or(state.identity.command.as_deref())
+            .or(state.identity.name.as_deref().filter(|name| is_whole_name(name)))
             .or(executable)
             .or(state.identity.name.as_deref().filter(|name| !name.is_empty()));
         let pid = self.pid.to_string();

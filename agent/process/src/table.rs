@@ -266,7 +266,7 @@ mod tests {
     }
 
     fn exec(table: &mut Table, time: u64, pid: u32, path: &str) {
-        table.apply(time, Change::Exec { pid, name: b"comm".to_vec() });
+        table.apply(time, Change::Exec { pid, name: text::file_name(path.as_bytes()).to_vec() });
         let range = ProcessAddress(time)..ProcessAddress(time + 1);
         let inode = Inode { device: (0, 0), number: time };
         table.apply(

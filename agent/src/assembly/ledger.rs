@@ -1,50 +1,110 @@
-//! The ledger: each thread's exact time, divided as its stacks are among idle waits, interrupts and spans.
+//! The ledger: each thread's exact time, divided as its stacks are among reasons, idle waits, interrupts and spans.
 
 use super::{Assembly, scaled};
-use crate::raw::{Ledger, Spent};
-use sojourn_model::{Frame, Labels, ProfileKind, Wait, link};
+use crate::raw::{Entry, EventScale, Ledger, Spent, Threads};
+use foldhash::HashMap;
+use sojourn_model::{Frame, Labels, Link, ProfileKind, Wait, link};
+
+/// The weight of some threads' stacks for one entry of the ledger.
+#[derive(Default)]
+pub struct Tally {
+    pub all: u64,
+    /// By what their names say that the time was, and by their span.
+    parts: HashMap<(Spent, Option<Link>), u64>,
+    /// Of an event's stacks, the weight that has had its share of the count.
+    shared_out: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, part: Spent, span: Option<Link>, weight: u64) {
+        *self.parts.entry((part, span)).or_default() += weight;
+    }
+}
+
+type Parts = Vec<((Spent, Option<Link>), u64)>;
+
+/// How each kind of wait was last divided, where the names overruled the kernel. A short wait earns a stack only in
+/// some windows, and must count as the same thing in the others.
+#[derive(Default)]
+pub struct Divisions(HashMap<(Threads, Spent), Parts>);
 
 impl Assembly<'_> {
-    pub(super) fn add_ledger(&mut self, ledger: &Ledger) {
+    /// What a stack of this weight gets of an event's count. The stacks' shares add up to the count exactly.
+    pub(super) fn share_of_count(&mut self, ledger: &Ledger, key: (Threads, Spent), weight: u64) -> u64 {
+        let count = ledger.get(&key).map_or(0, |entry| entry.nanos);
+        let tally = self.tallies.entry(key).or_default();
+        let before = scaled(count, tally.shared_out, tally.all);
+        tally.shared_out += weight;
+        scaled(count, tally.shared_out, tally.all) - before
+    }
+
+    pub(super) fn add_ledger(&mut self, ledger: &Ledger, events: &[(ProfileKind, EventScale)], last: &mut Divisions) {
+        let mut earlier = std::mem::take(&mut last.0);
         for (key @ (threads, spent), entry) in ledger {
-            let (labels, tally) = (self.labels(threads), self.tallies.get(key).copied().unwrap_or_default());
-            // Where the kernel keeps interrupts out of the CPU clocks, they already have their own entry.
-            let is_apart = *spent == Spent::Cpu && ledger.contains_key(&(threads.clone(), Spent::Interrupt));
-            let moved = if is_apart { 0 } else { scaled(entry.nanos, tally.moved, tally.all) };
-            let parts = match *spent {
-                Spent::Cpu => [(labels.clone(), Frame::ON_CPU), (labels, Frame::INTERRUPT)],
-                Spent::Steal => [(labels.clone(), Frame::STEAL), (labels, Frame::STEAL)],
-                Spent::Interrupt => [(labels.clone(), Frame::INTERRUPT), (labels, Frame::INTERRUPT)],
-                Spent::Wait(wait) => {
-                    let opposite = Wait { idle: !wait.idle, ..wait };
-                    self.move_usage(&labels, wait, opposite, moved);
-                    if let Some(off_cpu) = self.profile(&ProfileKind::OffCpu).filter(|_| tally.all == 0) {
-                        off_cpu.add_marked(wait.label(&labels), Frame::UNOBSERVED, entry.unobserved_nanos);
+            let (labels, tally) = (self.labels(threads), self.tallies.remove(key).unwrap_or_default());
+            let mut parts = Parts::from_iter(tally.parts);
+            match *spent {
+                Spent::Event(nth) => {
+                    let profile = events.get(nth).filter(|_| tally.all == 0).and_then(|(kind, _)| self.profile(kind));
+                    profile.into_iter().for_each(|it| it.add_marked(labels.clone(), Frame::UNSAMPLED, entry.nanos));
+                    continue;
+                }
+                // Where the kernel keeps interrupts out of the CPU clocks, they already have their own entry.
+                Spent::Cpu if ledger.contains_key(&(threads.clone(), Spent::Interrupt)) => {
+                    parts.retain(|((part, _), _)| *part == Spent::Cpu);
+                }
+                Spent::Wait(_) => {
+                    parts = if parts.is_empty() { earlier.remove(key).unwrap_or_default() } else { parts };
+                    if parts.iter().any(|((part, _), _)| part != spent) {
+                        last.0.insert(key.clone(), without_spans(&parts));
                     }
-                    [wait, opposite].map(|wait| (wait.label(&labels), Frame::OFF_CPU))
                 }
+                _ => {}
+            }
+            if parts.is_empty() {
+                parts.push(((*spent, None), 1));
+            }
+            self.add_entry(&labels, (*spent, entry), &parts, tally.all == 0);
+        }
+    }
+
+    fn add_entry(&mut self, labels: &Labels, (spent, entry): (Spent, &Entry), parts: &Parts, lacks_stacks: bool) {
+        let (all, mut so_far) = (parts.iter().map(|part| part.1).sum(), 0);
+        for &((part, span), weight) in parts {
+            let share = |amount| scaled(amount, so_far + weight, all) - scaled(amount, so_far, all);
+            let (nanos, unobserved) = (share(entry.nanos), share(entry.unobserved_nanos));
+            so_far += weight;
+            let (its, name) = match (spent, part) {
+                (Spent::Wait(guess), Spent::Wait(wait)) => {
+                    self.move_usage(labels, guess, wait, nanos);
+                    if let Some(off_cpu) = self.profile(&ProfileKind::OffCpu).filter(|_| lacks_stacks) {
+                        off_cpu.add_marked(wait.label(labels), Frame::UNOBSERVED, unobserved);
+                    }
+                    (wait.label(labels), Frame::OFF_CPU)
+                }
+                (_, Spent::Steal) => (labels.clone(), Frame::STEAL),
+                (_, Spent::Interrupt) => (labels.clone(), Frame::INTERRUPT),
+                _ => (labels.clone(), Frame::ON_CPU),
             };
-            // Only the part that is neither idle nor an interrupt's can be a span's.
-            let working = usize::from(matches!(spent, Spent::Wait(wait) if wait.idle));
-            let sampled = [tally.all.saturating_sub(tally.moved), tally.moved][working];
-            let mut linked = self.linked.remove(key).unwrap_or_default();
-            let Some(profile) = self.profile(&ProfileKind::Ledger) else { continue };
-            for (nth, ((labels, name), nanos)) in parts.into_iter().zip([entry.nanos - moved, moved]).enumerate() {
-                let mut rest = nanos;
-                for (span, weight) in linked.extract_if(|_, _| nth == working) {
-                    let share = scaled(nanos, weight, sampled).min(rest);
-                    profile.add_marked(link::with(&labels, Some(span)), name, share);
-                    rest -= share;
-                }
-                profile.add_marked(labels, name, rest);
+            if let Some(ledger) = self.profile(&ProfileKind::Ledger) {
+                ledger.add_marked(link::with(&its, span), name, nanos);
             }
         }
     }
 
     fn move_usage(&mut self, labels: &Labels, from: Wait, to: Wait, nanos: u64) {
-        let Some(usage) = self.window.usage.get_mut(&labels.workload()).filter(|_| nanos > 0) else { return };
+        if nanos == 0 || from == to {
+            return;
+        }
+        let Some(usage) = self.window.usage.get_mut(&labels.workload()) else { return };
         let held = usage.wait_nanos.remove(&from).unwrap_or(0);
         usage.wait_nanos.extend((held > nanos).then(|| (from, held - nanos)));
         *usage.wait_nanos.entry(to).or_default() += nanos.min(held);
     }
+}
+
+fn without_spans(parts: &Parts) -> Parts {
+    let mut sums = Tally::default();
+    parts.iter().for_each(|&((part, _), weight)| sums.add(part, None, weight));
+    sums.parts.into_iter().collect()
 }

@@ -1,9 +1,10 @@
 //! Adds a snapshot, by what caused it.
 
 use super::{Marked, Recorder, time};
-use crate::raw::{Owner, RawFrame, Threads, What};
+use crate::idle::{Ending, SampledWait};
+use crate::raw::{Owner, RawFrame, Threads, Waited, What};
 use crate::{links::Mark, wakers::Waker};
-use sojourn_capture::{Blocked, Cause, Slow, Snapshot, Thread};
+use sojourn_capture::{Blocked, Cause, Predecessor, Slow, Snapshot, Thread};
 use sojourn_model::{Count, Frame, Loss, Reason, Signal, Value, Wait};
 use sojourn_process::Process;
 use std::rc::Rc;
@@ -14,14 +15,17 @@ impl Recorder {
     }
 
     fn hold_stranger(&mut self, woken_tid: u32, snapshot: &Snapshot<'_>, time: u64) {
-        self.wakers.hold(woken_tid, Waker { process: None, frames: self.walker.kernel_frames(snapshot), time });
+        self.wakers.hold(woken_tid, Waker { thread: None, frames: self.walker.kernel_frames(snapshot), time });
     }
 
     pub(super) fn record_stack(&mut self, cause: Cause, snapshot: &Snapshot<'_>) {
         let thread = &snapshot.thread;
         let (signal, may_be_stranger) = match cause {
             Cause::Cpu { .. } => (Signal::Cpu, self.method.samples_strangers),
-            Cause::Event { may_be_stranger, .. } => (Signal::Cpu, may_be_stranger && !self.method.all_are_targets),
+            Cause::Event { nth, count, may_be_stranger } => {
+                self.sampled_events.get_mut(nth).into_iter().for_each(|sum| *sum += count);
+                (Signal::Cpu, may_be_stranger && !self.method.all_are_targets)
+            }
             Cause::Waker { woken_tid, time } if thread.image.pid == 0 => {
                 return self.hold_stranger(woken_tid, snapshot, time);
             }
@@ -64,20 +68,21 @@ impl Recorder {
             Cause::Probe { nth, hits } => {
                 self.add(&process, thread, What::Probe(nth), &frames, Value { samples: 1, weight: hits });
             }
-            Cause::Wait { blocked, woken_from, queued_weight_nanos, throttled_weight_nanos, slow } => {
+            Cause::Wait { blocked, woken_from, queued_weight_nanos, throttled_weight_nanos, predecessor, slow } => {
                 blocked.into_iter().for_each(|blocked| self.record_blocked(&process, thread, blocked, (&frames, mark)));
-                let after = woken_from.map(|(wait, nanos)| self.waited(wait, nanos));
+                let after = woken_from.map(|(wait, awaited, nanos)| self.waited(wait, awaited, nanos));
                 let queued = (&frames[..], mark.map(|mark| Mark { after, ..mark }));
-                for (reason, nanos) in
-                    [(Reason::RunQueue, queued_weight_nanos), (Reason::Throttled, throttled_weight_nanos)]
-                {
-                    self.add_marked(&process, thread, What::Wait(Wait::new(reason).into()), queued, time(nanos));
+                if queued_weight_nanos > 0 {
+                    let what = self.queued_behind(predecessor);
+                    self.add_marked(&process, thread, what, queued, time(queued_weight_nanos));
                 }
+                let throttled = What::Wait(Wait::new(Reason::Throttled).into());
+                self.add_marked(&process, thread, throttled, queued, time(throttled_weight_nanos));
                 slow.into_iter().for_each(|slow| self.record_slow(&process, thread, slow, queued));
             }
             Cause::Waker { woken_tid, time } => {
                 let name = Self::threads(&process, thread).name;
-                self.wakers.hold(woken_tid, Waker { process: Some((process, name)), frames, time });
+                self.wakers.hold(woken_tid, Waker { thread: Some((process, thread.tid, name)), frames, time });
             }
             Cause::SlowCall(slow) => {
                 // Its kernel stack is only the way out.
@@ -87,28 +92,51 @@ impl Recorder {
         }
     }
 
-    fn record_blocked(&mut self, process: &Rc<Process>, thread: &Thread, blocked: Blocked, (frames, mark): Marked<'_>) {
-        let waited = self.waited(blocked.wait, blocked.nanos);
-        let nanos = blocked.weight_nanos + self.open_waits.end(thread.tid, blocked.since);
-        self.add_marked(process, thread, What::Wait(waited), (frames, mark), time(nanos));
-        if blocked.waker_weight_nanos == 0 {
-            return;
-        }
-        let (waker, mut joined) = match self.wakers.take(thread.tid, blocked.start) {
-            Some(Waker { process: Some((process, name)), frames, .. }) => {
+    fn queued_behind(&mut self, predecessor: Predecessor) -> What {
+        match predecessor {
+            Predecessor::None => What::Wait(Wait::new(Reason::RunQueue).into()),
+            Predecessor::NotProfiled => What::QueuedBehind(Threads::NOBODY.process),
+            Predecessor::Target(image) => {
+                let process = self.table.find(image.pid, image.time);
                 self.sums.keep_labels_of(&process);
-                (Some(Threads { process: process.id, name }), frames)
+                What::QueuedBehind(process.id)
             }
-            Some(stranger) => (None, stranger.frames),
-            None => (None, Vec::new()),
-        };
-        let what = What::Wakeup { waited, waker, waker_frames: joined.len() };
+        }
+    }
+
+    /// Gives the waker's thread, and the place of its stack in the log.
+    fn record_waker(
+        &mut self,
+        (process, thread): (&Rc<Process>, &Thread),
+        (blocked, waited): (Blocked, Waited),
+        (frames, mark): Marked<'_>,
+    ) -> Option<(Option<(u64, u32)>, usize)> {
+        let Waker { thread: waker, frames: mut joined, .. } =
+            self.wakers.take(thread.tid, blocked.start).unwrap_or_default();
+        waker.iter().for_each(|(process, ..)| self.sums.keep_labels_of(process));
+        let (id, waker) = waker.map(|(it, tid, name)| ((it.id, tid), Threads { process: it.id, name })).unzip();
+        let waker_frames = joined.len();
         joined.extend_from_slice(frames);
+        let what = What::Wakeup { waited, waker, waker_frames };
         self.add_marked(process, thread, what, (&joined, mark), time(blocked.waker_weight_nanos));
+        Some((id, self.sums.stacks.log_stack(&joined[..waker_frames]).filter(|_| waker_frames > 0)?))
+    }
+
+    fn record_blocked(&mut self, process: &Rc<Process>, thread: &Thread, blocked: Blocked, stack: Marked<'_>) {
+        let waited = self.waited(blocked.wait, blocked.awaited, blocked.nanos);
+        let nanos = blocked.weight_nanos + self.open_waits.end(thread.tid, blocked.since);
+        self.add_marked(process, thread, What::Wait(waited), stack, time(nanos));
+        let has_waker = blocked.waker_weight_nanos > 0;
+        let waker = has_waker.then(|| self.record_waker((process, thread), (blocked, waited), stack)).flatten();
+        if let Some(stack) = self.sums.stacks.log_stack(stack.0) {
+            let ending = Ending::Ended { nanos: blocked.nanos, weight_nanos: nanos };
+            let thread = (process.id, thread.tid);
+            self.sums.stacks.log.waits.push(SampledWait { thread, waited, ending, stack, waker });
+        }
     }
 
     fn record_slow(&mut self, process: &Rc<Process>, thread: &Thread, slow: Slow, (frames, mark): Marked<'_>) {
-        let (is_long, length) = (self.waited(slow.wait, slow.nanos).is_long, time(slow.nanos));
+        let (is_long, length) = (self.waited(slow.wait, slow.awaited, slow.nanos).is_long, time(slow.nanos));
         self.add(process, thread, What::Slow { tid: thread.tid, slow: slow.into(), is_long, mark }, frames, length);
     }
 }

@@ -29,6 +29,11 @@ impl Recorder {
         for &(wait, nanos) in &activity.lost_waits {
             self.add(&process, thread, What::Wait(wait.into()), LOST, time(nanos));
         }
+        let threads = Self::threads(&process, thread);
+        for (nth, count) in activity.events.into_iter().enumerate() {
+            self.sums.enter(&process, &threads, Spent::Event(nth), Entry { nanos: count, unobserved_nanos: 0 });
+        }
+        self.sums.stacks.log.add_cpu_time((process.id, thread.tid), activity.cpu_nanos);
         if !self.method.exact_cpu_time {
             self.sums.usage(&process, 0).cpu_nanos += samples * self.period_nanos;
             return;
@@ -37,7 +42,6 @@ impl Recorder {
             activity.lost_calls = Default::default();
         }
         add_to_usage(self.sums.usage(&process, 0), &activity, &self.counted_events);
-        let threads = Self::threads(&process, thread);
         let on_cpu = [
             (Spent::Cpu, activity.cpu_nanos),
             (Spent::Steal, activity.steal_nanos),

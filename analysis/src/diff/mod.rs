@@ -4,11 +4,12 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+use crate::own::OwnCode;
 use crate::statistics::{SIGNIFICANCE, Spread, binomial, welch};
 use foldhash::HashMap;
 use serde::Serialize;
-use sojourn_model::{FrameKind, Measure, Profile, Value};
-use std::sync::Arc;
+use sojourn_model::{FrameKind, Measure, Profile, Value, labels};
+use std::{cmp::Ordering, sync::Arc};
 
 /// Before or after: one profile, or one for each of repeated runs.
 #[derive(Clone, Copy)]
@@ -60,6 +61,8 @@ impl Change {
 pub struct Row {
     pub function: Arc<str>,
     pub is_kernel: bool,
+    /// It is the innermost function of the program's own in some stack.
+    pub is_own: bool,
     /// With all that it calls. Absent if that wasn't asked for.
     pub children: Option<Change>,
     #[serde(rename = "self")]
@@ -83,7 +86,7 @@ pub struct Comparison {
     /// How many tests the chances are corrected for.
     pub tests: usize,
     pub total: Change,
-    /// Those beyond noise first, and the largest changes first.
+    /// Those beyond noise first. Among them the program's own functions lead, and the largest changes.
     pub rows: Vec<Row>,
     pub notes: Vec<String>,
     /// What each run's weights were divided by.
@@ -131,12 +134,19 @@ type Function = (Arc<str>, bool);
 struct Sums {
     total: [Sum; 2],
     functions: HashMap<Function, [[Sum; 2]; 2]>,
+    /// For the program's own functions, their weight with the library code that they call.
+    charged: HashMap<Arc<str>, [Sum; 2]>,
 }
 
 impl Sums {
     fn add(&mut self, side: usize, run: usize, profile: &Profile, divisor: f64) {
-        let mut counted = Vec::new();
+        let (mut counted, code) = (Vec::new(), OwnCode::new(profile));
         for (stack, value) in profile.stacks() {
+            let service = stack.labels.get(labels::SERVICE_NAME).unwrap_or_default();
+            if let Some(&at) = code.functions(&stack.frames, service).first() {
+                self.charged.entry(profile.frame(stack.frames[at]).name.clone()).or_default()[side]
+                    .add(run, value, divisor);
+            }
             self.total[side].add(run, value, divisor);
             let frames = stack.frames.iter().map(|&id| profile.frame(id));
             counted.clear();
@@ -254,23 +264,27 @@ impl Comparison {
         let tests = 1 + tested.filter(|sums| is_testable(sums, counts_samples)).count();
         let judge = Judge { total: &sums.total, runs, counts_samples, noise, tests };
         let row = |((function, is_kernel), [children, own]): (Function, [[Sum; 2]; 2])| Row {
+            is_own: !is_kernel && sums.charged.contains_key(&function),
             function,
             is_kernel,
             children: with_children.then(|| judge.change(&children)),
             own: judge.change(&own),
         };
-        let mut rows: Vec<_> = sums.functions.into_iter().map(row).collect();
+        let rows = sums.functions.into_iter().map(row);
         let size = |change: &Change| (change.after - change.before).abs();
         let rank = |row: &Row| {
             (
                 row.changes().any(|change| change.exceeds_noise),
+                sums.charged.get(&row.function).filter(|_| row.is_own).map(|charged| size(&judge.change(charged))),
                 row.changes().map(size).fold(0.0, f64::max),
                 size(&row.own),
             )
         };
-        rows.sort_by(|a, b| {
-            rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal).then_with(|| a.function.cmp(&b.function))
+        let mut ranked: Vec<_> = rows.map(|row| (rank(&row), row)).collect();
+        ranked.sort_by(|a, b| {
+            b.0.partial_cmp(&a.0).unwrap_or(Ordering::Equal).then_with(|| a.1.function.cmp(&b.1.function))
         });
+        let rows = ranked.into_iter().map(|(_, row)| row).collect();
         let per = match per {
             _ if before.count.is_some() => "unit of work",
             Per::Run => "run",

@@ -1,7 +1,7 @@
 //! Joins windows into a profile that tells functions apart, but not their instructions, and so stays small.
 
 use foldhash::HashSet;
-use sojourn_model::{Frame, FrameId, Labels, Profile, ProfileKind, labels, link};
+use sojourn_model::{Frame, FrameId, FrameKind, Labels, Origin, Profile, ProfileKind, labels, link};
 
 /// All that a view looks at.
 const SHOWN: [&str; 4] = [labels::SERVICE_NAME, labels::THREAD_NAME, labels::REASON, labels::IDLE];
@@ -13,14 +13,21 @@ const LABEL_BYTES: usize = 64;
 pub struct Merger {
     profile: Profile,
     keeps_all_labels: bool,
+    is_for_findings: bool,
     labels: HashSet<Labels>,
     bytes: usize,
 }
 
 impl Merger {
-    /// The parts of wall time must keep all their labels but a span's, as they are matched by those.
+    /// The parts of wall time must keep all the labels that the ledger has, as they are matched by those.
     pub fn new(kind: ProfileKind, keeps_all_labels: bool) -> Self {
-        Self { profile: Profile::new(kind), keeps_all_labels, labels: HashSet::default(), bytes: 0 }
+        let profile = Profile::new(kind);
+        Self { profile, keeps_all_labels, is_for_findings: false, labels: HashSet::default(), bytes: 0 }
+    }
+
+    /// One that keeps the program's lines and all labels but a span's, and of the kernel's frames only the outermost.
+    pub fn for_findings(kind: ProfileKind) -> Self {
+        Self { is_for_findings: true, ..Self::new(kind, true) }
     }
 
     /// About how much memory it holds.
@@ -33,8 +40,15 @@ impl Merger {
         self.profile.measure = window.measure.clone();
         let mut ours = vec![None; window.frames().len()];
         for (stack, value) in window.stacks().filter(|(stack, _)| select(&stack.labels)) {
+            let is_kernel = |id: &FrameId| window.frame(*id).kind == FrameKind::Kernel;
+            let mut kept = stack.frames.to_vec();
+            if self.is_for_findings {
+                kept.reverse();
+                kept.dedup_by(|inner, outer| is_kernel(inner) && is_kernel(outer));
+                kept.reverse();
+            }
             let function = |&id: &FrameId| *ours[id.index()].get_or_insert_with(|| self.function(window.frame(id)));
-            let frames: Box<[FrameId]> = stack.frames.iter().map(function).collect();
+            let frames: Box<[FrameId]> = kept.iter().map(function).collect();
             let (labels, known) = (self.share(&stack.labels), self.profile.stacks().len());
             self.profile.add(labels, frames, value);
             self.bytes += (self.profile.stacks().len() - known) * (STACK_BYTES + size_of_val(&*stack.frames));
@@ -43,14 +57,18 @@ impl Merger {
 
     fn function(&mut self, frame: &Frame) -> FrameId {
         let known = self.profile.frames().len();
-        let id =
-            self.profile.intern(Frame { binary: frame.binary.clone(), ..Frame::named(frame.name.clone(), frame.kind) });
+        let line = if self.is_for_findings && frame.origin() <= Origin::Dependency { frame.line } else { 0 };
+        let id = self.profile.intern(Frame { offset: 0, line, is_inlined: false, ..frame.clone() });
         self.bytes += (self.profile.frames().len() - known) * (FUNCTION_BYTES + frame.name.len());
         id
     }
 
     fn share(&mut self, all: &Labels) -> Labels {
-        let kept = if self.keeps_all_labels { link::without(all) } else { all.filter(|name| SHOWN.contains(&name)) };
+        let kept = match (self.is_for_findings, self.keeps_all_labels) {
+            (true, _) => link::without(all),
+            (_, true) => all.as_in_ledger(),
+            _ => all.filter(|name| SHOWN.contains(&name)),
+        };
         self.labels.get(&kept).cloned().unwrap_or_else(|| {
             self.bytes += kept.iter().map(|(_, value)| LABEL_BYTES + value.len()).sum::<usize>();
             self.labels.insert(kept.clone());
@@ -67,7 +85,7 @@ impl Merger {
 mod tests {
     use super::*;
     use crate::folded;
-    use sojourn_model::{FrameKind, Value};
+    use sojourn_model::Value;
 
     fn window(pid: u64, service: &str) -> Profile {
         let mut window = Profile::new(ProfileKind::Cpu);

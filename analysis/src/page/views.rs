@@ -2,7 +2,8 @@
 
 use super::{MOST_ROWS, Rows, condense, frames::Frames};
 use crate::diff::{Comparison, Per, Side};
-use crate::{Column, Table};
+use crate::{Column, Table, own};
+use foldhash::HashMap;
 use serde::Serialize;
 use sojourn_model::{Profile, Span};
 use std::{cmp::Reverse, slice, sync::Arc, time::Duration};
@@ -12,21 +13,31 @@ struct Function {
     name: Box<str>,
     binary: Box<str>,
     is_kernel: bool,
+    /// For a function of the program's own: its Self, with the library and kernel code that it calls.
+    with_libraries: u64,
     own: u64,
     children: u64,
 }
 
-/// The first by Children, and the first by Self, so that the page can sort by either.
+/// The first by each of the three weights, so that the page can sort by any.
 fn functions(profile: &Profile) -> Rows<Function> {
-    let table = Table::new(profile, &[Column::Binary, Column::Symbol], true);
-    let mut all: Vec<_> = table.rows().iter().collect();
-    if let Some(rest) = all.get_mut(MOST_ROWS / 2..) {
-        rest.sort_by_key(|(_, weights)| Reverse(weights.own));
+    const COLUMNS: [Column; 2] = [Column::Binary, Column::Symbol];
+    let own = own::folded(profile);
+    let (table, charged) = (Table::new(profile, &COLUMNS, true), Table::new(&own, &COLUMNS, false));
+    let charged: HashMap<_, _> = charged.rows().iter().map(|(key, weights)| (key, weights.own)).collect();
+    let mut all: Vec<_> =
+        table.rows().iter().map(|(key, it)| (key, it, charged.get(key).map_or(0, |it| *it))).collect();
+    if let Some(rest) = all.get_mut(MOST_ROWS / 3..) {
+        rest.sort_by_key(|&(.., charged)| Reverse(charged));
     }
-    let rows = all.iter().take(MOST_ROWS).map(|(key, weights)| Function {
+    if let Some(rest) = all.get_mut(2 * MOST_ROWS / 3..) {
+        rest.sort_by_key(|(_, weights, _)| Reverse(weights.own));
+    }
+    let rows = all.iter().take(MOST_ROWS).map(|&(key, weights, with_libraries)| Function {
         name: key.symbol.into(),
         binary: table.cell(key, Column::Binary).into(),
         is_kernel: key.is_kernel,
+        with_libraries,
         own: weights.own,
         children: weights.children,
     });

@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
 use opentelemetry_proto::tonic::profiles::v1development as proto;
 use prost::Message;
-use sojourn_model::{BinaryInfo, FrameId, FrameKind, Labels, Link, Profile, ProfileKind, labels, link};
+use sojourn_model::{BinaryInfo, FrameId, FrameKind, Labels, Link, Profile, ProfileKind, labels};
 use std::hash::Hash;
 
 /// Well within the 4 MiB that gRPC servers take, and Pyroscope's burst of 2 MB.
@@ -163,7 +163,7 @@ fn request(profile: &Profile, configured: &Labels) -> ExportProfilesServiceReque
         let location_indices = profile.locations(&stack.frames).map(location).collect();
         let own = stack.labels.iter().filter(|(name, _)| SAMPLE_LABELS.contains(name));
         let attributes = own.map(|(name, value)| dictionary.attribute(name, value)).collect();
-        let process = stack.labels.filter(|name| !SAMPLE_LABELS.contains(&name) && !link::is_label(name));
+        let process = stack.labels.filter(|name| !SAMPLE_LABELS.contains(&name) && !labels::SAMPLED.contains(&name));
         let (samples, link) = (by_process.entry(process).or_default(), dictionary.links.index(Link::of(&stack.labels)));
         let key = (dictionary.stacks.index(proto::Stack { location_indices }), attributes, link);
         *samples.entry(key).or_default() += if is_cpu { value.samples } else { value.weight };

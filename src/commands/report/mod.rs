@@ -5,13 +5,14 @@ mod serve;
 
 use super::query::{Query, Subject};
 use crate::{exit, output};
-use sojourn_analysis::{Column, Order, Summary, Table, Tree, tail, waits};
+use sojourn_analysis::{Column, Order, Table, Tree, findings::Findings, own, tail, waits};
 use sojourn_exporters::syscalls;
 use sojourn_model::{Loss, Profile, ProfileKind};
 use std::io::{self, IsTerminal};
 use std::{net::SocketAddr, path::PathBuf};
 
 const TREE_LIMIT: f64 = 0.005;
+const PERFS_COLUMNS: [Column; 3] = [Column::Command, Column::Binary, Column::Symbol];
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -33,7 +34,8 @@ enum CallGraph {
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recording, an agent's data folder or URL, a pprof file, folded stacks, or - [default: sojourn.data]
+    /// A recording, an agent's data folder, URL or HOST:PORT, a pprof file, folded stacks, or -
+    /// [default: sojourn.data, or else the agent that runs here]
     path: Option<PathBuf>,
     /// The same as PATH
     #[arg(short, long, value_name = "PATH", conflicts_with = "path")]
@@ -43,13 +45,14 @@ pub struct Arguments {
     /// How to show it [default: table, or tree with -g]
     #[arg(long, value_enum)]
     format: Option<Format>,
-    /// What a row stands for: service, pid, comm, dso, symbol, srcfile, srcline
-    #[arg(short, long, value_name = "KEYS", value_delimiter = ',', default_value = "comm,dso,symbol")]
+    /// Show all frames as perf does, by service, pid, comm, reason, dso, symbol, srcfile or srcline
+    /// [default: the program's own functions]
+    #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
     sort: Vec<Column>,
-    /// Show only each function's own time
+    /// Show all frames, each with only its own time
     #[arg(long, overrides_with = "children")]
     no_children: bool,
-    /// Show the time of what it calls too, as is the default
+    /// Show all frames, each with the time of what it calls too
     #[arg(long)]
     children: bool,
     /// Which way a tree runs [default: caller, or callee with --no-children]
@@ -85,7 +88,12 @@ pub fn execute(arguments: &Arguments) -> anyhow::Result<()> {
         (syscalls::TYPE, Format::Table) => {
             return output::result(sojourn_analysis::syscalls::Table(&query.syscalls()?).to_string());
         }
-        (syscalls::TYPE, Format::Json) => return output::result(syscalls::to_json(&query.syscalls()?)),
+        (syscalls::TYPE, Format::Json) => {
+            let mut document: serde_json::Value =
+                serde_json::from_slice(syscalls::to_json(&query.syscalls()?).as_ref())?;
+            document["findings"] = serde_json::to_value(findings(&query).findings)?;
+            return output::result(format!("{document}\n"));
+        }
         _ => query.profile()?,
     };
     if !matches!(format, Format::Folded | Format::Pprof) {
@@ -109,23 +117,31 @@ pub fn execute(arguments: &Arguments) -> anyhow::Result<()> {
     output::result(sojourn_web::render(&profile, format)?)
 }
 
+/// A profile is still worth showing without them.
+fn findings(query: &Query) -> Findings {
+    query.findings().unwrap_or_else(|error| Findings::failed(format_args!("{error:#}")))
+}
+
 fn text(arguments: &Arguments, format: Format, query: &Query, profile: &Profile) -> anyhow::Result<String> {
-    let Arguments { sort, symbols, percent_limit, no_children, .. } = arguments;
+    let Arguments { sort, symbols, percent_limit, no_children, children, .. } = arguments;
+    let is_as_in_perf = !sort.is_empty() || !symbols.is_empty() || *no_children || *children;
+    let sort = if sort.is_empty() { &PERFS_COLUMNS[..] } else { sort };
     if let Some(absent) = symbols.iter().find(|&symbol| !profile.frames().any(|frame| *frame.name == **symbol)) {
         anyhow::bail!("no stack passes through a function named {absent:?}");
     }
     if !symbols.is_empty() && format != Format::Tree && !sort.contains(&Column::Symbol) {
         return Err(exit::usage("-S needs `symbol` among the keys of --sort"));
     }
-    // A source without waits has no summary, and is none the worse for it.
-    let other =
-        matches!(profile.kind, ProfileKind::Cpu | ProfileKind::OffCpu).then(|| query.of_kind(ProfileKind::Wall));
-    let other = other.and_then(|wall| wall.profile().ok());
-    let summary = other.iter().chain([profile]).find(|it| it.kind == ProfileKind::Wall).and_then(Summary::new);
-    let losses = query.losses();
-    let table = || Table::new(profile, sort, !no_children).narrowed(percent_limit.unwrap_or(0.0), symbols);
+    let (mut findings, losses, own) = (findings(query), query.losses(), own::folded(profile));
+    // The profile's own notes say the same of the selector.
+    findings.notes.retain(|note| !profile.notes.iter().any(|its| **its == **note));
+    let limit = percent_limit.unwrap_or(0.0);
+    let table = || Table::new(profile, sort, !no_children).narrowed(limit, symbols);
+    let functions = || Table::of_own_functions(&own, profile).narrowed(limit, symbols);
     let body = match format {
-        Format::Json => return Ok(format!("{:#}\n", json::document(profile, (&table(), sort), summary, losses))),
+        Format::Json => {
+            return Ok(format!("{:#}\n", json::document(profile, [&functions(), &table()], findings, losses)));
+        }
         Format::Tree => {
             let order = match (arguments.call_graph, no_children) {
                 (Some(CallGraph::Callee), _) | (None, true) => Order::Callee,
@@ -133,10 +149,11 @@ fn text(arguments: &Arguments, format: Format, query: &Query, profile: &Profile)
             };
             Tree::new(profile, order, percent_limit.unwrap_or(TREE_LIMIT), symbols).to_string()
         }
-        _ => table().to_string(),
+        _ if is_as_in_perf => table().to_string(),
+        _ => functions().to_string(),
     };
     let losses = losses.map(|losses| describe_losses(&losses, query.is_remote())).unwrap_or_default();
-    Ok(format!("{}{losses}{body}", summary.map(|summary| summary.to_string()).unwrap_or_default()))
+    Ok(format!("{findings}{losses}{body}"))
 }
 
 fn describe_losses(losses: &serde_json::Value, is_of_agent: bool) -> String {

@@ -1,19 +1,19 @@
 //! Where the last few seconds come from: a running agent, or a capture of our own.
 
 use super::{Arguments, View};
-use crate::commands::query::{Query, Subject, own_agent};
-use crate::commands::{self, config};
+use crate::commands::query::{Query, Subject};
+use crate::commands::{self, config, local_agent};
 use crate::exit;
 use anyhow::{Context, ensure};
 use sojourn_agent::Agent;
-use sojourn_analysis::{Selector, top::Recent, waits};
+use sojourn_analysis::findings::{Evidence, Findings};
+use sojourn_analysis::{Selector, Watched, parts_of, put_together, top::Recent, waits};
 use sojourn_config::Config;
-use sojourn_exporters::store;
-use sojourn_model::{Profile, ProfileKind, Span, Syscalls, Window};
+use sojourn_model::{Labels, Profile, ProfileKind, Syscalls, Window};
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 const OWN_LAST: Duration = Duration::from_secs(10);
 /// An agent samples less often, and in longer windows.
@@ -33,18 +33,27 @@ pub struct Feed {
     last: Duration,
 }
 
-/// The data folder of an agent that was set up here, or that has just written to the usual one.
-fn local_agent(settings: &Config) -> anyhow::Result<Option<PathBuf>> {
-    let usual = config::data_dir(settings);
-    let recently = Span { start: Span::nanos(SystemTime::now() - AGENTS_LAST), ..Span::ALWAYS };
-    let is_fresh = || store::query(&usual, &ProfileKind::Cpu, recently, |_| false).is_ok_and(|it| it.span.end > 0);
-    Ok(own_agent()?.or_else(|| is_fresh().then(|| usual.clone())))
-}
-
 /// A late part goes with the window that it is of. Alone it would stretch the time, and so lower every rate.
 fn forget_until(windows: &mut VecDeque<Window>, start: u64) {
     windows.retain(|window| window.span.end > start);
     windows.iter_mut().for_each(|window| window.late.retain(|part| part.span.end > start));
+}
+
+fn merged(windows: &VecDeque<Window>, kind: &ProfileKind, select: impl Fn(&Labels) -> bool) -> Option<Profile> {
+    let mut all = None;
+    for profile in windows.iter().flat_map(Window::parts).filter_map(|window| window.profile(kind)) {
+        let all = all.get_or_insert_with(|| Profile::new(kind.clone()));
+        all.merge_with(profile, |labels| select(labels).then(|| labels.clone()));
+    }
+    all
+}
+
+fn merged_calls(windows: &VecDeque<Window>, select: impl Fn(&Labels) -> bool) -> Option<Syscalls> {
+    let mut all = None::<Syscalls>;
+    for calls in windows.iter().flat_map(Window::parts).filter_map(Window::syscalls) {
+        all.get_or_insert_default().merge_with(&calls, &select);
+    }
+    all
 }
 
 impl Feed {
@@ -53,8 +62,7 @@ impl Feed {
         let selector = subject.selector.parse().map_err(|error| exit::usage(format!("--selector: {error}")))?;
         let settings = config::load_without_selection()?;
         let has_target = !pid.is_empty() || cgroup.is_some() || arguments.all_cpus;
-        let path =
-            if arguments.path.is_some() || has_target { arguments.path.clone() } else { local_agent(&settings)? };
+        let path = if arguments.path.is_some() || has_target { arguments.path.clone() } else { local_agent::find()? };
         if let Some(path) = path {
             let (last, mut subject) = (arguments.last.unwrap_or(AGENTS_LAST), subject.clone());
             subject.from = Some(format!("-{}ms", last.as_millis()));
@@ -67,7 +75,6 @@ impl Feed {
             interval: LONGEST_WINDOW,
             events: Vec::new(),
             counters: Vec::new(),
-            wakers: false,
             ..settings
         };
         let options = commands::capture_options(&config, commands::target(pid, cgroup.as_deref())?);
@@ -104,9 +111,28 @@ impl Feed {
         Ok(())
     }
 
+    pub fn findings(&self) -> Findings {
+        let found = match &self.origin {
+            Origin::Agent { path, subject } => Query::new(Some(path), subject).and_then(|query| query.findings()),
+            Origin::Capture { windows, .. } => {
+                let selector = self.selector.of_threads();
+                let select = |labels: &_| selector.matches(labels);
+                let evidence = Evidence::read(|kind| {
+                    let mut parts = parts_of(kind).into_iter().map(|part| merged(windows, &part, select));
+                    Ok(parts.next().flatten().map(|first| put_together(kind, first, &Vec::from_iter(parts.flatten()))))
+                });
+                evidence
+                    .map(|evidence| Findings::new(&Evidence { syscalls: merged_calls(windows, select), ..evidence }))
+            }
+        };
+        found.unwrap_or_else(|error| Findings::failed(format_args!("{error:#}")))
+    }
+
     pub fn recent(&self, view: View, with_idle: bool) -> anyhow::Result<Recent> {
         let kind: ProfileKind = view.kind().parse().map_err(anyhow::Error::msg)?;
-        let select = |labels: &_| self.selector.matches(labels);
+        let watched = Watched::new(&self.selector);
+        let select = |labels: &_| watched.matches(labels);
+        let notes = || watched.check().map(|notes| notes.into_iter().map(Into::into)).map_err(exit::usage);
         let profile = match &self.origin {
             Origin::Agent { path, subject } => {
                 let query = Query::new(Some(path), subject)?.of_kind(kind);
@@ -118,16 +144,13 @@ impl Feed {
             Origin::Capture { agent, windows, .. } => {
                 let status = &agent.statuses()[view as usize];
                 ensure!(status.works(), "{status}");
-                let windows = windows.iter().flat_map(Window::parts);
                 if view == View::Syscalls {
-                    let mut all = Syscalls::default();
-                    windows.filter_map(Window::syscalls).for_each(|calls| all.merge_with(&calls, select));
+                    let mut all = merged_calls(windows, select).unwrap_or_default();
+                    all.notes.extend(notes()?);
                     return Ok(Recent::Syscalls(all));
                 }
-                let mut all = Profile::new(kind.clone());
-                for profile in windows.filter_map(|window| window.profile(&kind)) {
-                    all.merge_with(profile, |labels| select(labels).then(|| labels.clone()));
-                }
+                let mut all = merged(windows, &kind, select).unwrap_or_else(|| Profile::new(kind.clone()));
+                all.notes.extend(notes()?);
                 all
             }
         };
@@ -142,6 +165,7 @@ impl Feed {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use sojourn_model::Span;
 
     #[test]
     fn a_late_part_is_forgotten_with_its_own_window() {

@@ -34,7 +34,7 @@ impl View {
 #[command(mut_arg("kind", |it| it.help("The view: cpu, offcpu or syscalls [default: cpu, or all three as text]")))]
 #[command(mut_arg("from", |it| it.hide(true)), mut_arg("to", |it| it.hide(true)))]
 pub struct Arguments {
-    /// An agent's URL or data folder [default: the agent that runs here, or else -a]
+    /// An agent's URL, HOST:PORT or data folder [default: the agent that runs here, or else -a]
     path: Option<PathBuf>,
     /// Profile these processes and their descendants
     #[arg(short, long, value_name = "PID,…", value_delimiter = ',')]
@@ -59,6 +59,9 @@ pub struct Arguments {
     /// Rank functions by the time of what they call too
     #[arg(long)]
     children: bool,
+    /// List library, runtime and kernel functions too, and not only the program's own
+    #[arg(long)]
+    all_frames: bool,
     /// Keep idle waits
     #[arg(long)]
     idle: bool,
@@ -101,7 +104,8 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         if shown.iter().all(|(_, recent)| recent.is_err()) {
             return shown.remove(0).1.map(|_| ExitCode::FAILURE);
         }
-        let update: String = shown.iter().map(|(view, recent)| text(*view, recent, &feed.title, &arguments)).collect();
+        let mut update = feed.findings().to_string();
+        update.extend(shown.iter().map(|(view, recent)| text(*view, recent, &feed.title, &arguments)));
         match io::stdout().write_all(update.as_bytes()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
             written => written?,
@@ -122,7 +126,7 @@ fn text(view: View, recent: &anyhow::Result<Recent>, source: &str, arguments: &A
     let span = describe_span(recent.span()).map(|span| format!(", {span}")).unwrap_or_default();
     let mut text = format!("# {} of {source}{span}\n", view.title());
     text.extend(recent.notes().iter().map(|note| format!("# note: {note}\n")));
-    for list in [recent.services(), recent.details(None, arguments.children)] {
+    for list in [recent.services(), recent.details(None, arguments.children, arguments.all_frames)] {
         let lines = list.lines().into_iter().take(arguments.entries.saturating_add(1)).enumerate();
         text.extend(lines.map(|(nth, line)| format!("{} {line}\n", if nth == 0 { '#' } else { ' ' })));
     }

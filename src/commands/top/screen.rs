@@ -6,17 +6,19 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::widgets::{Block, Paragraph, Row, Table, TableState, Tabs, Wrap};
 use ratatui::{DefaultTerminal, Frame, text::Line};
-use sojourn_analysis::top::Recent;
+use sojourn_analysis::{findings::Findings, top::Recent};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::{thread, time::Duration};
 use tokio::signal::unix::{SignalKind, signal};
 
-const KEYS: &str = "q quit  Tab view  ↑↓ service  PgUp/PgDn scroll  / search  c children  i idle  p pause";
+const KEYS: &str =
+    "q quit  Tab view  ↑↓ service  PgUp/PgDn scroll  / search  c children  a all frames  i idle  p pause";
 const PAGE: usize = 10;
+const MOST_FINDINGS: usize = 4;
 
 enum Input {
     Terminal(Event),
-    Update(Wanted, Box<anyhow::Result<Recent>>),
+    Update(Wanted, Box<(anyhow::Result<Recent>, Findings)>),
     End(anyhow::Result<()>),
 }
 
@@ -27,9 +29,11 @@ struct Screen {
     source: String,
     wanted: Wanted,
     recent: Option<anyhow::Result<Recent>>,
+    findings: Option<Findings>,
     /// By name, so that it stays as the ranks change. `None` is all.
     service: Option<String>,
     with_children: bool,
+    all_frames: bool,
     is_paused: bool,
     scroll: usize,
     search: String,
@@ -52,7 +56,7 @@ fn read(
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
         feed.refresh()?;
-        let _ = out.send(Input::Update(wanted, feed.recent(wanted.0, wanted.1).into()));
+        let _ = out.send(Input::Update(wanted, (feed.recent(wanted.0, wanted.1), feed.findings()).into()));
     }
 }
 
@@ -62,6 +66,8 @@ pub fn run(feed: Feed, view: View, arguments: &Arguments) -> anyhow::Result<()> 
         source: feed.title.clone(),
         wanted: (view, arguments.idle),
         recent: None,
+        findings: None,
+        all_frames: arguments.all_frames,
         service: None,
         with_children: arguments.children,
         is_paused: false,
@@ -104,8 +110,8 @@ impl Screen {
             let before = self.wanted;
             match inbox.recv()? {
                 Input::End(result) => return result,
-                Input::Update(of, recent) if of == self.wanted && (!self.is_paused || self.recent.is_none()) => {
-                    self.recent = Some(*recent);
+                Input::Update(of, update) if of == self.wanted && (!self.is_paused || self.recent.is_none()) => {
+                    (self.recent, self.findings) = (Some(update.0), Some(update.1));
                 }
                 Input::Terminal(Event::Key(key)) if key.is_press() && !self.press(key) => return Ok(()),
                 _ => {}
@@ -137,6 +143,7 @@ impl Screen {
             (KeyCode::PageDown, _) => self.scroll += PAGE,
             (KeyCode::PageUp, _) => self.scroll = self.scroll.saturating_sub(PAGE),
             (KeyCode::Char('c'), _) => self.with_children ^= true,
+            (KeyCode::Char('a'), _) => self.all_frames ^= true,
             (KeyCode::Char('i'), _) => self.wanted.1 ^= true,
             (KeyCode::Char('p' | ' '), _) => self.is_paused ^= true,
             _ => {}
@@ -157,15 +164,28 @@ impl Screen {
         (self.service, self.scroll) = (choices.swap_remove(at.min(choices.len() - 1)), 0);
     }
 
+    /// Those of the chosen service, broken at the screen's edge.
+    fn finding_lines(&self, width: u16) -> Vec<Line<'static>> {
+        let of_choice =
+            |all: &Findings| self.service.as_deref().map_or_else(|| all.lines(), |name| all.of(name).lines());
+        let lines = self.findings.iter().flat_map(of_choice).take(MOST_FINDINGS);
+        let letters: Vec<Vec<char>> = lines.map(|line| line.chars().collect()).collect();
+        let rows = letters.iter().flat_map(|line| line.chunks(usize::from(width.max(1))).take(2));
+        rows.map(|row| Line::from(String::from_iter(row))).collect()
+    }
+
     fn draw(&mut self, frame: &mut Frame<'_>) {
         let notes = self.recent.iter().flatten().flat_map(Recent::notes).map(Line::from).collect::<Vec<_>>();
+        let findings = self.finding_lines(frame.area().width);
         let heights = [
             Constraint::Length(1),
+            Constraint::Length(findings.len() as u16),
             Constraint::Fill(1),
             Constraint::Length(notes.len().min(3) as u16),
             Constraint::Length(1),
         ];
-        let [top, middle, remarks, bottom] = Layout::vertical(heights).areas(frame.area());
+        let [top, lead, middle, remarks, bottom] = Layout::vertical(heights).areas(frame.area());
+        frame.render_widget(Paragraph::new(findings), lead);
         let [tabs, status] = Layout::horizontal([Constraint::Length(32), Constraint::Fill(1)]).areas(top);
         let titles = View::ALL.map(|view| format!("{} {}", view as usize + 1, view.title()));
         frame.render_widget(Tabs::new(titles).select(self.wanted.0 as usize), tabs);
@@ -194,7 +214,7 @@ impl Screen {
         let selected = self.choices().iter().position(|choice| *choice == self.service);
         draw_list(frame, left, "Services", services.lines(), TableState::new().with_selected(selected));
 
-        let mut details = recent.details(self.service.as_deref(), self.with_children);
+        let mut details = recent.details(self.service.as_deref(), self.with_children, self.all_frames);
         let search = self.search.to_lowercase();
         details.rows.retain(|row| row.last().is_some_and(|name| name.to_lowercase().contains(&search)));
         self.scroll = self.scroll.min(details.rows.len().saturating_sub(1));

@@ -14,9 +14,9 @@ macro_rules! embed {
 
 #[rustfmt::skip]
 const FILES: &[(&str, &str)] = &embed![
-    "api.js", "comparison.js", "controls.js", "dom.js", "flame.js", "format.js", "icon.svg", "main.js", "page.css",
-    "paint.js", "profile.js", "search.js", "services.js", "state.js", "status.js", "syscalls.js", "table.js",
-    "theme.js", "timeline.js", "tree.js"
+    "api.js", "comparison.js", "controls.js", "dom.js", "findings.js", "flame.js", "format.js", "icon.svg", "main.js",
+    "page.css", "paint.js", "profile.js", "search.js", "services.js", "state.js", "status.js", "syscalls.js",
+    "table.js", "theme.js", "timeline.js", "tree.js"
 ];
 
 /// A newer agent may answer at the same address, so nothing is reused from a cache.

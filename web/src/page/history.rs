@@ -1,6 +1,7 @@
-//! Reads a store for the page, with a bound on the work and on the memory of each answer.
+//! Reads a store for the page and for findings, with a bound on the work and on the memory of each answer.
 
 use crate::refusal::{Refusal, bad, unreadable};
+use sojourn_analysis::findings::{Evidence, Findings};
 use sojourn_analysis::page::{Merger, Timeline, TimelineBuilder};
 use sojourn_analysis::{parts_of, put_together};
 use sojourn_exporters::store::{self, Files};
@@ -12,9 +13,9 @@ const MAX_READ: u64 = 32 << 20;
 /// Past this, a timeline reads one window for each column.
 const MAX_READ_FOR_TIMELINE: u64 = 4 << 20;
 /// For the stacks of one answer. Making its graph and table can take twice as much again.
-pub(super) const MAX_MEMORY: usize = 24 << 20;
+pub(crate) const MAX_MEMORY: usize = 24 << 20;
 
-pub(super) struct History<'a> {
+pub(crate) struct History<'a> {
     pub folder: &'a Path,
     pub span: Span,
     pub select: &'a dyn Fn(&Labels) -> bool,
@@ -50,7 +51,18 @@ impl History<'_> {
     }
 
     /// By function, in about `room` bytes, and the time that its windows cover.
-    pub fn profile(&self, kind: &ProfileKind, mut room: usize) -> Result<(Profile, Duration), Refusal> {
+    pub fn profile(&self, kind: &ProfileKind, room: usize) -> Result<(Profile, Duration), Refusal> {
+        self.merged(kind, room, |part| Merger::new(part, *kind == ProfileKind::Wall), |_, _| true)
+    }
+
+    /// `needs` may leave out more of a part's stacks.
+    fn merged(
+        &self,
+        kind: &ProfileKind,
+        mut room: usize,
+        merger: impl Fn(ProfileKind) -> Merger,
+        needs: impl Fn(&ProfileKind, &Labels) -> bool,
+    ) -> Result<(Profile, Duration), Refusal> {
         let files = self.parts(kind)?;
         // It keeps only the slowest, so it is small already.
         if *kind == ProfileKind::Tail {
@@ -58,9 +70,9 @@ impl History<'_> {
         }
         let mut parts = Vec::new();
         for (part, files) in parts_of(kind).into_iter().zip(&files) {
-            let mut merger = Merger::new(part, *kind == ProfileKind::Wall);
+            let mut merger = merger(part.clone());
             let note = files.each_profile(|window| {
-                merger.add(&window, self.select);
+                merger.add(&window, |labels| (self.select)(labels) && needs(&part, labels));
                 let too_much =
                     "this range has more stacks than the page may hold; choose a service, or a shorter range";
                 if merger.bytes() <= room { Ok(()) } else { Err(bad(too_much)) }
@@ -71,6 +83,37 @@ impl History<'_> {
             parts.push(profile);
         }
         Ok((put_together(kind, parts.remove(0), &parts), files[0].covered()))
+    }
+
+    pub fn findings(&self, room: usize) -> Result<Findings, Refusal> {
+        // The ledger's idle time shows which services there are.
+        let needs = |part: &ProfileKind, labels: &Labels| *part == ProfileKind::Ledger || Evidence::needs(labels);
+        let mut covered = Duration::ZERO;
+        let mut evidence = Evidence::read(|kind| {
+            if self.files(&parts_of(kind)[0])?.spans().next().is_none() {
+                return Ok::<_, Refusal>(None);
+            }
+            let (profile, its) = self.merged(kind, room, Merger::for_findings, needs)?;
+            covered = covered.max(its);
+            Ok(Some(profile))
+        })?;
+        let (calls, its) = self.syscalls()?;
+        (evidence.syscalls, evidence.covered) = ((!its.is_zero()).then_some(calls), Some(covered.max(its)));
+        Ok(Findings::new(&evidence))
+    }
+
+    /// Shows `select` the labels of every process.
+    pub fn visit_labels(&self) -> Result<(), Refusal> {
+        let kinds = [ProfileKind::Ledger, ProfileKind::Cpu];
+        let files = kinds.iter().map(|kind| self.files(kind)).collect::<Result<Vec<_>, _>>()?;
+        within_reach(&files)?;
+        for files in files {
+            let Ok(_) = files.each_profile(|window| {
+                window.stacks().for_each(|(stack, _)| _ = (self.select)(&stack.labels));
+                Ok::<_, Infallible>(())
+            });
+        }
+        Ok(())
     }
 
     pub fn syscalls(&self) -> Result<(Syscalls, Duration), Refusal> {

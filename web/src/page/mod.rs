@@ -1,7 +1,7 @@
 //! The web page's routes. They belong to the page, and change with it.
 
 pub(crate) mod assets;
-mod history;
+pub(crate) mod history;
 mod source;
 
 pub(crate) use source::Source;
@@ -97,6 +97,10 @@ fn profile(source: &Source, asked: &Question) -> Result<Response, Refusal> {
     Ok(Json(view).into_response())
 }
 
+fn findings(source: &Source, asked: &Question) -> Result<Response, Refusal> {
+    Ok(Json(source.findings((asked.span, &asked.selector))?).into_response())
+}
+
 fn syscalls(source: &Source, asked: &Question) -> Result<Response, Refusal> {
     Ok(Json(SyscallsView::new(&source.syscalls((asked.span, &asked.selector))?.0)).into_response())
 }
@@ -118,6 +122,7 @@ pub(crate) fn routes(of: Source) -> Router {
     Router::new()
         .route("/page/source", in_turn(source))
         .route("/page/timeline", in_turn(timeline))
+        .route("/page/findings", in_turn(findings))
         .route("/page/profile", in_turn(profile))
         .route("/page/syscalls", in_turn(syscalls))
         .route("/page/comparison", in_turn(comparison))

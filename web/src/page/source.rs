@@ -1,11 +1,12 @@
 //! What the page is of: a running agent, or something that `report` can read.
 
-use super::history::History;
+use super::history::{History, MAX_MEMORY};
 use crate::refusal::{Refusal, bad};
 use crate::{Backend, Fixed};
 use serde::Serialize;
-use sojourn_analysis::Selector;
+use sojourn_analysis::findings::{Evidence, Findings};
 use sojourn_analysis::page::{Merger, Millis, Timeline, TimelineBuilder};
+use sojourn_analysis::{Selector, Watched, parts_of};
 use sojourn_exporters::{store, syscalls};
 use sojourn_model::{Labels, Profile, ProfileKind, Span, Syscalls};
 use std::{path::Path, sync::Arc, time::Duration};
@@ -74,24 +75,48 @@ impl Source {
         }
     }
 
-    /// Answers from the store if there is one, and otherwise from the profiles as they are.
+    /// Answers from the store if there is one, and otherwise from the profiles as they are. With the answer come
+    /// the notes on its selector.
     fn read<T>(
         &self,
         (span, selector): Scope<'_>,
         stored: impl FnOnce(History<'_>) -> Result<T, Refusal>,
         timeless: impl FnOnce(&dyn Fixed, &dyn Fn(&Labels) -> bool) -> Result<T, String>,
-    ) -> Result<T, Refusal> {
-        match self {
-            Self::Agent(agent) => stored(History { folder: agent.store(), span, select: &|its| selector.matches(its) }),
+    ) -> Result<(T, Vec<String>), Refusal> {
+        let watched = Watched::new(selector);
+        let found = match self {
+            Self::Agent(agent) => stored(History { folder: agent.store(), span, select: &|its| watched.matches(its) }),
             Self::Fixed(fixed) => {
-                let select = &|its: &Labels| selector.matches(its) && fixed.selects(its);
+                let select = &|its: &Labels| watched.matches(its) && fixed.selects(its);
                 match fixed.store() {
                     Some(folder) => stored(History { folder, span, select }),
                     None if span == Span::ALWAYS => timeless(&**fixed, select).map_err(bad),
                     None => Err(bad("times need an agent's data folder, as other profiles keep none")),
                 }
             }
-        }
+        };
+        Ok((found?, watched.check().map_err(bad)?))
+    }
+
+    pub(super) fn findings(&self, (span, selector): Scope<'_>) -> Result<Findings, Refusal> {
+        let (mut findings, notes) = self.read(
+            (span, &selector.of_threads()),
+            |history| history.findings(MAX_MEMORY),
+            |fixed, select| {
+                let has = |name: &str| fixed.kinds().iter().any(|kind| kind == name);
+                let read = |kind: &ProfileKind| {
+                    let is_there = has(kind.name()) || has(parts_of(kind)[0].name());
+                    is_there.then(|| fixed.profile(kind).map(|whole| whole.select(select))).transpose()
+                };
+                let mut evidence = Evidence::read(read)?;
+                if has(syscalls::TYPE) {
+                    evidence.syscalls.get_or_insert_default().merge_with(&fixed.syscalls()?, select);
+                }
+                Ok(Findings::new(&evidence))
+            },
+        )?;
+        findings.notes.extend(notes);
+        Ok(findings)
     }
 
     pub(super) fn timeline(&self, scope: Scope<'_>, service: Option<&str>) -> Result<Timeline, Refusal> {
@@ -110,6 +135,7 @@ impl Source {
                 Ok(timeline.finish())
             },
         )
+        .map(|(timeline, _)| timeline)
     }
 
     /// With the time that they cover.
@@ -124,6 +150,10 @@ impl Source {
                 Ok((selected, covered))
             },
         )
+        .map(|((mut calls, covered), notes)| {
+            calls.notes.extend(notes.into_iter().map(Into::into));
+            (calls, covered)
+        })
     }
 
     /// By function, with the time that it covers. From a store, it takes about `room` bytes at most.
@@ -146,6 +176,10 @@ impl Source {
                 Ok((merger.finish(), whole.span.duration()))
             },
         )
+        .map(|((mut profile, covered), notes)| {
+            profile.notes.extend(notes.into_iter().map(Into::into));
+            (profile, covered)
+        })
     }
 
     /// With every label and instruction.
@@ -154,6 +188,7 @@ impl Source {
             return self.profile(scope, kind, 0).map(|(profile, _)| profile);
         }
         self.read(scope, |history| history.whole(kind), |fixed, select| Ok(fixed.profile(kind)?.select(select)))
+            .map(|(profile, _)| profile)
     }
 }
 

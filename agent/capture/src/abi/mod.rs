@@ -112,6 +112,18 @@ shared! {
     const WAIT_BY_FUTEX: u8 = 16;
     const WAIT_BY_PATH: u8 = 17;
     const WAIT_AS_BEFORE: u8 = 18;
+    const WAIT_BY_OUTPUT: u8 = 19;
+    const WAIT_BY_POLL: u8 = 20;
+    const WAIT_IN_IO_URING: u8 = 21;
+
+    /// What a thread awaits of a socket or a pipe, as `Awaited` describes them.
+    const AWAITS_UNKNOWN: u8 = 0;
+    const AWAITS_REQUEST: u8 = 1;
+    const AWAITS_REPLY: u8 = 2;
+    const AWAITS_STREAM: u8 = 3;
+    const AWAITS_ROOM: u8 = 4;
+    /// In place of the pid of a task that is no target.
+    const NO_TARGET: u64 = 1 << 32;
 
     /// What a system call works on: nothing that we know, the descriptor in its first argument, or a path.
     const SUBJECT_NONE: u8 = 0;
@@ -151,6 +163,8 @@ shared! {
     const METERS: usize = 5;
 
     const MAX_EVENTS: usize = 4;
+    /// An event's cookie is its place, plus this many times the period at which the program is to sample it, if it is.
+    const COOKIE_PERIOD: u64 = MAX_EVENTS as u64;
     const MAX_COUNTERS: usize = 6;
     /// Of each kind of wait and each system call, a process's longest few have their stack taken.
     const SLOWEST: usize = 3;
@@ -393,6 +407,9 @@ shared! {
         throttled_ns: u64,
         queued_weight_ns: u64,
         throttled_weight_ns: u64,
+        /// The process from which it got the CPU. The pid is 0 if that CPU was idle.
+        predecessor_pid: u64,
+        predecessor_image_ns: u64,
     }
 
     /// The file or peer of a system call.
@@ -414,6 +431,8 @@ shared! {
         /// The samples, events or hits that it stands for, or the length of a slow call.
         amount: u64,
         owed: Owed,
+        /// What the wait or the slow call awaited.
+        awaits: u64,
         call: Call,
         subject: Subject,
         span: spans::SpanIds,
@@ -445,6 +464,8 @@ shared! {
         gaps: u64,
         lost_samples: u64,
         lost_events: [u64; MAX_EVENTS],
+        /// All of those events that the programs count, and sample by themselves.
+        events: [u64; MAX_EVENTS],
         lost_calls: u64,
         lost_call_ns: u64,
         counters: [Reading; MAX_COUNTERS],
@@ -470,8 +491,9 @@ shared! {
         record: u32,
         /// The wait that is still open, if `open_since_ns` isn't 0. Otherwise the last blocked one.
         open_kind: u16,
+        open_awaits: u8,
         /// The agent must give the open wait a stack up to `open_until_ns`. A `Context` follows.
-        claimed: u16,
+        claimed: u8,
         time_ns: u64,
         /// On the scheduler's clock.
         open_since_ns: u64,

@@ -160,6 +160,7 @@ impl Ledger {
             runqueue,
             lost_samples: growth(&mut old.lost_samples, totals.lost_samples),
             lost_events: growths(&mut old.lost_events, totals.lost_events),
+            events: growths(&mut old.events, totals.events),
             lost_calls: (
                 growth(&mut old.lost_calls, totals.lost_calls),
                 growth(&mut old.lost_call_ns, totals.lost_call_ns),

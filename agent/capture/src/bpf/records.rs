@@ -2,7 +2,7 @@
 
 use super::subject;
 use crate::abi::{self, Context, Report, Who};
-use crate::event::{Blocked, Cause, Image, OpenWait, Slow, Snapshot, Thread, UnreadableSpan};
+use crate::event::{Blocked, Cause, Image, OpenWait, Predecessor, Slow, Snapshot, Thread, UnreadableSpan};
 use crate::{arch, syscalls};
 use sojourn_model::{Goroutine, Link, Notes, ProcessAddress, Reason, StackCopy, UserStack, Wait};
 
@@ -91,11 +91,20 @@ fn notes(pages: &[u8]) -> Option<Notes<'_>> {
 
 fn wait_cause(head: &abi::Snapshot) -> Cause {
     let owed = &head.owed;
-    let wait = syscalls::wait(owed.blocked_kind as usize);
+    let (wait, awaited) = (syscalls::wait(owed.blocked_kind as usize), syscalls::awaited(head.awaits as u8));
     let woken = head.time_ns.saturating_sub(owed.queued_ns);
     let queued = Wait::new(if owed.throttled_ns > owed.queued_ns / 2 { Reason::Throttled } else { Reason::RunQueue });
     let is_sampled = is_sampled(head);
-    let slow = |start, nanos, wait, subject| Slow { start, nanos, wait, call: None, errno: None, subject, is_sampled };
+    let slow = |start, nanos, wait, subject| Slow {
+        start,
+        nanos,
+        wait,
+        awaited,
+        call: None,
+        errno: None,
+        subject,
+        is_sampled,
+    };
     let slow_ones = [
         (owed.blocked_is_slow != 0).then(|| {
             slow(woken.saturating_sub(owed.blocked_ns), owed.blocked_ns, wait, subject::describe(&head.subject))
@@ -105,15 +114,21 @@ fn wait_cause(head: &abi::Snapshot) -> Cause {
     Cause::Wait {
         blocked: (owed.blocked_weight_ns | owed.waker_weight_ns != 0).then_some(Blocked {
             wait,
+            awaited,
             since: owed.blocked_since_ns,
             start: woken.saturating_sub(owed.blocked_ns),
             nanos: owed.blocked_ns,
             weight_nanos: owed.blocked_weight_ns,
             waker_weight_nanos: owed.waker_weight_ns,
         }),
-        woken_from: (owed.blocked_ns > 0).then_some((wait, owed.blocked_ns)),
+        woken_from: (owed.blocked_ns > 0).then_some((wait, awaited, owed.blocked_ns)),
         queued_weight_nanos: owed.queued_weight_ns,
         throttled_weight_nanos: owed.throttled_weight_ns,
+        predecessor: match owed.predecessor_pid {
+            0 => Predecessor::None,
+            abi::NO_TARGET => Predecessor::NotProfiled,
+            pid => Predecessor::Target(Image { pid: pid as u32, time: owed.predecessor_image_ns }),
+        },
         slow: slow_ones.into_iter().flatten().collect(),
     }
 }
@@ -123,6 +138,7 @@ fn slow_call(head: &abi::Snapshot) -> Slow {
         start: head.time_ns.saturating_sub(head.amount),
         nanos: head.amount,
         wait: syscalls::wait(head.which as usize),
+        awaited: syscalls::awaited(head.awaits as u8),
         call: Some(syscalls::name(head.call.abi, head.call.number)),
         errno: syscalls::errno_name(head.call.errno),
         subject: subject::describe(&head.subject),
@@ -163,6 +179,7 @@ pub fn open_wait(report: &Report, context: &Context) -> OpenWait {
     let extent = &context.stacks.extents[0];
     OpenWait {
         wait: syscalls::wait(report.open_kind.into()),
+        awaited: syscalls::awaited(report.open_awaits),
         since: report.open_since_ns,
         until: report.open_until_ns,
         snapshot: Snapshot { time, thread, kernel: kernel.into_owned().into(), kernel_cut, user, span },

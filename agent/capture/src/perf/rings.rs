@@ -138,6 +138,12 @@ impl Rings {
         Ok(rings)
     }
 
+    /// How often the event has happened so far, sampled or not.
+    pub fn count(&mut self) -> u64 {
+        let counters = self.rings.iter_mut().flat_map(Ring::counters);
+        counters.filter_map(|counter| counter.read_full().ok()).map(|reading| reading.count()).sum()
+    }
+
     /// With those of the same event on other CPUs.
     pub fn join(mut self, other: Self) -> Self {
         self.rings.extend(other.rings);

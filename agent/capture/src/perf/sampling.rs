@@ -4,10 +4,11 @@ use super::events::{Encoding, encodings};
 use super::machine::Machine;
 use super::rings::{Rings, Scope, with_largest_ring};
 use crate::event::{Cause, Event, Image, Snapshot, Thread};
-use crate::{arch, bpf::perf_links};
+use crate::{abi, arch, bpf::perf_links};
 use perf_event::data::{Record as Parsed, Sample};
 use perf_event::{Builder, Counter, ReadFormat, Record, SampleFlag, Sampler, events::Software};
-use sojourn_config::{PerfEvent, events::Precision};
+use sojourn_config::events::{Precision, SOFTWARE};
+use sojourn_config::{EventSource, PerfEvent};
 use sojourn_model::{Health, Loss, ProcessAddress, Registers, StackCopy, UserStack};
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -51,6 +52,16 @@ impl Sampled<'_> {
         if builders.is_empty() { Err(io::Error::other("none of the chosen CPUs has it")) } else { Ok(builders) }
     }
 
+    /// Whether it is to keep a frequency, but is counted by the kernel's code. The kernel then gives its samples wrong
+    /// weights: it guesses each period from the gap before it, which for a bursty event is off by any factor.
+    pub fn needs_own_total(&self) -> bool {
+        self.event.is_some_and(|(_, event)| {
+            let is_software =
+                matches!(event.source, EventSource::Tracepoint { .. } | EventSource::Numbered { kind: SOFTWARE, .. });
+            is_software && event.period.is_none() && !event.is("cpu-clock") && !event.is("task-clock")
+        })
+    }
+
     pub fn is_precise(&self) -> bool {
         self.event.is_some_and(|(_, event)| event.precision != Precision::ANY)
     }
@@ -61,12 +72,17 @@ pub struct BpfSampler(Vec<(Sampler, OwnedFd)>);
 
 impl BpfSampler {
     pub fn start(program: BorrowedFd<'_>, cpus: &[u32], sampled: Sampled<'_>) -> io::Result<Self> {
-        let mut rings = Vec::new();
+        let (mut rings, nth) = (Vec::new(), sampled.event.map_or(0, |(nth, _)| nth as u64));
+        let cookie = nth + if sampled.needs_own_total() { sampled.period_nanos * abi::COOKIE_PERIOD } else { 0 };
         for (mut event, cpus) in sampled.builders(cpus, true)? {
+            // The program counts each one, and chooses the samples.
+            if sampled.needs_own_total() {
+                event.sample_period(1);
+            }
             event.read_format(ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING);
             for cpu in cpus {
                 let counter: Counter = event.any_pid().one_cpu(cpu as usize).build()?;
-                let link = perf_links::link(program, &counter, sampled.event.map_or(0, |(nth, _)| nth as u64))?;
+                let link = perf_links::link(program, &counter, cookie)?;
                 let mut ring = counter.sampled(0)?;
                 ring.enable()?;
                 rings.push((ring, link));

@@ -1,0 +1,56 @@
+//! A window's sampled waits, in their order and with their threads, which its sums no longer tell.
+
+use super::history::ThreadId;
+use crate::raw::Waited;
+use foldhash::{HashMap, fast::RandomState};
+use indexmap::IndexSet;
+
+/// Later waits only teach nothing. They are still counted and judged.
+const MAX_WAITS: usize = 1 << 14;
+
+pub enum Ending {
+    /// It lasts to the window's end.
+    Open,
+    Ended {
+        nanos: u64,
+        weight_nanos: u64,
+    },
+}
+
+pub struct SampledWait {
+    pub thread: ThreadId,
+    pub waited: Waited,
+    pub ending: Ending,
+    /// Its place in [`WaitLog::stack`].
+    pub stack: usize,
+    /// The thread, if it is a target, and the place of its stack.
+    pub waker: Option<(Option<ThreadId>, usize)>,
+}
+
+#[derive(Default)]
+pub struct WaitLog {
+    pub waits: Vec<SampledWait>,
+    pub cpu_nanos: HashMap<ThreadId, u64>,
+    stacks: IndexSet<Box<[u32]>, RandomState>,
+}
+
+impl WaitLog {
+    pub fn is_full(&self) -> bool {
+        self.waits.len() >= MAX_WAITS
+    }
+
+    pub fn add_cpu_time(&mut self, thread: ThreadId, nanos: u64) {
+        if nanos > 0 && self.cpu_nanos.len() < MAX_WAITS {
+            *self.cpu_nanos.entry(thread).or_default() += nanos;
+        }
+    }
+
+    /// `stack` is indices into the window's frames.
+    pub fn intern(&mut self, stack: Box<[u32]>) -> usize {
+        self.stacks.insert_full(stack).0
+    }
+
+    pub fn stack(&self, place: usize) -> &[u32] {
+        &self.stacks[place]
+    }
+}

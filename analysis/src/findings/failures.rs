@@ -1,0 +1,47 @@
+//! Bursts of failing system calls.
+
+use super::samples::{Function, heaviest_function, own_functions};
+use super::{Finding, service_of};
+use crate::own::OwnCode;
+use sojourn_model::{Profile, Syscalls, errno, labels};
+use std::collections::BTreeMap;
+
+/// A burst has at least so many failures, and so many in each second.
+const LEAST: (u64, f64) = (100, 1.0);
+/// The same for an errno that may be a mere answer. An interpreter gets hundreds of those as it starts.
+const LEAST_ANSWERS: (u64, f64) = (2000, 100.0);
+/// One that takes no time ranks as at most this many threads do, which is below any other finding.
+const IMPORTANCE: f64 = 0.1;
+
+/// The tail keeps a few stacks of each call that fails often.
+fn caller<'a>(tail: &'a Profile, wanted: [&str; 3]) -> Option<Function<'a>> {
+    let (code, names) = (OwnCode::new(tail), [labels::SERVICE_NAME, labels::SYSCALL, labels::ERRNO]);
+    let stacks = tail.stacks().filter(|(stack, _)| names.map(|name| stack.labels.get(name)) == wanted.map(Some));
+    let own = stacks.map(|(it, _)| own_functions(tail, &code.functions(&it.frames, wanted[0]), &it.frames));
+    heaviest_function(Vec::from_iter(own.map(|functions| (functions.first().copied(), 1.0))).into_iter())
+}
+
+pub fn findings(calls: &Syscalls, tail: &Option<Profile>, seconds: f64) -> Vec<Finding> {
+    // For each service, call and errno: the failures, and their time.
+    let mut sums = BTreeMap::<[&str; 3], (u64, f64)>::new();
+    for ((workload, call), usage) in &calls.rows {
+        let each = usage.failed.sum_nanos as f64 / 1e9 / usage.failed.count().max(1) as f64;
+        for (errno, &count) in usage.errors.iter().filter(|(errno, _)| !errno::is_routine(errno)) {
+            let sum = sums.entry([service_of(workload), call, errno]).or_default();
+            *sum = (sum.0.saturating_add(count), sum.1 + each * count as f64);
+        }
+    }
+    let finding = |(key @ [service, call, errno], (count, time)): ([&str; 3], (u64, f64))| {
+        let (rate, least) = (count as f64 / seconds, if errno::is_answer(errno) { LEAST_ANSWERS } else { LEAST });
+        if count < least.0 || rate < least.1 {
+            return None;
+        }
+        let function = tail.as_ref().and_then(|tail| caller(tail, key));
+        let place = function.map(|function| format!(" in {function}")).unwrap_or_default();
+        let text = format!("`{call}` fails with {errno} {rate:.0} times a second{place}.");
+        let finding = Finding::new(service, "errors", function, time / seconds, text);
+        // Among themselves they go by their rate. A loop of them is the cause of its own CPU time.
+        Some(Finding { importance: (4.0 * finding.average).max(IMPORTANCE * rate / (rate + least.1)), ..finding })
+    };
+    sums.into_iter().filter_map(finding).collect()
+}
