@@ -68,8 +68,7 @@ pub(crate) fn nearest<'a>(text: &str, all: impl Iterator<Item = &'a str>) -> Vec
     let text = text.to_lowercase();
     let likeness = |other: &str| {
         let other = other.to_lowercase();
-        strsim::normalized_damerau_levenshtein(&text, &other)
-            + f64::from(other.contains(&text) || text.contains(&other))
+        strsim::normalized_damerau_levenshtein(&text, &other) + f64::from(other.contains(&text))
     };
     let mut ranked: Vec<_> = all.map(|other| (likeness(other), other)).collect();
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0));

@@ -18,6 +18,7 @@ mod delivery;
 mod disk;
 mod doctor;
 mod events;
+mod findings;
 mod guest;
 mod investigation;
 mod kubernetes;

@@ -104,5 +104,7 @@ fn only_the_programs_that_take_snapshots_read_user_memory() {
     };
     let programs = file.sections().filter(|section| section.kind() == object::SectionKind::Text);
     let callers: BTreeSet<_> = programs.filter(calls_a_reader).map(|section| section.name().unwrap()).collect();
-    assert_eq!(callers, readers);
+    // A thread that blocks in `poll` has its one descriptor read, behind the same guard. These find why one blocks.
+    let classifiers = BTreeSet::from(["tp_btf/sched_switch", "tp_btf/sched_wakeup", "iter/task"]);
+    assert_eq!(callers, &readers | &classifiers);
 }

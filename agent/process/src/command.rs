@@ -320,7 +320,7 @@ mod tests {
 
         #[test]
         fn no_argument_of_the_program_itself_is_kept(
-            start in "(python3 shop.py|python3 -m shop|node shop.js|java -jar shop.jar|shop)",
+            start in "(python3 shop[.]py|python3 -m shop|node shop[.]js|java -jar shop[.]jar|shop)",
             arguments in proptest::collection::vec("(-m|-c|-jar|[a-z]{1,5}(\\.py|\\.js|:app|))", 0..5)
         ) {
             prop_assert_eq!(name_of_line(&format!("{start} {}", arguments.join(" "))), Some("shop".into()));

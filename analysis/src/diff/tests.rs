@@ -45,7 +45,7 @@ fn chance_alone_rarely_counts_as_a_change_and_a_tenth_more_does() {
 fn time_is_compared_even_where_the_shares_stay() {
     let [before, after] = [1000, 2000].map(|samples| [profile(MILLISECOND, [("a", samples), ("b", samples)])]);
     let mut comparison = compare(&before, &after);
-    assert_eq!(found(&comparison), ["the total", "main", "a", "b"]);
+    assert_eq!(found(&comparison), ["the total", "a", "b", "main"]);
     assert!(
         comparison.to_string().contains("1.00 s     2.00 s  +100.0%*  50.00% ->  50.00%    +100.0%*  [.] a"),
         "{comparison}"

@@ -57,3 +57,30 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The agent on {{ $labels.instance }} runs an old config. Its log has the cause."
+  # Each expression gives a number of threads. `sojourn report` on that node names the function.
+  - name: sojourn-workloads
+    rules:
+      - alert: SojournWorkloadContended
+        expr: >-
+          sum by (instance, k8s_namespace_name, k8s_pod_name, service_name)
+          (rate(sojourn_offcpu_seconds_total{reason=~"lock|gil", idle="false"}[5m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value | printf "%.1f" }} threads of {{ $labels.service_name }} wait for a lock or a pool on {{ $labels.instance }}.'
+      - alert: SojournWorkloadThrottled
+        expr: >-
+          sum by (instance, k8s_namespace_name, k8s_pod_name, service_name)
+          (rate(sojourn_offcpu_seconds_total{reason="throttled"}[5m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value | printf "%.1f" }} threads of {{ $labels.service_name }} are held back by its CPU limit on {{ $labels.instance }}.'
+      - alert: SojournWorkloadQueued
+        expr: >-
+          sum by (instance, k8s_namespace_name, k8s_pod_name, service_name)
+          (rate(sojourn_offcpu_seconds_total{reason="runqueue"}[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value | printf "%.1f" }} threads of {{ $labels.service_name }} wait for a CPU on {{ $labels.instance }}.'

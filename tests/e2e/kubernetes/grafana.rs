@@ -33,6 +33,8 @@ pub fn every_query_runs(cluster: &Cluster<'_>, server: &Prometheus) {
     }
 
     let rules = std::fs::read_to_string(in_checkout("helm/sojourn/files/alerts.yaml")).unwrap();
+    // Those for workloads are tried on the shop of the findings' test.
+    let rules = rules.split_once("  # Each expression").unwrap().0;
     let alerts: Vec<_> =
         rules.split("expr:").skip(1).map(|rest| rest.split("for:").next().unwrap().replace(">-", "")).collect();
     assert!(alerts.len() > 5);

@@ -42,11 +42,29 @@ impl Cgroups {
         self.0.iter().for_each(|folder| Self::enter_one(&folder.join(path), pid));
     }
 
-    /// Limits them to a share of one CPU. Gives false if no CPU controller reaches them.
+    /// Makes `path` below each of ours.
+    pub fn folders(&self, path: &str) -> impl Iterator<Item = PathBuf> {
+        self.0.iter().map(move |folder| folder.join(path)).inspect(|folder| create(folder))
+    }
+
+    /// Gives false if none of the files is there, as when no CPU controller reaches them.
+    fn set(&self, path: &str, settings: [(&str, f64); 2]) -> bool {
+        let files = self.folders(path).flat_map(|folder| settings.map(|(file, value)| (folder.join(file), value)));
+        files.filter(|(file, _)| file.exists()).any(|(file, value)| fs::write(file, value.round().to_string()).is_ok())
+    }
+
+    /// Limits them to a share of one CPU.
     pub fn limit_cpu(&self, share: f64) -> bool {
-        let quota = (share * 100_000.0).to_string();
-        let files = self.0.iter().flat_map(|folder| ["cpu.cfs_quota_us", "cpu.max"].map(|file| folder.join(file)));
-        files.filter(|file| file.exists()).any(|file| fs::write(file, &quota).is_ok())
+        self.limit_cpu_of("", share)
+    }
+
+    pub fn limit_cpu_of(&self, path: &str, share: f64) -> bool {
+        self.set(path, ["cpu.cfs_quota_us", "cpu.max"].map(|file| (file, share * 100_000.0)))
+    }
+
+    /// Gives `path` this part of the usual weight.
+    pub fn weigh_cpu_of(&self, path: &str, part: f64) -> bool {
+        self.set(path, [("cpu.shares", part * 1024.0), ("cpu.weight", part * 100.0)])
     }
 
     pub fn enter_one(folder: &Path, pid: &str) {

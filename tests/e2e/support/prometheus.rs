@@ -2,7 +2,7 @@
 
 use super::{Background, Run, Scene, free_address};
 use serde_json::Value;
-use std::process::Command;
+use std::{collections::BTreeSet, process::Command};
 
 pub struct Prometheus {
     _process: Background,
@@ -12,12 +12,20 @@ pub struct Prometheus {
 impl Prometheus {
     /// `job` has further keys of the scrape's config.
     pub fn start(scene: &Scene, url: &str, flags: &str, job: &str) -> Self {
+        Self::with_config(scene, url, flags, job, "")
+    }
+
+    pub fn with_rules(scene: &Scene, url: &str, file: &str) -> Self {
+        Self::with_config(scene, url, "", "", &format!("rule_files: [{file}]"))
+    }
+
+    fn with_config(scene: &Scene, url: &str, flags: &str, job: &str, more: &str) -> Self {
         let (address, (scheme, target)) = (free_address(), url.split_once("://").unwrap());
         let job = format!(
             "job_name: sojourn, scrape_interval: 1s, scheme: {scheme}, static_configs: [{{targets: ['{target}']}}], {job}"
         );
         let name = address.replace(':', "-");
-        scene.write(&format!("{name}.yml"), format!("scrape_configs: [{{{job}}}]"));
+        scene.write(&format!("{name}.yml"), format!("scrape_configs: [{{{job}}}]\n{more}"));
         let files = format!("--config.file {name}.yml --storage.tsdb.path {name}");
         let mut process = scene.shell(&format!("prometheus {files} {flags} --web.listen-address {address}")).start();
         process.await_words("Server is ready");
@@ -41,6 +49,13 @@ impl Prometheus {
         let answer = self.ask("query", expression);
         let all = answer["data"]["result"].as_array().unwrap_or_else(|| panic!("{expression}: {answer}"));
         all.iter().map(|series| series["value"][1].as_str().unwrap().parse().unwrap()).collect()
+    }
+
+    /// The values that this label has among the series.
+    pub fn labels(&self, expression: &str, label: &str) -> BTreeSet<String> {
+        let answer = self.ask("query", expression);
+        let all = answer["data"]["result"].as_array().unwrap_or_else(|| panic!("{expression}: {answer}"));
+        all.iter().map(|series| series["metric"][label].as_str().unwrap().into()).collect()
     }
 
     pub fn query(&self, expression: &str) -> Option<f64> {

@@ -1,0 +1,6 @@
+//! From default settings to the fault, in the user's own code.
+
+mod applications;
+mod commands;
+mod shop;
+mod site;

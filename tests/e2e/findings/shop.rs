@@ -1,0 +1,247 @@
+//! A shop of services with planted faults, each beside a twin under a light load.
+
+use super::site::*;
+use crate::support::*;
+use std::collections::BTreeSet;
+
+/// How many threads are at the fault, on average.
+#[derive(Clone, Copy)]
+enum Truth {
+    /// It follows from the load.
+    Threads(f64),
+    /// By the kernel's count of the service's time on a CPU, or in a run queue.
+    Running,
+    Queued,
+    /// So many are at work, and those that neither run nor queue are blocked.
+    Blocked(f64),
+    /// By the seconds that the service prints.
+    Printed,
+    NoThread,
+}
+
+#[derive(Clone, Copy)]
+enum Load {
+    /// So many clients, the length of their job, and their pause, in milliseconds.
+    Http(u32, u32, u32),
+    /// `PORT` stands for the service's. The second is for the twin.
+    Command(&'static str, &'static str),
+}
+
+use {Load::*, Truth::*};
+
+struct Fault {
+    service: &'static str,
+    load: Load,
+    /// Two CPUs can't serve all that need one, so those take turns: the shift, and the CPU.
+    shift: Option<(usize, usize)>,
+    reason: &'static str,
+    function: &'static str,
+    words: &'static str,
+    truth: Truth,
+}
+
+const fn fault(
+    service: &'static str,
+    load: Load,
+    reason: &'static str,
+    place: [&'static str; 2],
+    truth: Truth,
+) -> Fault {
+    Fault { service, load, shift: None, reason, function: place[0], words: place[1], truth }
+}
+
+const fn shift(nth: usize, cpu: usize, fault: Fault) -> Fault {
+    Fault { shift: Some((nth, cpu)), ..fault }
+}
+
+const SHIFTS: usize = 3;
+const FOR_EVER: u32 = 1_000_000;
+const LOOP: &str = "block an event loop";
+const PGBENCH: Load = Command(
+    "pgbench -h 127.0.0.1 -p PORT -U shop -n -T 600 -c 5 -f row-lock.sql postgres",
+    "pgbench -h 127.0.0.1 -p PORT -U shop -n -T 600 -c 5 -R 10 -f update.sql postgres",
+);
+const GETS: &str = "redis-cli -p PORT -r 6000 -i 0.1 get product:1";
+
+/// A service is `PROGRAM-JOB`, and then anything.
+#[rustfmt::skip]
+const FAULTS: [Fault; 30] = [
+    fault("c-mutex", Http(4, 100, 0), "lock", ["reserve_stock", "holder sleeps in `write_audit_log` (service.c:"], Threads(3.0)),
+    fault("c-pool", Http(6, 200, 0), "lock", ["borrow_connection", "holder waits for a peer in `fetch_rates`"], Threads(4.0)),
+    fault("c-peer", Http(3, 300, 0), "network", ["fetch_rates", "The service `rates` ends the wait"], Threads(3.0)),
+    fault("c-turns", Http(2, 300, 0), "network", ["fetch_rates", ""], Threads(2.0)),
+    fault("c-peer-hung", Http(2, FOR_EVER, 0), "network", ["fetch_rates", ""], Threads(2.0)),
+    fault("c-loop", Http(1, 200, 100), "sleep", ["write_audit_log", LOOP], Threads(0.67)),
+    fault("c-refused", Http(1, 30, 100), "errors", ["dial", "`connect` fails with ECONNREFUSED"], NoThread),
+    fault("go-flock", Http(4, 100, 0), "lock", ["main.lockCatalog", "(service.go:"], Threads(3.0)),
+    fault("java-lock", Http(5, 100, 0), "lock", ["Service.updateStock", "holder sleeps in the same function"], Threads(4.0)),
+    fault("java-monitor", Http(3, 100, 0), "lock", ["Service.auditLog", "(Service.java:"], Threads(2.0)),
+    fault("java-semaphore", Http(7, 200, 0), "lock", ["Service.chargeCard", "`Service.fetchRates`"], Threads(5.0)),
+    fault("java-pool", Http(6, 200, 0), "lock", ["Service.borrowConnection", "`Service.fetchRates`"], Threads(4.0)),
+    fault("java-peer", Http(3, 300, 0), "network", ["Service.fetchRates", "`rates`"], Threads(3.0)),
+    fault("python-lock", Http(4, 100, 0), "lock", ["update_cache", "holder sleeps in the same function"], Threads(3.0)),
+    fault("python-pool", Http(6, 200, 0), "lock", ["load_order", "holder waits for a peer in `fetch_rates`"], Threads(4.0)),
+    fault("python-peer-hung", Http(3, FOR_EVER, 0), "network", ["fetch_rates", "(service.py:"], Threads(3.0)),
+    fault("python-loop", Http(1, 300, 100), "network", ["fetch_rates", LOOP], Threads(0.75)),
+    fault("node-sync", Http(1, 400, 200), "child", ["makeThumb", LOOP], Threads(0.67)),
+    fault("postgres-rows", PGBENCH, "lock", ["ExecutorRun", "holder sleeps in `pg_sleep`"], Threads(4.0)),
+    fault("redis-sleep", Command("redis-cli -p PORT -r 6000 -i 0.2 debug sleep 0.2", GETS), "sleep", ["debugCommand", LOOP], Threads(0.5)),
+    fault("nginx-log", Http(2, 0, 0), "pipe", ["ngx_http_free_request", LOOP], Threads(1.0)),
+    shift(0, 0, fault("c-hot", Http(2, 100, 0), "cpu", ["price_order", "(service.c:"], Running)),
+    shift(0, 0, fault("c-hot-queued", Http(1, 100, 0), "runqueue", ["price_order", "The service `c-hot` had it"], Queued)),
+    shift(0, 1, fault("python-gil", Http(4, 200, 0), "gil", ["score_items", "holder runs in the same function"], Blocked(4.0))),
+    shift(1, 0, fault("java-gc", Http(1, 500, 0), "gc", ["Service.fillCache", "stopped for the garbage collector"], Printed)),
+    shift(1, 1, fault("go-hot", Http(1, 100, 0), "cpu", ["main.rankProducts", ""], Running)),
+    shift(1, 1, fault("c-hot-throttled", Http(1, 100, 0), "throttled", ["price_order", "CPU limit"], Queued)),
+    shift(2, 0, fault("node-hot", Http(1, 100, 0), "cpu", ["renderPage", "(service.js:"], Running)),
+    shift(2, 1, fault("redis-keys", Command("redis-cli -p PORT -r 6000 keys *x*y", GETS), "cpu", ["keysCommand", ""], Running)),
+    shift(2, 0, fault("c-disk", Http(3, 50, 0), "disk", ["append_ledger", "`fsync`"], Blocked(3.0))),
+];
+
+fn port(nth: usize, is_twin: bool) -> usize {
+    8001 + 2 * nth + usize::from(is_twin)
+}
+
+fn command(service: &str, port: usize, is_twin: bool) -> String {
+    let (program, job) = service.split_once('-').map(|(it, rest)| (it, rest.split('-').next().unwrap())).unwrap();
+    let java = prepared("runtimes/openjdk-debian/bin/java").display().to_string();
+    match program {
+        // The temporary folder may be memory.
+        "c" if job == "disk" => format!("env -C '{}' $PWD/c-service {port} {job}", env!("CARGO_TARGET_TMPDIR")),
+        "c" | "go" => format!("./{program}-service {port} {job}"),
+        "java" => format!("{java} -XX:+UseSerialGC -Xmx48m Service {port} {job}"),
+        "python" => format!("/usr/bin/python3 service.py {port} {job}"),
+        "node" => format!("{} service.js {port} {job}", node()),
+        _ => format!("./servers {program} {port} {}", if is_twin { "" } else { "fault" }),
+    }
+}
+
+fn open() -> Option<Site> {
+    let (scene, cpus) = (Scene::new(), two_cpus()?);
+    scene.run(&format!("cp '{}'/* .", workload("shop").display())).ok();
+    scene.build("cc", "shop/service.c", "c-service", "-g");
+    let javac = prepared("runtimes/openjdk-debian/bin/javac");
+    scene.run(&format!("go build -o go-service service.go && '{}' Service.java", javac.display())).ok();
+    scene.write("update.sql", "update stock set n = n + 1 where id = 1;");
+    scene.write("row-lock.sql", "begin; update stock set n = n + 1 where id = 1; select pg_sleep(0.2); commit;");
+    let mut site = Site::new(scene);
+    site.serve("rates", &format!("{} service.js 8000 timer", node()));
+    for (nth, Fault { service, shift, .. }) in FAULTS.iter().enumerate() {
+        let pinned = shift.map(|(_, cpu)| format!("taskset -c {} ", cpus[cpu])).unwrap_or_default();
+        site.serve(service, &(pinned + &command(service, port(nth, false), false)));
+        site.serve(&format!("healthy-{service}"), &command(service, port(nth, true), true));
+    }
+    let is_shared_out =
+        site.cgroups.limit_cpu_of("c-hot-throttled", 0.2) && site.cgroups.weigh_cpu_of("c-hot-queued", 0.2);
+    if !is_shared_out && skip("no CPU controller reaches our cgroup") {
+        return None;
+    }
+    (8000..port(FAULTS.len(), false)).for_each(|port| site.await_port(port));
+    Some(site)
+}
+
+/// Of the faults in one shift, or else of those that need none and of all twins.
+fn start_loads(site: &Site, shift: Option<usize>) -> Vec<Background> {
+    let (mut http, mut running) = (Vec::new(), Vec::new());
+    for (nth, fault) in FAULTS.iter().enumerate() {
+        let is_due = fault.shift.map(|(its, _)| its) == shift;
+        for (is_twin, _) in [(false, is_due), (true, shift.is_none())].into_iter().filter(|it| it.1) {
+            let port = port(nth, is_twin);
+            match (fault.load, is_twin) {
+                (Http(clients, length, pause), false) => http.push(format!("{port}/{length},{clients},{pause}")),
+                (Http(..), true) => http.push(format!("{port}/2,2,700")),
+                (Command(line, _), false) | (Command(_, line), true) => {
+                    running.push(site.load(&line.replace("PORT", &port.to_string()).replace('*', r"\*")));
+                }
+            }
+        }
+    }
+    running.push(site.http_load(&http));
+    running
+}
+
+/// The seconds that a fault's threads have spent there so far, from some start.
+fn seconds(site: &Site, fault: &Fault) -> Option<f64> {
+    let [running, queued] = [0, 1].map(|field| site.scheduler_seconds(fault.service, field));
+    Some(match fault.truth {
+        Threads(count) => count * unix_seconds(),
+        Running => running,
+        Queued => queued,
+        Blocked(count) => count * unix_seconds() - running - queued,
+        Printed => site.scene.read(&format!("{}.log", fault.service)).lines().last()?.parse().unwrap(),
+        NoThread => return None,
+    })
+}
+
+/// Runs `wait`, which gives the times between which to look, and says what is wrong with the faults of that shift.
+fn judge(site: &Site, agent: &Agent, shift: Option<usize>, wait: impl FnOnce() -> [f64; 2]) -> Vec<String> {
+    let faults: Vec<_> = FAULTS.iter().filter(|fault| fault.shift.map(|(its, _)| its) == shift).collect();
+    let measure = || (unix_seconds(), Vec::from_iter(faults.iter().map(|fault| seconds(site, fault))));
+    let ((start, before), times, (end, after)) = (measure(), wait(), measure());
+    let found = findings(agent, times);
+    let mismatch = |(nth, &&Fault { service, reason, function, words, .. }): (usize, &&Fault)| {
+        let average = before[nth].zip(after[nth]).map(|(before, after)| (after - before) / (end - start));
+        Expected { service, reason, function, words, average }.mismatch(&found)
+    };
+    let is_healthy = |service: &str| FAULTS.iter().all(|fault| fault.service != service);
+    faults.iter().enumerate().filter_map(mismatch).chain(false_alarms(&found, is_healthy)).collect()
+}
+
+/// The chart's rules for workloads, with their minutes turned into seconds.
+fn start_alerts(scene: &Scene, agent: &Agent) -> Prometheus {
+    let rules = std::fs::read_to_string(in_checkout("helm/sojourn/files/alerts.yaml")).unwrap();
+    let rules =
+        rules.split_once("  - name: sojourn-workloads\n").unwrap().1.replace("[5m]", "[20s]").replace("10m", "5s");
+    scene.write("rules.yml", format!("groups:\n  - name: workloads\n    interval: 1s\n{rules}"));
+    Prometheus::with_rules(scene, &agent.url, "rules.yml")
+}
+
+fn wrong_alerts(prometheus: &Prometheus) -> Vec<String> {
+    let fired = |alert: &str| {
+        prometheus.labels(
+            &format!(r#"max_over_time(ALERTS{{alertname=~"{alert}",alertstate="firing"}}[10m])"#),
+            "service_name",
+        )
+    };
+    let mut wrong = Vec::new();
+    for (alert, reasons) in
+        [("Contended", &["lock", "gil"][..]), ("Throttled", &["throttled"]), ("Queued", &["runqueue"])]
+    {
+        let faulty =
+            FAULTS.iter().filter(|fault| reasons.contains(&fault.reason)).map(|fault| fault.service.to_owned());
+        let silent = &BTreeSet::from_iter(faulty) - &fired(&format!("SojournWorkload{alert}"));
+        wrong.extend(silent.into_iter().map(|service| format!("{service} is not called {alert}")));
+    }
+    let healthy = fired(".+").into_iter().filter(|service| FAULTS.iter().all(|fault| fault.service != service));
+    wrong.into_iter().chain(healthy.map(|service| format!("{service} is healthy, but has an alert"))).collect()
+}
+
+#[test]
+fn each_fault_is_its_services_first_finding_and_the_healthy_have_none() {
+    needs!("root", "go", "nginx", "redis-server", "pgbench", "/usr/lib/postgresql", "prometheus", &node());
+    let Some(site) = open() else { return };
+    // The peers hang before the agent comes.
+    let _loads = start_loads(&site, None);
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    let agent = site.start_agent();
+    let prometheus = start_alerts(&site.scene, &agent);
+    let (first, mut wrong) = (after_windows(&agent, 1), Vec::new());
+    let mut last = first;
+    let of_whole_time = judge(&site, &agent, None, || {
+        for nth in 0..SHIFTS {
+            let _loads = start_loads(&site, Some(nth));
+            wrong.extend(judge(&site, &agent, Some(nth), || {
+                [std::mem::replace(&mut last, after_windows(&agent, 2)), last]
+            }));
+        }
+        [first, last]
+    });
+    println!("{}", site.scene.table(&format!("{} --percent-limit 2", agent.url)));
+    wrong.extend(of_whole_time.into_iter().chain(wrong_alerts(&prometheus)));
+    // By now they have hung for longer than `idle.after`.
+    let hung = site
+        .scene
+        .report(&format!(r#"{} --from -5s --type offcpu --selector 'service=~"[cp].*hung",idle="false"'"#, agent.url));
+    assert!(hung.under("fetch_rates") > 45.0 * SECOND, "{hung:?}");
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
