@@ -243,6 +243,9 @@ impl Assembly<'_> {
         let name = |label| known.as_ref().and_then(|its| its.get(label)).unwrap_or(Frame::UNKNOWN);
         let (service, thread, wakers) = match kernel_stack::interrupt(wakers, self.frames) {
             Some(interrupt) => (Frame::INTERRUPT, Frame::INTERRUPT, interrupt),
+            None if wakers.first().is_some_and(|&at| &*self.frames[at as usize][0].name == Frame::UNOBSERVED) => {
+                (Frame::UNOBSERVED, Frame::UNOBSERVED, &[][..])
+            }
             None if wakers.is_empty() => (Frame::LOST, Frame::LOST, wakers),
             None if kernel_stack::is_nameless(wakers, self.frames) => (Frame::UNKNOWN, Frame::UNKNOWN, &[][..]),
             // Its stack would leave in another's profile, before it is known whether it may.
@@ -269,7 +272,7 @@ impl Assembly<'_> {
         is_long: bool,
         (stack, mark): (&[u32], Option<Mark>),
     ) {
-        let waited = Waited { wait: slow.wait, awaited: slow.awaited, is_long };
+        let waited = Waited { wait: slow.wait, awaited: slow.awaited, is_long, site: None };
         let (Verdict { wait, .. }, span) = self.judge(threads, waited, (stack, mark));
         // A failure is worth its place wherever it happens.
         if wait.idle && slow.errno.as_deref().is_none_or(errno::is_routine) {

@@ -24,6 +24,7 @@ pub mod replay;
 mod rounds;
 mod runtimes;
 mod selection;
+mod sites;
 mod sums;
 mod wakers;
 mod walker;

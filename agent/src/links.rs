@@ -76,6 +76,10 @@ impl Links {
         });
     }
 
+    pub fn values_mut(&mut self, owner: &Owner) -> impl Iterator<Item = &mut Value> {
+        self.by_owner.get_mut(owner).into_iter().flat_map(|stacks| stacks.values_mut()).flat_map(Parts::values_mut)
+    }
+
     /// Gives how many stacks have lost their link.
     pub fn close(&mut self) -> u64 {
         if self.cost > MAX_LINKED {

@@ -3,6 +3,7 @@
 use crate::raw::{Closed, Early};
 use crate::{
     judge::Judge, limit::Limit, naming::Work, probes::Prober, recorder::Recorder, rounds::Rounds, runtimes::Board,
+    sites,
 };
 use sojourn_binary::Files;
 use sojourn_capture::{Capture, Closing, EventTotal, Options};
@@ -242,6 +243,11 @@ impl Pipeline {
             rules: Default::default(),
             late: Vec::new(),
         };
+        sites::scale(
+            self.recorder.stacks(),
+            |site| closing.site_nanos.get(&site).copied(),
+            self.capture.method().has_wakers,
+        );
         self.recorder.close(window, events, span.end.wrapping_sub(time))
     }
 

@@ -6,7 +6,7 @@ use crate::links::{Links, Mark};
 use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexMap;
 use sojourn_binary::{Binary, BinaryId, Place};
-use sojourn_capture::Slow;
+use sojourn_capture::{SiteId, Slow};
 use sojourn_model::{Awaited, FileOffset, Frame, Labels, ProfileKind, Value, Wait, Window};
 use sojourn_unwind::Call;
 use std::sync::{Arc, OnceLock, Weak};
@@ -78,11 +78,13 @@ pub struct Waited {
     pub wait: Wait,
     pub awaited: Awaited,
     pub is_long: bool,
+    /// Its weight is a share of this site's time, until the window closes.
+    pub site: Option<SiteId>,
 }
 
 impl From<Wait> for Waited {
     fn from(wait: Wait) -> Self {
-        Self { wait, awaited: Awaited::Unknown, is_long: false }
+        Self { wait, awaited: Awaited::Unknown, is_long: false, site: None }
     }
 }
 
@@ -108,6 +110,12 @@ pub enum What {
         is_long: bool,
         mark: Option<Mark>,
     },
+}
+
+impl What {
+    pub fn site(&self) -> Option<SiteId> {
+        if let Self::Wait(waited) | Self::Wakeup { waited, .. } = self { waited.site } else { None }
+    }
 }
 
 /// Whose time a stack accounts for, and of what kind.
@@ -191,6 +199,11 @@ impl Stacks {
             None => return false,
         }
         true
+    }
+
+    /// For a frame that holds no file.
+    pub fn intern(&mut self, frame: RawFrame) -> u32 {
+        self.frames.insert_full(frame.key(), frame).0 as u32
     }
 
     /// Puts a stack that was added into the log, and gives its place there.

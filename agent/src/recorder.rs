@@ -202,7 +202,7 @@ impl Recorder {
     }
 
     fn waited(&self, wait: Wait, awaited: Awaited, nanos: u64) -> Waited {
-        Waited { wait, awaited, is_long: Duration::from_nanos(nanos) >= self.idle_after }
+        Waited { wait, awaited, is_long: Duration::from_nanos(nanos) >= self.idle_after, site: None }
     }
 
     /// `count` is of all that was sampled, by the kernel's counter.

@@ -2,6 +2,7 @@
 
 use crate::raw::RawFrame;
 use foldhash::HashMap;
+use sojourn_capture::RecentSites;
 use sojourn_process::Process;
 use std::{rc::Rc, sync::Arc};
 
@@ -10,6 +11,7 @@ pub struct Waker {
     /// Its process, its id and its name. Absent if it is no target.
     pub thread: Option<(Rc<Process>, u32, Option<Arc<str>>)>,
     pub frames: Vec<RawFrame>,
+    pub recent_sites: RecentSites,
     /// On the events' clock.
     pub time: u64,
 }

@@ -9,9 +9,9 @@ pub fn is_routine(errno: &str) -> bool {
 /// These also answer a question, such as whether a file exists, so only a flood of them is a fault.
 pub fn is_answer(errno: &str) -> bool {
     #[rustfmt::skip]
-    const ANSWERS: [&str; 13] = [
+    const ANSWERS: [&str; 14] = [
         "ENOENT", "EEXIST", "ENOTDIR", "EISDIR", "ENODATA", "EINVAL", "ENOTTY", "ESPIPE", "ENOSYS", "EOPNOTSUPP",
-        "ESRCH", "ENOTCONN", "ENXIO",
+        "ESRCH", "ENOTCONN", "ENXIO", "EPERM",
     ];
     ANSWERS.contains(&errno)
 }

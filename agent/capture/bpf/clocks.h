@@ -47,6 +47,11 @@ INLINE __u64 last_queued(struct task_struct *task) {
   return HAS(task_struct, sched_info) ? task->sched_info.last_queued : 0;
 }
 
+// Its time in run queues, but for the present stay in the present one.
+INLINE __u64 run_delay(struct task_struct *task) {
+  return HAS(task_struct, sched_info) ? task->sched_info.run_delay : 0;
+}
+
 // How long a cgroup's CPU limit has held back one of its run queues. Before 6.6 it moves only when that ends.
 #define THROTTLED_CLOCK(read, queue, now)                                                                              \
   (HAS(cfs_rq, throttled_clock_self)                                                                                   \
@@ -58,6 +63,13 @@ INLINE __u64 last_queued(struct task_struct *task) {
 
 INLINE __u64 throttled_clock(struct task_struct *task, __u64 now) {
   return HAS_QUEUES ? THROTTLED_CLOCK(READ_DIRECTLY, task->se.cfs_rq, now) : 0;
+}
+
+// The same for all of the cgroup's own run queues together. It moves as each is let go.
+INLINE __u64 group_throttled_clock(struct task_struct *task) {
+  return HAS_QUEUES && HAS(task_group, cfs_bandwidth) && HAS(cfs_bandwidth, throttled_time)
+             ? task->se.cfs_rq->tg->cfs_bandwidth.throttled_time
+             : 0;
 }
 
 // The part of a wait that was throttled. The thread may have been moved since it began, hence the queue of then.

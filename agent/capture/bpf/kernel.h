@@ -255,7 +255,7 @@ struct files_struct {
 };
 
 struct mm_struct {
-  unsigned long start_stack;
+  unsigned long start_code, end_code, start_stack;
 };
 
 struct rq {
@@ -264,8 +264,17 @@ struct rq {
   __u64 prev_irq_time;
 };
 
+struct cfs_bandwidth {
+  __u64 throttled_time;
+};
+
+struct task_group {
+  struct cfs_bandwidth cfs_bandwidth;
+};
+
 struct cfs_rq {
   struct rq *rq;
+  struct task_group *tg;
   int throttle_count;
   // From 6.6. Before, the time is in the second of these two, and before 5.19 in the first.
   __u64 throttled_clock_self;

@@ -106,6 +106,7 @@ int sojourn_exec(__u64 *arguments) {
   thread->stack_top = 0;
   thread->go_m = 0;
   thread->snapshots = 0;
+  thread->recent_sites = 0;
   if (thread->role == ARMED)
     become_target(task, thread);
   else if (thread->role == EXCLUDED && thread->excluded_until == UNTIL_EXEC)

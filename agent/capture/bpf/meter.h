@@ -33,6 +33,7 @@ GLOBAL int charge(__u32 which, __u64 runs, __u64 ns) {
   __u64 cost = runs * (ns + control->dispatch_ns);
   __u64 before = meter->round == control->round ? meter->spent_in_round_ns : 0;
   meter->spent_ns += cost;
+  meter->runs += runs;
   meter->spent_in_round_ns = before + cost;
   meter->round = control->round;
   if (before < control->alarm_ns && before + cost >= control->alarm_ns)

@@ -51,6 +51,12 @@ INLINE void start_queueing(struct task_struct *task, struct thread *thread, __u6
   thread->queue = HAS_QUEUES ? (__u64)task->se.cfs_rq : 0;
 }
 
+INLINE void start_blocking(struct task_struct *task, struct thread *thread, __u64 now) {
+  start_queueing(task, thread, now);
+  thread->run_delay_base_ns = run_delay(task);
+  thread->group_throttled_base_ns = group_throttled_clock(task);
+}
+
 INLINE __u64 throttled_so_far(struct thread *thread, __u64 length, __u64 now) {
   bool could_be = length >= SHORTEST_THROTTLING_NS && thread->queue;
   return could_be ? throttled_part(thread->queue, thread->throttled_base_ns, length, now) : 0;
@@ -112,6 +118,7 @@ GLOBAL int end_wait(struct thread *thread, __u32 next_phase, __u64 now) {
   // The agent relies on a stack at the end of each wait that it has claimed a part of.
   owed->blocked_weight_ns =
       unclaimed > since ? elapsed(unclaimed, now) + 1 : weigh(&thread->credit[kind], control->wait_period_ns, length);
+  owed->awaits_site = length >= SLOW_WAIT_NS && unclaimed <= since;
   owed->blocked_is_slow = !is_idle(kind) && is_slow(thread, control, kind, length);
   return 0;
 }
@@ -175,6 +182,7 @@ INLINE void pick_up_wait(struct task_struct *task, struct thread *thread, __u32 
   thread->blocked_at_ns = our_now - length;
   thread->unclaimed_since_ns = now - length;
   thread->switches = switches_of(task);
+  start_blocking(task, thread, now);
   enter_phase(thread, PHASE_WAITING + (state ? blocked_kind(task, thread, state) : WAIT_RUNQUEUE), now - length);
 }
 
@@ -186,10 +194,18 @@ INLINE void pick_up_running(struct task_struct *task, struct thread *thread, __u
   enter_phase(thread, PHASE_RUNNING, now);
 }
 
-// A blocked thread's wakeup can go unseen too.
+// On a busy host most wakeups go unseen, and the kernel's own notes tell when this one was.
 INLINE void catch_up_on_wakeup(struct task_struct *task, struct thread *thread, __u64 now) {
-  if (thread->phase > PHASE_QUEUED)
-    end_wait(thread, PHASE_QUEUED, lesser(greater(last_queued(task) ?: now, thread->phase_since_ns), now));
+  if (thread->phase <= PHASE_QUEUED)
+    return;
+  __u64 queued = elapsed(thread->run_delay_base_ns, run_delay(task)) + elapsed(last_queued(task) ?: now, now);
+  // The queue that it left doesn't tell whether the one that it was woken on was throttled.
+  if (HAS_QUEUES && thread->queue != (__u64)task->se.cfs_rq) {
+    start_queueing(task, thread, now);
+    __u64 throttled = elapsed(thread->group_throttled_base_ns, group_throttled_clock(task));
+    thread->throttled_base_ns = elapsed(throttled, thread->throttled_base_ns);
+  }
+  end_wait(thread, PHASE_QUEUED, greater(elapsed(queued, now), thread->phase_since_ns));
 }
 
 INLINE bool is_on_cpu(struct task_struct *task) { return BPF_CORE_READ_BITFIELD(task, on_cpu); }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "phases.h"
+#include "sites.h"
 #include "snapshot.h"
 #include "subject.h"
 
@@ -28,6 +29,7 @@ INLINE void switch_out(struct task_struct *task, struct thread *thread, bool pre
     lose_owed_stack(thread);
   // So that a stack tells whether its time in the queue followed a blocked wait.
   thread->owed.blocked_ns = 0;
+  thread->owed.awaits_site = 0;
 
   __u32 state = task->__state;
   if (preempted || !state) {
@@ -36,6 +38,7 @@ INLINE void switch_out(struct task_struct *task, struct thread *thread, bool pre
   } else if (state & TASK_DEAD) {
     enter_phase(thread, PHASE_DEAD, now);
   } else {
+    start_blocking(task, thread, now);
     thread->unclaimed_since_ns = now;
     if (with_wakers)
       thread->blocked_at_ns = bpf_ktime_get_ns();
@@ -90,7 +93,7 @@ INLINE void on_wakeup(struct task_struct *task) {
 
 SEC("tp_btf/sched_wakeup")
 int sojourn_wakeup(__u64 *arguments) {
-  METERED(METER_SCHEDULER, on_wakeup((struct task_struct *)arguments[0]));
+  METERED(METER_WAKEUPS, on_wakeup((struct task_struct *)arguments[0]));
   return 0;
 }
 
@@ -119,7 +122,9 @@ INLINE __u64 weigh_waker(struct task_struct *task, struct thread *thread, struct
   __u64 length = elapsed(thread->blocked_at_ns, bpf_ktime_get_ns());
   // Only its waker tells a wait for work from one for a pooled thing, so each such stack comes with that.
   __u64 period = kind == WAIT_NOTIFICATION || kind == WAIT_LOCK ? control->wait_period_ns : control->waker_period_ns;
-  return thread->owed.waker_weight_ns = weigh(&thread->waker_credit[kind], period, length);
+  __u64 weight = weigh(&thread->waker_credit[kind], period, length);
+  bool is_first = length >= SLOW_WAIT_NS && (__s64)control->sites_left > 0 && is_first_waker(task, thread, kind, control->window);
+  return thread->owed.waker_weight_ns = weight ?: is_first;
 }
 
 // Unlike `sched_wakeup`, this runs as the waker.
@@ -138,13 +143,24 @@ INLINE void on_waking(void *context, struct task_struct *task) {
     return;
   }
   snapshot->which = tid;
+  snapshot->recent_sites = waker ? waker->recent_sites : 0;
   send_snapshot(snapshot, RECORD_WAKER, METER_STACKS);
 }
 
 SEC("tp_btf/sched_waking")
 int sojourn_waking(__u64 *arguments) {
-  METERED(METER_SCHEDULER, on_waking(arguments, (struct task_struct *)arguments[0]));
+  METERED(METER_WAKEUPS, on_waking(arguments, (struct task_struct *)arguments[0]));
   return 0;
+}
+
+// Gives what `find_site` does. It has a frame of its own, as its work and a snapshot's together don't fit on the stack.
+GLOBAL __u32 site_of_wait(struct thread *thread) {
+  struct task_struct *task = bpf_get_current_task_btf();
+  if (!thread)
+    return 0;
+  __u64 key = site_key(task, thread, has_user_state(task, thread));
+  remember_site(thread, key);
+  return find_site(key);
 }
 
 // The thread runs again, on the very stack that it waited on, and its memory can be read.
@@ -160,13 +176,32 @@ INLINE void on_resume(void *context) {
     start_running(task, thread);
     end_wait(thread, PHASE_RUNNING, arrival);
   }
-  if (!is_known_running(task, thread) || !owes_stack(&thread->owed))
+  if (!is_known_running(task, thread))
+    return;
+  struct Owed *owed = &thread->owed;
+  __u32 number = owed->awaits_site ? site_of_wait(thread) : 0, place = number - 1;
+  struct WaitSite *site = number ? bpf_map_lookup_elem(&wait_sites, &place) : 0;
+  owed->awaits_site = 0;
+  if (site && site->has_stack)
+    __sync_fetch_and_add(&site->total_ns, owed->blocked_ns);
+  // A site's first stack counts only if it stays the only one, so that it biases nothing.
+  bool is_first = site && !site->has_stack;
+  owed->blocked_weight_ns = owed->blocked_weight_ns ?: is_first;
+  if (!owes_stack(owed))
     return;
   struct Snapshot *snapshot = take_snapshot(context, task, thread);
   if (!snapshot) {
+    if (site)
+      owed->blocked_weight_ns = is_first ? owed->blocked_ns : 0;
     lose_owed_stack(thread);
     return;
   }
+  if (site && is_first) {
+    __sync_fetch_and_add(&site->total_ns, owed->blocked_ns);
+    site->has_stack = 1;
+  }
+  snapshot->site = number;
+  snapshot->recent_sites = thread->recent_sites;
   snapshot->owed = thread->owed;
   snapshot->awaits = thread->awaits;
   if (thread->owed.blocked_is_slow)

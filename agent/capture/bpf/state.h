@@ -51,6 +51,10 @@ struct thread {
   // Its run queue's clocks when it began to run, or to wait there.
   __u64 steal_base_ns, interrupt_base_ns, throttled_base_ns;
   __u64 queue;
+  // Two more clocks when it blocked, for a wakeup that goes unseen.
+  __u64 run_delay_base_ns, group_throttled_base_ns;
+  // A tag of 16 bits for each of the last four sites at which it waited, the latest lowest.
+  __u64 recent_sites;
   // For a call that the kernel restarts under another number.
   __u32 last_call_kind;
   // What its last blocked wait awaited.
@@ -148,7 +152,7 @@ INLINE void describe(struct Who *who, struct task_struct *task, struct thread *t
 }
 
 INLINE void read_counts(struct KernelCounts *counts, struct task_struct *task) {
-  counts->queued_ns = bpf_core_field_exists(task->sched_info) ? task->sched_info.run_delay : 0;
+  counts->queued_ns = run_delay(task);
   counts->voluntary_switches = task->nvcsw;
   counts->switches = switches_of(task);
   counts->faults = task->min_flt + task->maj_flt;

@@ -22,11 +22,27 @@ pub struct Thread {
     pub cgroups: Option<u64>,
 }
 
-/// A weight is the time that a stack stands for.
+/// A place in one process that waits, within one window.
+pub type SiteId = std::num::NonZeroU32;
+
+/// A short tag for each of the last few sites at which a thread waited. These outlast windows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RecentSites(pub(crate) u64);
+
+impl RecentSites {
+    /// Whether they include the latest of `other`.
+    pub fn include_latest(self, other: Self) -> bool {
+        other.0 != 0 && (0..4).any(|nth| (self.0 >> (16 * nth)) as u16 == other.0 as u16)
+    }
+}
+
+/// A weight is the time that a stack stands for. With a site, it is only its share of that site's time.
 #[derive(Clone, Copy, Debug)]
 pub struct Blocked {
     pub wait: Wait,
     pub awaited: Awaited,
+    pub site: Option<SiteId>,
+    pub recent_sites: RecentSites,
     /// On the scheduler's clock. With the thread, it names the wait.
     pub since: u64,
     pub nanos: u64,
@@ -79,7 +95,7 @@ pub enum Cause {
         slow: Vec<Slow>,
     },
     /// The thread wakes another. If it is no target, its pid is 0 and it has only a kernel stack.
-    Waker { woken_tid: u32, time: u64 },
+    Waker { woken_tid: u32, time: u64, recent_sites: RecentSites },
     /// It returns from a system call.
     SlowCall(Slow),
     /// The `nth` probe fired, and this stands for so many of its hits. On an idle CPU the pid is 0.

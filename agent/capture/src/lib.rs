@@ -20,8 +20,8 @@ pub use abi::{cpython, runtimes, spans, v8};
 pub use bpf::OBJECT as BPF_OBJECT;
 pub use cpus::online_cpus;
 pub use event::{
-    Activity, Blocked, Calls, Cause, Event, EventTotal, Image, KernelCode, OpenWait, Predecessor, ProbeHits, Slow,
-    Snapshot, Thread, UnreadableSpan,
+    Activity, Blocked, Calls, Cause, Event, EventTotal, Image, KernelCode, OpenWait, Predecessor, ProbeHits,
+    RecentSites, SiteId, Slow, Snapshot, Thread, UnreadableSpan,
 };
 pub use host::Host;
 pub use perf::try_hardware_counters;
@@ -34,6 +34,7 @@ use rustix::time::{ClockId, clock_gettime};
 use sojourn_config::{PerfEvent, UserMemory};
 use sojourn_model::{Change, Health, Loss, Overhead, Signals, Status};
 use start::Sources;
+use std::collections::HashMap;
 use std::{collections::VecDeque, io, os::fd::BorrowedFd, sync::Arc};
 
 #[derive(Clone, Debug)]
@@ -89,6 +90,8 @@ pub struct Closing {
     pub overhead: Overhead,
     /// So much was slow that nothing shorter than this was looked at.
     pub raised_floor_nanos: Option<u64>,
+    /// The exact time of each site whose stacks were delivered in this window.
+    pub site_nanos: HashMap<SiteId, u64>,
     /// One for each sampled event.
     pub event_totals: Vec<EventTotal>,
 }
@@ -277,6 +280,8 @@ impl Capture {
 
     /// For the time since the last call.
     pub fn close(&mut self) -> Closing {
+        // First, since a site's stack from between the last drain and this is too late for its window.
+        let (site_nanos, raised_floor_nanos) = self.sources.bpf.as_mut().map(bpf::Bpf::next_window).unwrap_or_default();
         self.look_at_cpus();
         let since = |last: &mut u64, now: u64| now - std::mem::replace(last, now);
         let mut overhead = Overhead {
@@ -288,7 +293,8 @@ impl Capture {
         Closing {
             health: self.take_losses(),
             overhead,
-            raised_floor_nanos: self.sources.bpf.as_mut().and_then(bpf::Bpf::next_window),
+            raised_floor_nanos,
+            site_nanos,
             event_totals: self.sources.events.iter_mut().map(SampledEvent::next_total).collect(),
         }
     }

@@ -208,7 +208,9 @@ impl Starter<'_> {
 
     fn start_waits(&mut self, programs: &mut Programs) -> Status {
         let name = Signal::OffCpu.name();
-        if let Err(error) = programs.add(Set::Waits, programs::SCHEDULER) {
+        if let Err(error) =
+            programs.add(Set::Waits, programs::SCHEDULER).and_then(|()| programs.add(Set::Wakeups, programs::WAKEUPS))
+        {
             return failed(Signal::OffCpu, &self.host.explain_bpf(&error));
         }
         let no_stacks = programs.attach_resume().err().map(|error| match error {
@@ -219,7 +221,7 @@ impl Starter<'_> {
         });
         self.found.has_waits = true;
         if self.options.wakers && no_stacks.is_none() {
-            let added = programs.add(Set::Waits, programs::WAKERS);
+            let added = programs.add(Set::Wakeups, programs::WAKERS);
             self.found.has_wakers = added.is_ok();
             self.sources.features.push(match added {
                 Ok(()) => Status::new("wakers", State::Ok, "taking the stacks that end a sample of the waits"),

@@ -105,6 +105,8 @@ pub(crate) struct Command {
     pub is_worker: bool,
     /// A title may have taken the place of its environment too.
     pub is_overwritten: bool,
+    /// With a title: the process that it was forked from, if that runs the same program.
+    pub server: Option<u32>,
 }
 
 impl Command {
@@ -120,6 +122,7 @@ impl Command {
             first_thread_name,
             is_worker: line.is_worker(),
             is_overwritten: line.is_overwritten(),
+            server: None,
         })
     }
 
@@ -127,9 +130,9 @@ impl Command {
     fn read_with_server(pid: u32) -> Option<Self> {
         let own = Self::read(pid)?;
         let parent = |&pid: &u32| Stat::read(pid)?.forked_from.filter(|&parent| executable(parent) == executable(pid));
-        let server = std::iter::successors(Some(pid), parent).skip(1).take(MAX_FORKS);
-        let name = own.is_overwritten.then(|| Self::read(server.last()?)?.name).flatten();
-        Some(Self { name: name.or(own.name), ..own })
+        let forks = std::iter::successors(own.is_overwritten.then_some(pid), parent);
+        let server = forks.skip(1).take(MAX_FORKS).last();
+        Some(Self { name: server.and_then(|server| Self::read(server)?.name).or(own.name), server, ..own })
     }
 }
 

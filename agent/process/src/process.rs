@@ -73,8 +73,8 @@ struct State {
     is_stale: bool,
     /// A slow `exec` was still at work when we looked, as on a cold disk or under a CPU limit.
     awaits_environment: bool,
-    /// A title had overwritten its environment, whose copy on the heap is yet to be read.
-    has_moved_environment: bool,
+    /// A title had overwritten its environment. The copy on the heap is yet to be read, of these processes in turn.
+    moved_environments: Vec<u32>,
     /// The name of the program that ran `exec`, until its own is known.
     former_command: Option<Arc<str>>,
     /// Kept only for samples that come without their thread's name.
@@ -164,7 +164,8 @@ impl Process {
             let known = state.identity.command.take().filter(|_| is_overwritten);
             let inherited = state.former_command.take().filter(|_| command.is_worker);
             state.identity.command = known.or(inherited).or(command.name);
-            state.has_moved_environment = is_overwritten;
+            // A worker may have cleared its own, as nginx's do.
+            state.moved_environments = is_overwritten.then_some(self.pid).into_iter().chain(command.server).collect();
         }
         let known = &mut state.identity.surroundings;
         if let Some(found) = reading.placement {
@@ -179,9 +180,10 @@ impl Process {
     fn read_moved_environment(&self) {
         const IN_C_LIBRARY: [&[u8]; 3] = [b"libc.so", b"libc-", b"ld-musl"];
         let mut state = self.state.borrow_mut();
-        if state.mappings.len() == 0 || !std::mem::take(&mut state.has_moved_environment) {
+        if state.mappings.len() == 0 || state.moved_environments.is_empty() {
             return;
         }
+        let pids = std::mem::take(&mut state.moved_environments);
         drop(state);
         // A program that uses the variable itself holds it, and then the library's is null.
         let files = self.loaded(|name| IN_C_LIBRARY.iter().any(|start| name.starts_with(start)), 2);
@@ -189,9 +191,13 @@ impl Process {
             let found = binary.read(QUICK, |elf| exported::starting_with(elf, &["environ", "__environ"])).ok()?;
             Some(found.get("__environ").or(found.get("environ"))?.address.wrapping_add(bias))
         };
-        let (pid, addresses) = (self.pid, files.into_iter().filter_map(address).collect::<Vec<_>>());
-        let read = move || addresses.into_iter().find_map(|address| Service::read(&Memory::of(pid), address));
-        if let Some(service) = self.commons.files.pool.start(Resource::Process(pid), QUICK, read).wait().flatten() {
+        let addresses: Vec<_> = files.into_iter().filter_map(address).collect();
+        let read = move || {
+            let of = |pid| addresses.iter().find_map(|&address| Service::read(&Memory::of(pid), address));
+            pids.into_iter().filter_map(of).find(|service| *service != Service::default())
+        };
+        if let Some(service) = self.commons.files.pool.start(Resource::Process(self.pid), QUICK, read).wait().flatten()
+        {
             self.state.borrow_mut().identity.surroundings.service = service;
         }
     }

@@ -36,7 +36,7 @@ pub enum Waker {
     Outside,
     /// Another waiter at the same call, which passes a wakeup on.
     Relay,
-    /// A thread of the same program, and whether it was in the function that waits.
+    /// A thread of the same program, and whether it is known to wait there too, or was in that function.
     Sibling(ThreadId, bool),
 }
 
@@ -96,8 +96,9 @@ impl Site {
         let awaits_work = |form: Form| form <= Form::Socket;
         match (form, other.reading) {
             (_, Reading::Certain(holds_up)) => holds_up != HoldsUp::Nothing,
-            (None | Some(Form::EventLoop), Reading::Open(its)) => is_called && (its != Form::EventLoop || is_deeper),
-            (Some(_), Reading::Open(its)) => is_called && (!awaits_work(its) || is_deeper),
+            (Some(Form::EventLoop), Reading::Open(its)) => is_called && (its != Form::EventLoop || is_deeper),
+            // A worker awaits a connection from its queue, and then a request from that.
+            (_, Reading::Open(its)) => is_called && (!awaits_work(its) || is_deeper),
         }
     }
 }
@@ -107,7 +108,9 @@ struct Thread {
     seen: Duration,
     /// The latest last, each with its number of waits and their time.
     visits: Vec<(SiteId, u32, f32)>,
+    /// Its time on a CPU since it was first seen, and when that was.
     cpu_seconds: f32,
+    first_seen: Duration,
 }
 
 #[derive(Default)]
@@ -183,7 +186,7 @@ impl History {
         if !self.threads.contains_key(&thread) {
             forget_oldest(&mut self.threads, MAX_THREADS, |thread| thread.seen);
         }
-        let thread = self.threads.entry(thread).or_default();
+        let thread = self.threads.entry(thread).or_insert(Thread { first_seen: self.now, ..Thread::default() });
         let visits = &mut thread.visits;
         let last = visits.iter().position(|visit| visit.0 == id);
         let (_, waits, seconds) = last.map_or((id, 0, 0.0), |at| visits.remove(at));
@@ -192,11 +195,13 @@ impl History {
         visits.drain(..visits.len().saturating_sub(SITES_PER_THREAD - 1));
         let seconds = seconds + weight.as_secs_f32();
         visits.push((id, waits + 1, seconds));
-        let all = thread.cpu_seconds + visits.iter().map(|visit| visit.2).sum::<f32>();
+        let is_light = thread.cpu_seconds <= (1.0 - TIMER_SHARE) * (self.now - thread.first_seen).as_secs_f32();
+        let all = visits.iter().map(|visit| visit.2).sum::<f32>();
         thread.seen = self.now;
         if let Some(site) = self.sites.get_mut(&id) {
             (site.ended, site.length) = (site.ended.saturating_add(1), length);
-            site.is_sole_activity = if waits > 0 { seconds >= TIMER_SHARE * all } else { site.is_sole_activity };
+            site.is_sole_activity =
+                if waits > 0 { is_light && seconds >= TIMER_SHARE * all } else { site.is_sole_activity };
         }
         for other in in_loop {
             self.relate(id, other, true);

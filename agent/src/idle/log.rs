@@ -23,8 +23,16 @@ pub struct SampledWait {
     pub ending: Ending,
     /// Its place in [`WaitLog::stack`].
     pub stack: usize,
-    /// The thread, if it is a target, and the place of its stack.
-    pub waker: Option<(Option<ThreadId>, usize)>,
+    pub waker: Option<SampledWaker>,
+}
+
+#[derive(Clone, Copy)]
+pub struct SampledWaker {
+    /// Absent if it is no target.
+    pub thread: Option<ThreadId>,
+    pub stack: usize,
+    /// The kernel has lately seen it wait at the same place.
+    pub waits_here_too: bool,
 }
 
 #[derive(Default)]

@@ -10,7 +10,7 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
-pub use log::{Ending, SampledWait, WaitLog};
+pub use log::{Ending, SampledWait, SampledWaker, WaitLog};
 
 use crate::kernel_stack;
 use crate::raw::Waited;
@@ -108,7 +108,8 @@ impl<'a> WindowClassifier<'a> {
     }
 
     fn waker(&mut self, wait: &SampledWait, clues: &Clues, log: &WaitLog) -> Option<Waker> {
-        let (thread, stack) = wait.waker.map(|(thread, stack)| (thread, log.stack(stack)))?;
+        let SampledWaker { thread, stack, waits_here_too } = wait.waker?;
+        let stack = log.stack(stack);
         let calls = |functions: &[&str]| kernel_stack::calls_any(functions, stack, self.frames);
         Some(match thread {
             _ if calls(&["hrtimer_wakeup", "process_timeout"]) => Waker::Timeout,
@@ -118,7 +119,7 @@ impl<'a> WindowClassifier<'a> {
                 let (resolved, waiting) = (self.resolve(stack), clues.path.own);
                 match clues::own_calls(&resolved).find(|own| waiting.is_some_and(|its| its.0 == own.0)) {
                     same @ Some(_) if same == waiting => Waker::Relay,
-                    same_function => Waker::Sibling(thread, same_function.is_some()),
+                    same_function => Waker::Sibling(thread, same_function.is_some() || waits_here_too),
                 }
             }
             _ => Waker::Outside,

@@ -47,7 +47,8 @@ impl Scene {
             let stack = self.stack(text);
             self.log.intern(stack)
         };
-        let (stack, waker) = (intern(stack), waker.map(|(tid, stack)| (Some((1, tid)), intern(stack))));
+        let (stack, waker) = (intern(stack), waker.map(|(tid, stack)| (tid, intern(stack))));
+        let waker = waker.map(|(tid, stack)| SampledWaker { thread: Some((1, tid)), stack, waits_here_too: false });
         let ending = Ending::Ended { nanos: SECOND, weight_nanos: SECOND };
         self.log.waits.push(SampledWait { thread: (1, tid), waited, ending, stack, waker });
     }
@@ -134,4 +135,14 @@ fn a_sleep_is_a_timer_alone_and_is_work_between_two_waits_for_work() {
         waits.iter().for_each(|&(waited, stack)| scene.wait(1, waited, stack, None));
         assert_eq!(scene.judge(sleep, SLEEP), (Sleep, expected), "{}", waits.len());
     }
+}
+
+#[test]
+fn a_worker_that_awaits_a_request_on_each_connection_is_still_idle_at_its_queue() {
+    let (mut scene, queue) = (Scene::default(), "work next_client pop pthread_cond_wait");
+    for _ in 0..3 {
+        scene.wait(1, kernel(Lock, true), queue, Some((9, "main pthread_cond_signal")));
+        scene.wait(1, Waited { awaited: Awaited::Request, ..kernel(Network, false) }, "work serve read", None);
+    }
+    assert_eq!(scene.judge(kernel(Lock, true), queue), (Lock, Nothing));
 }

@@ -1,7 +1,7 @@
 //! Adds a snapshot, by what caused it.
 
 use super::{Marked, Recorder, time};
-use crate::idle::{Ending, SampledWait};
+use crate::idle::{Ending, SampledWait, SampledWaker};
 use crate::raw::{Owner, RawFrame, Threads, Waited, What};
 use crate::{links::Mark, wakers::Waker};
 use sojourn_capture::{Blocked, Cause, Predecessor, Slow, Snapshot, Thread};
@@ -15,7 +15,7 @@ impl Recorder {
     }
 
     fn hold_stranger(&mut self, woken_tid: u32, snapshot: &Snapshot<'_>, time: u64) {
-        self.wakers.hold(woken_tid, Waker { thread: None, frames: self.walker.kernel_frames(snapshot), time });
+        self.wakers.hold(woken_tid, Waker { frames: self.walker.kernel_frames(snapshot), time, ..Waker::default() });
     }
 
     pub(super) fn record_stack(&mut self, cause: Cause, snapshot: &Snapshot<'_>) {
@@ -26,7 +26,7 @@ impl Recorder {
                 self.sampled_events.get_mut(nth).into_iter().for_each(|sum| *sum += count);
                 (Signal::Cpu, may_be_stranger && !self.method.all_are_targets)
             }
-            Cause::Waker { woken_tid, time } if thread.image.pid == 0 => {
+            Cause::Waker { woken_tid, time, .. } if thread.image.pid == 0 => {
                 return self.hold_stranger(woken_tid, snapshot, time);
             }
             Cause::Probe { nth, hits } if thread.image.pid == 0 => {
@@ -44,7 +44,7 @@ impl Recorder {
         let process = self.process(thread);
         if self.selection().excludes(&process, thread) {
             self.selection().used.discarded_stacks += 1;
-            if let Cause::Waker { woken_tid, time } = cause {
+            if let Cause::Waker { woken_tid, time, .. } = cause {
                 self.hold_stranger(woken_tid, snapshot, time);
             }
             return;
@@ -80,9 +80,10 @@ impl Recorder {
                 self.add_marked(&process, thread, throttled, queued, time(throttled_weight_nanos));
                 slow.into_iter().for_each(|slow| self.record_slow(&process, thread, slow, queued));
             }
-            Cause::Waker { woken_tid, time } => {
+            Cause::Waker { woken_tid, time, recent_sites } => {
                 let name = Self::threads(&process, thread).name;
-                self.wakers.hold(woken_tid, Waker { thread: Some((process, thread.tid, name)), frames, time });
+                self.wakers
+                    .hold(woken_tid, Waker { thread: Some((process, thread.tid, name)), frames, time, recent_sites });
             }
             Cause::SlowCall(slow) => {
                 // Its kernel stack is only the way out.
@@ -104,14 +105,13 @@ impl Recorder {
         }
     }
 
-    /// Gives the waker's thread, and the place of its stack in the log.
     fn record_waker(
         &mut self,
         (process, thread): (&Rc<Process>, &Thread),
         (blocked, waited): (Blocked, Waited),
         (frames, mark): Marked<'_>,
-    ) -> Option<(Option<(u64, u32)>, usize)> {
-        let Waker { thread: waker, frames: mut joined, .. } =
+    ) -> Option<SampledWaker> {
+        let Waker { thread: waker, frames: mut joined, recent_sites, .. } =
             self.wakers.take(thread.tid, blocked.start).unwrap_or_default();
         waker.iter().for_each(|(process, ..)| self.sums.keep_labels_of(process));
         let (id, waker) = waker.map(|(it, tid, name)| ((it.id, tid), Threads { process: it.id, name })).unzip();
@@ -119,17 +119,19 @@ impl Recorder {
         joined.extend_from_slice(frames);
         let what = What::Wakeup { waited, waker, waker_frames };
         self.add_marked(process, thread, what, (&joined, mark), time(blocked.waker_weight_nanos));
-        Some((id, self.sums.stacks.log_stack(&joined[..waker_frames]).filter(|_| waker_frames > 0)?))
+        let stack = self.sums.stacks.log_stack(&joined[..waker_frames]).filter(|_| waker_frames > 0)?;
+        let waits_here_too = blocked.site.is_some() && recent_sites.include_latest(blocked.recent_sites);
+        Some(SampledWaker { thread: id, stack, waits_here_too })
     }
 
     fn record_blocked(&mut self, process: &Rc<Process>, thread: &Thread, blocked: Blocked, stack: Marked<'_>) {
-        let waited = self.waited(blocked.wait, blocked.awaited, blocked.nanos);
+        let waited = Waited { site: blocked.site, ..self.waited(blocked.wait, blocked.awaited, blocked.nanos) };
         let nanos = blocked.weight_nanos + self.open_waits.end(thread.tid, blocked.since);
         self.add_marked(process, thread, What::Wait(waited), stack, time(nanos));
         let has_waker = blocked.waker_weight_nanos > 0;
         let waker = has_waker.then(|| self.record_waker((process, thread), (blocked, waited), stack)).flatten();
         if let Some(stack) = self.sums.stacks.log_stack(stack.0) {
-            let ending = Ending::Ended { nanos: blocked.nanos, weight_nanos: nanos };
+            let ending = Ending::Ended { nanos: blocked.nanos, weight_nanos: nanos.max(blocked.nanos) };
             let thread = (process.id, thread.tid);
             self.sums.stacks.log.waits.push(SampledWait { thread, waited, ending, stack, waker });
         }

@@ -85,6 +85,7 @@ pub fn of_wait(service: &Service<'_>, reason: Reason, group: &Group<'_, '_>) -> 
         wakeup.reason == reason && group.function.is_none_or(|it| wakeup.waiter.iter().any(|its| its.key() == it.key()))
     };
     let mut wakeups: Vec<_> = service.wakeups.iter().filter(is_ours).collect();
+    wakeups.retain(|wakeup| !matches!(wakeup.waker_service, Frame::UNOBSERVED | Frame::LOST));
     let (waker, share) = heaviest(wakeups.iter().map(|wakeup| (Some(wakeup.waker_service), wakeup.weight)))?;
     // A timer, a device or another host ends it, or nobody most of the time.
     if waker.starts_with('[') || share < 0.5 || reason == Reason::Sleep {

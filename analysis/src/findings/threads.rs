@@ -111,8 +111,9 @@ fn hot_code(service: &Service<'_>) -> Vec<Finding> {
 }
 
 /// A thread is stopped wherever it happens to be, so these name the function that uses the CPU.
-fn cpu_shortages(service: &Service<'_>) -> Vec<Finding> {
+fn cpu_shortages(service: &Service<'_>, hot_code: &[Finding]) -> Vec<Finding> {
     let running = service.select(|state| !matches!(state, State::Waiting(..)));
+    let hottest_share = hot_code.iter().map(|it| it.average / threads(&running)).reduce(f64::max).unwrap_or(1.0);
     let shortage = |(reason, least, doing, factor): (Reason, f64, &str, f64)| {
         let queued = service.waiting_for(reason);
         let (average, function) = (threads(&queued), commonest(&running).or(commonest(&queued)));
@@ -128,8 +129,8 @@ fn cpu_shortages(service: &Service<'_>) -> Vec<Finding> {
     };
     let kinds = [
         (Reason::Throttled, LEAST_STOPPED, "are held back by their cgroup's CPU limit", 1.5),
-        // Any hot code queues a little on a full host, and is then the better lead.
-        (Reason::RunQueue, LEAST_THREADS, "wait for a CPU", 0.5),
+        // Any hot code queues on a full host, and is the better lead unless it queues for twice as long as it runs.
+        (Reason::RunQueue, LEAST_THREADS, "wait for a CPU", 0.5 * hottest_share),
     ];
     kinds.into_iter().filter_map(shortage).collect()
 }
@@ -206,5 +207,6 @@ fn blocked(service: &Service<'_>, reason: Reason) -> Vec<Finding> {
 pub fn findings(service: &Service<'_>) -> Vec<Finding> {
     let reasons = Reason::ALL.into_iter().filter(|&reason| !reason.is_queued() && reason != Reason::Gc);
     let waits = reasons.flat_map(|reason| blocked(service, reason));
-    waits.chain(hot_code(service)).chain(cpu_shortages(service)).chain(collector(service)).collect()
+    let hot_code = hot_code(service);
+    waits.chain(cpu_shortages(service, &hot_code)).chain(hot_code).chain(collector(service)).collect()
 }

@@ -84,17 +84,17 @@ const FAULTS: [Fault; 30] = [
     fault("python-peer-hung", Http(3, FOR_EVER, 0), "network", ["fetch_rates", "(service.py:"], Threads(3.0)),
     fault("python-loop", Http(1, 300, 100), "network", ["fetch_rates", LOOP], Threads(0.75)),
     fault("node-sync", Http(1, 400, 200), "child", ["makeThumb", LOOP], Threads(0.67)),
-    fault("postgres-rows", PGBENCH, "lock", ["ExecutorRun", "holder sleeps in `pg_sleep`"], Threads(4.0)),
+    fault("postgres-rows", PGBENCH, "lock", ["XactLockTableWait", "holder sleeps in `pg_sleep`"], Threads(4.0)),
     fault("redis-sleep", Command("redis-cli -p PORT -r 6000 -i 0.2 debug sleep 0.2", GETS), "sleep", ["debugCommand", LOOP], Threads(0.5)),
     fault("nginx-log", Http(2, 0, 0), "pipe", ["ngx_http_free_request", LOOP], Threads(1.0)),
-    shift(0, 0, fault("c-hot", Http(2, 100, 0), "cpu", ["price_order", "(service.c:"], Running)),
+    shift(0, 0, fault("c-hot", Http(1, 300, 0), "cpu", ["price_order", "(service.c:"], Running)),
     shift(0, 0, fault("c-hot-queued", Http(1, 100, 0), "runqueue", ["price_order", "The service `c-hot` had it"], Queued)),
     shift(0, 1, fault("python-gil", Http(4, 200, 0), "gil", ["score_items", "holder runs in the same function"], Blocked(4.0))),
     shift(1, 0, fault("java-gc", Http(1, 500, 0), "gc", ["Service.fillCache", "stopped for the garbage collector"], Printed)),
     shift(1, 1, fault("go-hot", Http(1, 100, 0), "cpu", ["main.rankProducts", ""], Running)),
     shift(1, 1, fault("c-hot-throttled", Http(1, 100, 0), "throttled", ["price_order", "CPU limit"], Queued)),
     shift(2, 0, fault("node-hot", Http(1, 100, 0), "cpu", ["renderPage", "(service.js:"], Running)),
-    shift(2, 1, fault("redis-keys", Command("redis-cli -p PORT -r 6000 keys *x*y", GETS), "cpu", ["keysCommand", ""], Running)),
+    shift(2, 1, fault("redis-bits", Command("redis-cli -p PORT -r 60000 bitcount visitors", GETS), "cpu", ["redisPopcount", ""], Running)),
     shift(2, 0, fault("c-disk", Http(3, 50, 0), "disk", ["append_ledger", "`fsync`"], Blocked(3.0))),
 ];
 
@@ -133,6 +133,8 @@ fn open() -> Option<Site> {
     }
     let is_shared_out =
         site.cgroups.limit_cpu_of("c-hot-throttled", 0.2) && site.cgroups.weigh_cpu_of("c-hot-queued", 0.2);
+    // All the others ask it, so on a full host it would queue for real.
+    site.cgroups.weigh_cpu_of("rates", 20.0);
     if !is_shared_out && skip("no CPU controller reaches our cgroup") {
         return None;
     }
@@ -151,7 +153,7 @@ fn start_loads(site: &Site, shift: Option<usize>) -> Vec<Background> {
                 (Http(clients, length, pause), false) => http.push(format!("{port}/{length},{clients},{pause}")),
                 (Http(..), true) => http.push(format!("{port}/2,2,700")),
                 (Command(line, _), false) | (Command(_, line), true) => {
-                    running.push(site.load(&line.replace("PORT", &port.to_string()).replace('*', r"\*")));
+                    running.push(site.load(&line.replace("PORT", &port.to_string())));
                 }
             }
         }

@@ -27,7 +27,10 @@ FRAME static int dial(int port) {
   return -1;
 }
 
-FRAME static void write_audit_log(int ms) { usleep(ms * 1000); }
+FRAME static void write_audit_log(int ms) {
+  usleep(ms * 1000);
+  NOT_A_TAIL_CALL();
+}
 
 FRAME static void reserve_stock(int ms) {
   pthread_mutex_lock(&stock_lock);

@@ -158,9 +158,15 @@ shared! {
     const METER_STACKS: usize = 1;
     const METER_SCHEDULER: usize = 2;
     const METER_SYSCALLS: usize = 3;
+    const METER_WAKEUPS: usize = 4;
     /// What stays attached between two time slices.
-    const METER_BETWEEN_SLICES: usize = 4;
-    const METERS: usize = 5;
+    const METER_BETWEEN_SLICES: usize = 5;
+    const METERS: usize = 6;
+
+    /// A blocked wait of this length adds to the exact time of its site: the place in its process that waits.
+    const SLOW_WAIT_NS: u64 = 1_000_000;
+    /// In each half of their table. Windows take turns at the halves.
+    const WAIT_SITES: usize = 8192;
 
     const MAX_EVENTS: usize = 4;
     /// An event's cookie is its place, plus this many times the period at which the program is to sample it, if it is.
@@ -302,7 +308,8 @@ shared! {
         exclusions: u64,
         /// Those that a thread took up before the count was this high are void.
         amnesty: u64,
-        unused: u64,
+        /// How many sites this window may still take up.
+        sites_left: u64,
         histograms_made: u64,
         lost_cpu_samples: u64,
         lost_event_samples: u64,
@@ -318,6 +325,7 @@ shared! {
     /// What one part has cost on one CPU.
     struct Meter {
         spent_ns: u64,
+        runs: u64,
         round: u64,
         spent_in_round_ns: u64,
         runs_since_timed: u64,
@@ -394,7 +402,9 @@ shared! {
 
     /// What a thread's stack is to be taken for when it runs again. A weight is the time that the stack stands for.
     struct Owed {
-        blocked_kind: u32,
+        blocked_kind: u16,
+        /// It is slow and no window has claimed a part of it, so it is yet to be added to its site.
+        awaits_site: u16,
         /// Whether the blocked or the queued time is among its process's slowest.
         blocked_is_slow: u16,
         queued_is_slow: u16,
@@ -410,6 +420,13 @@ shared! {
         /// The process from which it got the CPU. The pid is 0 if that CPU was idle.
         predecessor_pid: u64,
         predecessor_image_ns: u64,
+    }
+
+    /// One place that waits, in one window. The agent clears a half before its window begins.
+    struct WaitSite {
+        key: u64,
+        total_ns: u64,
+        has_stack: u64,
     }
 
     /// The file or peer of a system call.
@@ -432,7 +449,11 @@ shared! {
         amount: u64,
         owed: Owed,
         /// What the wait or the slow call awaited.
-        awaits: u64,
+        awaits: u32,
+        /// 1 more than the place of the wait's site in their table, or 0.
+        site: u32,
+        /// As in `thread`.
+        recent_sites: u64,
         call: Call,
         subject: Subject,
         span: spans::SpanIds,

@@ -15,6 +15,7 @@ pub struct Governor {
     period: u64,
     since: u64,
     stacks: u64,
+    window_since: u64,
 }
 
 impl Governor {
@@ -25,6 +26,7 @@ impl Governor {
             period: MIN_PERIOD,
             since: now,
             stacks: 0,
+            window_since: now,
         }
     }
 
@@ -35,6 +37,14 @@ impl Governor {
 
     pub fn period(&self) -> u64 {
         self.period
+    }
+
+    /// How many sites may each have a stack, whatever the period. That is the rate's worth of a window like the last, so
+    /// that a churn of short processes can't send more.
+    pub fn sites_for_next_window(&mut self, now: u64) -> u64 {
+        const SHORTEST_WINDOW: u64 = 10 * SECOND;
+        let length = (now - std::mem::replace(&mut self.window_since, now)).max(SHORTEST_WINDOW);
+        self.stacks_per_second * length / SECOND
     }
 
     pub fn count(&mut self) {

@@ -4,7 +4,7 @@
 
 use super::programs::{Programs, Set};
 use super::{Error, budget::Added, control::SharedControl};
-use crate::abi::{Control, METERS, Meter};
+use crate::abi::{Control, METER_SCHEDULER, METERS, Meter};
 use aya::maps::{MapData, PerCpuArray};
 use std::{mem::offset_of, sync::Arc};
 
@@ -43,6 +43,7 @@ pub struct Hooks {
     cpus: Vec<u32>,
     pub calls: Gate,
     pub waits: Gate,
+    pub wakeups: Gate,
     /// No time slice for calls may begin.
     paused: bool,
     /// The calls' share has changed so much that what was seen so far must be scaled by itself.
@@ -71,6 +72,7 @@ impl Hooks {
             cpus: cpus.into(),
             calls: open,
             waits: open,
+            wakeups: open,
             paused: false,
             wants_stock: false,
             added: Added::default(),
@@ -89,6 +91,17 @@ impl Hooks {
         Ok(spent)
     }
 
+    /// For each CPU, how often the scheduler's programs have run since the start.
+    pub fn scheduler_runs(&self) -> Result<Vec<u64>, Error> {
+        let meters = self.meters.get(&(METER_SCHEDULER as u32), 0)?;
+        Ok(meters.iter().map(|words| bytemuck::cast::<_, Meter>(*words).runs).collect())
+    }
+
+    /// The share of the time in which wakers are seen. Both slices open a round, so the shorter counts.
+    pub fn wakers_share(&self) -> f64 {
+        self.wakeups.share.min(self.waits.share)
+    }
+
     fn attach(&mut self, set: Set) -> bool {
         // It then stays closed, which shows in what was observed.
         let failed = |error: &Error| tracing::warn!("cannot begin a time slice: {error}");
@@ -104,6 +117,15 @@ impl Hooks {
         } else if wanted && !self.waits.is_open() && self.attach(Set::Waits) {
             self.control.set(offset_of!(Control, waits_open), 1);
             self.waits.open(crate::now());
+        }
+    }
+
+    pub fn want_wakeups(&mut self, wanted: bool) {
+        if !wanted && self.wakeups.is_open() {
+            self.wakeups.closed_since = Some(crate::now());
+            self.programs.detach(Set::Wakeups);
+        } else if wanted && !self.wakeups.is_open() && self.attach(Set::Wakeups) {
+            self.wakeups.open(crate::now());
         }
     }
 

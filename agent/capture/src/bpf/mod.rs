@@ -13,6 +13,7 @@ pub mod perf_links;
 pub mod programs;
 mod records;
 mod scaling;
+mod sites;
 mod stock;
 mod subject;
 mod verify;
@@ -24,7 +25,7 @@ pub use stock::Occasion;
 
 use crate::Options;
 use crate::abi::{Control, Report, runtimes::Recipe, spans::SpanRecipe};
-use crate::event::{Activity, Cause, Event, Image};
+use crate::event::{Activity, Cause, Event, Image, SiteId};
 use crate::probes::Tables;
 use aya::maps::{HashMap, MapData, RingBuf};
 use budget::Budget;
@@ -37,6 +38,7 @@ use hooks::Hooks;
 use ledger::Ledger;
 use rustix::time::ClockId;
 use scaling::Stretch;
+use sites::Sites;
 use sojourn_model::{Health, Loss, Overhead};
 use std::io;
 use std::mem::offset_of;
@@ -87,6 +89,7 @@ pub struct Bpf {
     /// Present while calls are seen in time slices.
     stretch: Option<Stretch>,
     ledger: Ledger,
+    sites: Sites,
     governor: Governor,
     floor: Floor,
     has_wakers: bool,
@@ -102,6 +105,7 @@ impl Bpf {
         let alarms = RingBuf::try_from(programs.take_map("alarms")?)?;
         let histograms = Histograms::new(programs.take_map("histograms")?, cpus.len())?;
         let exclusions = Exclusions::new(programs.take_map("exclusions")?)?;
+        let sites = Sites::new(programs.take_map("wait_sites")?)?;
         let recipes = programs.take_map("recipes")?.try_into()?;
         let span_recipes = programs.take_map("span_recipes")?.try_into()?;
         let mut budget = options.budget.map(|_| Budget::spawn()).transpose()?;
@@ -134,6 +138,7 @@ impl Bpf {
             span_recipes,
             stretch: None,
             ledger: Ledger::default(),
+            sites,
             governor: Governor::new(rate, now),
             floor: Floor::new(rate.div_ceil(4), now),
             has_wakers: found.has_wakers,
@@ -145,6 +150,7 @@ impl Bpf {
         bpf.control.set(offset_of!(Control, seeding), 0);
         bpf.governor.expect(bytes / size_of::<Report>() as u64);
         bpf.set_periods(bpf.governor.period());
+        bpf.control.set(offset_of!(Control, sites_left), bpf.governor.sites_for_next_window(now));
 
         if let Some((budget, limit)) = budget.as_mut().zip(options.budget) {
             let (hooks, control, bell) = (bpf.hooks.clone(), bpf.control.clone(), bpf.bell.clone());
@@ -182,7 +188,7 @@ impl Bpf {
     /// Hands over the ring's records up to `horizon`, each with its time.
     pub fn drain(&mut self, horizon: u64, mut deliver: impl FnMut(u64, Event<'_>)) {
         self.ledger.is_sliced = self.control.get(offset_of!(Control, waits_sliced)) != 0;
-        let waits_share = lock(&self.hooks).waits.share;
+        let wakers_share = lock(&self.hooks).wakers_share();
         let started = crate::read_clock(ClockId::ThreadCPUTime);
         let (mut samples, mut other_stacks, mut records) = (0, 0, 0);
         while let Some(item) = self.ring.next() {
@@ -202,7 +208,7 @@ impl Bpf {
             };
             *(if let Cause::Cpu { .. } | Cause::Event { .. } = cause { &mut samples } else { &mut other_stacks }) += 1;
             // Only the wakeups within the time slices are seen.
-            let scale = |weight: &mut u64| *weight = (*weight as f64 / waits_share) as u64;
+            let scale = |weight: &mut u64| *weight = (*weight as f64 / wakers_share) as u64;
             match &mut cause {
                 Cause::Cpu { .. } | Cause::Event { .. } | Cause::Probe { .. } => {}
                 Cause::SlowCall(_) => self.floor.count(),
@@ -211,7 +217,14 @@ impl Bpf {
                 }
                 Cause::Wait { blocked, .. } => {
                     self.governor.count();
-                    blocked.iter_mut().for_each(|blocked| scale(&mut blocked.waker_weight_nanos));
+                    for blocked in blocked.iter_mut() {
+                        scale(&mut blocked.waker_weight_nanos);
+                        // The last window has had its time, unless this was to be its site's first stack.
+                        if blocked.site.take_if(|site| !self.sites.is_current(*site)).is_some() {
+                            blocked.weight_nanos = if blocked.weight_nanos == 1 { blocked.nanos } else { 0 };
+                            blocked.waker_weight_nanos = blocked.waker_weight_nanos.min(blocked.weight_nanos);
+                        }
+                    }
                 }
                 Cause::Waker { .. } => self.governor.count(),
             }
@@ -251,14 +264,17 @@ impl Bpf {
         self.exclusions.revoke(&self.control)
     }
 
-    /// Starts the search for the slowest anew. Gives the length below which the last window's was left off, if that
-    /// had to be raised.
-    pub fn next_window(&mut self) -> Option<u64> {
+    /// Starts the sites and the search for the slowest anew. Gives the time of each site, and the length below which the
+    /// last window's search was left off, if that had to be raised.
+    pub fn next_window(&mut self) -> (std::collections::HashMap<SiteId, u64>, Option<u64>) {
+        let sites = self.sites.next_window(|| {
+            self.control.set(offset_of!(Control, window), self.control.get(offset_of!(Control, window)) + 1);
+            self.control.set(offset_of!(Control, sites_left), self.governor.sites_for_next_window(crate::now()));
+        });
         if let Err(error) = self.exclusions.forget() {
             tracing::warn!("cannot remove old exclusions from the kernel: {error}");
         }
-        self.control.set(offset_of!(Control, window), self.control.get(offset_of!(Control, window)) + 1);
-        Some(self.floor.next_window()).filter(|&floor| floor > Floor::LOWEST)
+        (sites, Some(self.floor.next_window()).filter(|&floor| floor > Floor::LOWEST))
     }
 
     /// Adds what the programs have cost since the last call.

@@ -46,8 +46,8 @@ const LIFECYCLE: &[Hook] = &[
     ("sojourn_end", "sched_process_exit"),
     ("sojourn_free", "sched_process_free"),
 ];
-pub const SCHEDULER: &[Hook] =
-    &[("sojourn_wakeup", "sched_wakeup"), ("sojourn_first", "sched_wakeup_new"), ("sojourn_switch", "sched_switch")];
+pub const SCHEDULER: &[Hook] = &[("sojourn_first", "sched_wakeup_new"), ("sojourn_switch", "sched_switch")];
+pub const WAKEUPS: &[Hook] = &[("sojourn_wakeup", "sched_wakeup")];
 pub const WAKERS: &[Hook] = &[("sojourn_waking", "sched_waking")];
 pub const COUNTERS: &[Hook] = &[("sojourn_count", "sched_switch")];
 const RESUME: &[Hook] = &[("sojourn_resume", "sched_exit_tp")];
@@ -60,6 +60,8 @@ const TALLY_END: &str = "sojourn_mark";
 pub enum Set {
     Lifecycle,
     Waits,
+    /// Waits can be timed without these, so they give way first.
+    Wakeups,
     Calls,
     /// They count calls before each time slice.
     Tally,
@@ -70,7 +72,7 @@ pub struct Programs {
     /// Some tens of megabytes, needed only while loading.
     btf: Option<Btf>,
     /// For each [`Set`], the names of its programs, and their links while they are attached.
-    sets: [(Vec<&'static str>, Vec<BtfTracePointLink>); 4],
+    sets: [(Vec<&'static str>, Vec<BtfTracePointLink>); 5],
 }
 
 /// Debian's 6.12 refuses a sampling program that could.
@@ -124,6 +126,7 @@ fn likely_hooks(options: &Options, means: Means) -> Vec<Hook> {
         (cpu && means.read_user_memory, &[SAMPLE]),
         (waits, SCHEDULER),
         (waits, RESUME),
+        (waits, WAKEUPS),
         (waits && options.wakers, WAKERS),
         (calls, SYSCALLS),
     ];

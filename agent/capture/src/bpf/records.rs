@@ -2,7 +2,9 @@
 
 use super::subject;
 use crate::abi::{self, Context, Report, Who};
-use crate::event::{Blocked, Cause, Image, OpenWait, Predecessor, Slow, Snapshot, Thread, UnreadableSpan};
+use crate::event::{
+    Blocked, Cause, Image, OpenWait, Predecessor, RecentSites, SiteId, Slow, Snapshot, Thread, UnreadableSpan,
+};
 use crate::{arch, syscalls};
 use sojourn_model::{Goroutine, Link, Notes, ProcessAddress, Reason, StackCopy, UserStack, Wait};
 
@@ -115,6 +117,8 @@ fn wait_cause(head: &abi::Snapshot) -> Cause {
         blocked: (owed.blocked_weight_ns | owed.waker_weight_ns != 0).then_some(Blocked {
             wait,
             awaited,
+            site: SiteId::new(head.site),
+            recent_sites: RecentSites(head.recent_sites),
             since: owed.blocked_since_ns,
             start: woken.saturating_sub(owed.blocked_ns),
             nanos: owed.blocked_ns,
@@ -158,7 +162,9 @@ pub fn decode(bytes: &[u8]) -> Option<(u64, Record<'_>)> {
         abi::RECORD_CPU => Cause::Cpu { samples: head.amount },
         abi::RECORD_EVENT => Cause::Event { nth: head.which as usize, count: head.amount, may_be_stranger: false },
         abi::RECORD_WAIT => wait_cause(head),
-        abi::RECORD_WAKER => Cause::Waker { woken_tid: head.which, time: head.time_ns },
+        abi::RECORD_WAKER => {
+            Cause::Waker { woken_tid: head.which, time: head.time_ns, recent_sites: RecentSites(head.recent_sites) }
+        }
         abi::RECORD_SLOW_CALL => Cause::SlowCall(slow_call(head)),
         abi::RECORD_PROBE => Cause::Probe { nth: head.which as usize, hits: head.amount },
         _ => return None,

@@ -6,7 +6,7 @@ mod probe;
 pub use probe::{Added, time_call};
 
 use super::{Error, control::SharedControl, hooks::Hooks, lock, programs::Set};
-use crate::abi::{Control, METER_SAMPLES, METER_SCHEDULER, METER_STACKS, METER_SYSCALLS, METERS};
+use crate::abi::{Control, METER_SAMPLES, METER_SCHEDULER, METER_STACKS, METER_SYSCALLS, METER_WAKEUPS, METERS};
 use aya::maps::{MapData, RingBuf};
 use plan::{PARTS, Planner, Round};
 use probe::Probe;
@@ -26,6 +26,9 @@ const ROUND_PER_SHARE: f64 = 4.0 * SECOND;
 /// the budget.
 const FOR_ATTACHING: f64 = 0.4;
 const LONGEST_ROUND: f64 = 5.0 * SECOND;
+
+/// One as a thread leaves its CPU, and one as the next goes on.
+const RUNS_PER_SWITCH: f64 = 2.0;
 
 /// What the thread works with.
 pub struct Setting {
@@ -86,7 +89,8 @@ impl Drop for Budget {
 struct Totals {
     time: u64,
     meters: [Vec<u64>; METERS],
-    closed: [u64; 2],
+    scheduler_runs: Vec<u64>,
+    closed: [u64; 3],
     unwinding: [u64; 2],
     threads: u64,
     own_thread: u64,
@@ -127,7 +131,8 @@ impl Keeper {
         Ok(Totals {
             time,
             meters: hooks.read_meters()?,
-            closed: [hooks.waits, hooks.calls].map(|gate| gate.closed_nanos(time)),
+            scheduler_runs: hooks.scheduler_runs()?,
+            closed: [hooks.waits, hooks.calls, hooks.wakeups].map(|gate| gate.closed_nanos(time)),
             unwinding: hooks.unwinding_nanos,
             threads: crate::read_clock(ClockId::ProcessCPUTime),
             own_thread: crate::read_clock(ClockId::ThreadCPUTime),
@@ -173,12 +178,14 @@ impl Keeper {
         };
         round.active[METER_SAMPLES] = nanos / self.thinning();
         round.active[METER_STACKS] = nanos * self.planner.shares[METER_STACKS];
-        for (at, (sliced, unwound)) in
-            [(METER_SCHEDULER, METER_SAMPLES), (METER_SYSCALLS, METER_STACKS)].into_iter().enumerate()
-        {
+        for (at, sliced) in [METER_SCHEDULER, METER_SYSCALLS, METER_WAKEUPS].into_iter().enumerate() {
             round.active[sliced] = nanos - grown(before.closed[at], after.closed[at]);
+        }
+        for (at, unwound) in [METER_SAMPLES, METER_STACKS].into_iter().enumerate() {
             round.unwinding[unwound] = grown(before.unwinding[at], after.unwinding[at]);
         }
+        let runs = before.scheduler_runs.iter().zip(&after.scheduler_runs).map(|(&old, &new)| grown(old, new));
+        round.most_switches = runs.fold(0.0, f64::max) / RUNS_PER_SWITCH;
         round
     }
 
@@ -189,7 +196,9 @@ impl Keeper {
         let shares = &mut self.planner.shares;
         if !self.can_slice_waits || !hooks.programs.has(Set::Waits) {
             shares[METER_SCHEDULER] = 1.0;
+            shares[METER_WAKEUPS] = 1.0;
         }
+        hooks.wakeups.share = shares[METER_WAKEUPS];
         if !hooks.programs.has(Set::Tally) {
             shares[METER_SYSCALLS] = 1.0;
         }
@@ -203,18 +212,21 @@ impl Keeper {
         }
     }
 
-    /// The waits' slice opens a round. A tally and the calls' slice end it, so that none slows what another sees.
+    /// The slices of waits and of wakeups open a round. A tally and the calls' slice end it, so that none slows what another sees.
     fn run_round(&mut self) -> ControlFlow<End> {
         let [waits, calls] = [METER_SCHEDULER, METER_SYSCALLS].map(|part| self.planner.shares[part]);
-        let length = (waits.min(calls) * ROUND_PER_SHARE).clamp(SHORTEST_ROUND, USUAL_ROUND);
+        let wakeups = self.planner.shares[METER_WAKEUPS].min(waits);
+        let length = (wakeups.min(calls) * ROUND_PER_SHARE).clamp(SHORTEST_ROUND, USUAL_ROUND);
         let length = length.max(self.attaching / (FOR_ATTACHING * self.setting.limit)).min(LONGEST_ROUND);
         // Of no fixed length, so that it can't fall in step with a workload's timer.
         let length = length * (0.5 + fastrand::f64());
 
         lock(&self.setting.hooks).want_calls(calls == 1.0);
         lock(&self.setting.hooks).want_waits(true);
+        lock(&self.setting.hooks).want_wakeups(true);
         let mut steps = vec![(1.0, Step::End)];
         steps.extend((waits < 1.0).then_some((waits, Step::CloseWaits)));
+        steps.extend((wakeups < 1.0).then_some((wakeups, Step::CloseWakeups)));
         if calls < 1.0 {
             steps.extend([((1.0 - 2.0 * calls).max(0.0), Step::Tally), (1.0 - calls, Step::OpenCalls)]);
         }
@@ -234,6 +246,7 @@ impl Keeper {
             };
             match step {
                 Step::CloseWaits => hooks().want_waits(false),
+                Step::CloseWakeups => hooks().want_wakeups(false),
                 Step::Tally => {
                     bare = bare.filter(|_| hooks().begin_tally());
                     probe(bare);
@@ -275,6 +288,7 @@ impl Keeper {
 
 enum Step {
     CloseWaits,
+    CloseWakeups,
     Tally,
     OpenCalls,
     End,

@@ -1,13 +1,16 @@
 //! Decides from what each part has cost how much of it to run. Times are nanoseconds.
 
-use crate::abi::{METER_BETWEEN_SLICES, METERS};
+use crate::abi::{METER_BETWEEN_SLICES, METER_SCHEDULER, METERS};
 
 /// The meters before that one are the parts that can be turned down.
 pub const PARTS: usize = METER_BETWEEN_SLICES;
-/// Of samples, stacks of waits, the scheduler's hooks and the system calls'.
-const LEAST_SHARES: [f64; PARTS] = [1.0 / 64.0, 0.05, 0.002, 0.002];
+/// Of samples, stacks of waits, the hooks on switches, those on system calls, and those on wakeups.
+const LEAST_SHARES: [f64; PARTS] = [1.0 / 64.0, 0.05, 0.002, 0.002, 0.02];
 /// The claims of those parts when they compete. Samples and exact waits are worth more than the others.
-const CLAIMS: [f64; PARTS] = [3.0, 1.0, 3.0, 1.0];
+const CLAIMS: [f64; PARTS] = [3.0, 1.0, 3.0, 1.0, 2.0];
+/// Slices of the switches would lose just the rare, slow waits that people look for. So for each percent of the budget,
+/// up to so many switches a second on each CPU are all seen, whatever else must give way.
+const SWITCHES_PER_PERCENT: f64 = 30_000.0;
 /// The budget of this long may be spent at once, so a short burst stays exact.
 pub const BURST: f64 = 2e9;
 /// What was spent beyond that is made up for over this long.
@@ -32,6 +35,8 @@ pub struct Round {
     pub unwinding: [f64; PARTS],
     pub threads: f64,
     pub alarms: [bool; PARTS],
+    /// Those that were seen on the CPU that had most.
+    pub most_switches: f64,
 }
 
 /// A part's recent cost.
@@ -47,6 +52,8 @@ pub struct Planner {
     /// What each CPU, and then the host, may still spend.
     credits: Vec<f64>,
     demands: [Demand; PARTS],
+    /// Recent switches on the busiest CPU, which fade as the demands do.
+    switches: f64,
     pub shares: [f64; PARTS],
 }
 
@@ -54,7 +61,7 @@ impl Planner {
     pub fn new(limit: f64, cpus: usize) -> Self {
         // As if each had run for a while at no cost, so that one timed run in a short first round decides nothing.
         let demands = std::array::from_fn(|_| Demand { active: BURST / 2.0, costs: Vec::new() });
-        Self { limit, cpus: cpus as f64, credits: Vec::new(), demands, shares: [1.0; PARTS] }
+        Self { limit, cpus: cpus as f64, credits: Vec::new(), demands, switches: 0.0, shares: [1.0; PARTS] }
     }
 
     fn with_host(&self, by_cpu: &[f64], threads: f64) -> Vec<f64> {
@@ -71,6 +78,9 @@ impl Planner {
         for part in 0..PARTS {
             let costs = self.with_host(&round.kernel[part], round.unwinding[part]);
             let kept = if round.alarms[part] { 0.0 } else { (-round.nanos / MEMORY).exp() };
+            if part == METER_SCHEDULER {
+                self.switches = self.switches * kept + round.most_switches;
+            }
             let demand = &mut self.demands[part];
             demand.active = demand.active * kept + round.active[part];
             demand.costs.resize(costs.len(), 0.0);
@@ -94,19 +104,28 @@ impl Planner {
             return;
         }
         // What each part would take of each room when running in full.
-        let loads = self.demands.each_ref().map(|demand| -> Vec<f64> {
+        let mut loads = self.demands.each_ref().map(|demand| -> Vec<f64> {
             demand.costs.iter().zip(&room).map(|(cost, room)| cost / demand.active.max(1.0) / room).collect()
         });
+        let rate = self.switches / self.demands[METER_SCHEDULER].active.max(1.0) * 1e9;
+        let sees_all_switches = rate <= SWITCHES_PER_PERCENT * self.limit * 100.0;
+        if sees_all_switches {
+            // As with what can't be turned down, the others keep half of their room.
+            loads[METER_SCHEDULER].iter_mut().for_each(|load| *load = load.min(0.5));
+        }
         // Cheap parts run in full, and the costly ones are cut to one level, by their claims: the highest at which all fit.
         let peaks = loads.each_ref().map(|load| load.iter().copied().fold(f64::MIN_POSITIVE, f64::max));
-        let shares_at = |level: f64| std::array::from_fn(|part| (CLAIMS[part] * level / peaks[part]).min(1.0));
+        let is_whole = |part: usize| part == METER_SCHEDULER && sees_all_switches;
+        let share_at =
+            |level: f64, part| if is_whole(part) { 1.0 } else { (CLAIMS[part] * level / peaks[part]).min(1.0) };
+        let shares_at = |level: f64| std::array::from_fn(|part| share_at(level, part));
         let fits = |shares: [f64; PARTS]| {
             (0..room.len()).all(|at| loads.iter().zip(shares).map(|(load, share)| load[at] * share).sum::<f64>() <= 1.0)
         };
         let level = (0..80).map(|step| 0.97f64.powi(step)).find(|&level| fits(shares_at(level)));
         for (part, fitting) in shares_at(level.unwrap_or(CLAIMS.iter().sum::<f64>().recip())).into_iter().enumerate() {
             let most = if round.alarms[part] { SHARE_AFTER_ALARM } else { self.shares[part] * FASTEST_RISE };
-            self.shares[part] = fitting.min(most).max(LEAST_SHARES[part]);
+            self.shares[part] = if is_whole(part) { 1.0 } else { fitting.min(most).max(LEAST_SHARES[part]) };
         }
     }
 }
@@ -114,9 +133,10 @@ impl Planner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::abi::{METER_SAMPLES, METER_SCHEDULER, METER_SYSCALLS};
+    use crate::abi::{METER_SAMPLES, METER_SYSCALLS, METER_WAKEUPS};
 
     const CPUS: usize = 64;
+    const NANOS_PER_SWITCH: f64 = 400.0;
 
     /// Runs for 30 s with parts that in full cost CPU 0 these shares. Gives what the last 10 s cost it.
     fn settle(planner: &mut Planner, costs: &[(usize, f64)]) -> f64 {
@@ -124,6 +144,7 @@ mod tests {
             let mut round = Round { nanos: 1e9, active: planner.shares.map(|share| share * 1e9), ..Round::default() };
             round.kernel.fill(vec![0.0; CPUS]);
             costs.iter().for_each(|&(part, cost)| round.kernel[part][0] = cost * round.active[part]);
+            round.most_switches = round.kernel[METER_SCHEDULER][0] / NANOS_PER_SWITCH;
             planner.plan(&round);
             round.kernel.iter().map(|by_cpu| by_cpu[0]).sum::<f64>()
         });
@@ -141,6 +162,13 @@ mod tests {
         assert!((0.007..=0.01).contains(&cost) && planner.shares[METER_SCHEDULER] < 0.07, "{cost}");
         settle(&mut planner, &[(METER_SYSCALLS, 0.002)]);
         assert_eq!(planner.shares, [1.0; PARTS]);
+    }
+
+    #[test]
+    fn at_25000_switches_a_second_all_else_gives_way_first() {
+        let mut planner = Planner::new(0.01, CPUS);
+        settle(&mut planner, &[(METER_SYSCALLS, 0.5), (METER_SCHEDULER, 0.01), (METER_WAKEUPS, 0.01)]);
+        assert!(planner.shares[METER_SCHEDULER] == 1.0 && planner.shares[METER_WAKEUPS] < 0.2, "{:?}", planner.shares);
     }
 
     #[test]
