@@ -32,7 +32,7 @@ pub const REASON: &str = "reason";
 pub const IDLE: &str = "idle";
 /// On the stack of a blocked wait that isn't idle.
 pub const HOLDS_UP: &str = "holds_up";
-/// On the stack of a wait in the run queue: the service that had the CPU just before.
+/// On the stack of a wait in the run queue: the service that had the CPU meanwhile.
 pub const PREDECESSOR_SERVICE: &str = "predecessor_service_name";
 pub const SYSCALL: &str = "syscall";
 pub const ERRNO: &str = "errno";

@@ -15,6 +15,9 @@ enum {
   CLOCK_SKEW_NS = 200000,
   // A shorter wait in the run queue isn't worth asking whether it was throttled.
   SHORTEST_THROTTLING_NS = 20000,
+  // Parked threads make the period long, and a queue has no sites. So past this period its stacks are this much denser.
+  QUEUED_PERIOD_NS = 100000000,
+  QUEUED_DENSITY = 8,
 };
 
 // The time that a wait's stack would stand for, or 0 if it gets none. The expected value is the wait's length.
@@ -76,11 +79,12 @@ INLINE void add_queued(struct thread *thread, struct Control *control, __u64 len
   struct Owed *owed = &thread->owed;
   owed->queued_ns = length;
   owed->throttled_ns = throttled;
-  owed->queued_weight_ns += weigh(&thread->credit[WAIT_RUNQUEUE], control->wait_period_ns, queued);
+  __u64 period = lesser(control->wait_period_ns, greater(control->wait_period_ns / QUEUED_DENSITY, QUEUED_PERIOD_NS));
+  owed->queued_weight_ns += weigh(&thread->credit[WAIT_RUNQUEUE], period, queued);
   owed->queued_is_slow = is_slow(thread, control, throttled > queued ? WAIT_THROTTLED : WAIT_RUNQUEUE, length);
   if (throttled) {
     thread->totals.wait_ns[WAIT_THROTTLED] += throttled;
-    owed->throttled_weight_ns += weigh(&thread->credit[WAIT_THROTTLED], control->wait_period_ns, throttled);
+    owed->throttled_weight_ns += weigh(&thread->credit[WAIT_THROTTLED], period, throttled);
   }
 }
 

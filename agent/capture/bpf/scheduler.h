@@ -7,6 +7,8 @@
 #include "snapshot.h"
 #include "subject.h"
 
+enum { LONG_TURN_NS = 500000 };
+
 // Null between two time slices, while the programs are being attached or detached.
 INLINE struct Control *while_open(void) {
   struct Control *control = shared();
@@ -55,6 +57,38 @@ INLINE void switch_in(struct task_struct *task, struct thread *thread) {
   end_wait(thread, PHASE_RUNNING, now);
 }
 
+// The last task that had a CPU for a while. One that only passed by since has kept nobody waiting.
+struct long_turn {
+  __u64 pid, image_ns, ended_ns;
+};
+
+struct {
+  __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+  __uint(max_entries, 1);
+  __type(key, __u32);
+  __type(value, struct long_turn);
+} long_turns SEC(".maps");
+
+INLINE void find_predecessor(struct task_struct *previous, struct thread *leaving, struct thread *arriving) {
+  __u64 now = queue_clock(previous);
+  bool was_long = previous->pid && elapsed(last_arrival(previous) ?: now, now) >= LONG_TURN_NS;
+  if (!was_long && !(arriving && arriving->owed.queued_weight_ns))
+    return;
+  __u32 only = 0;
+  struct long_turn *last = bpf_map_lookup_elem(&long_turns, &only);
+  if (!last)
+    return;
+  __u64 pid = leaving ? leaving->totals.who.pid : previous->pid ? NO_TARGET : 0;
+  __u64 image_ns = leaving ? leaving->totals.who.image_ns : 0;
+  if (was_long)
+    *last = (struct long_turn){pid, image_ns, now};
+  if (!arriving)
+    return;
+  bool was_waiting_then = elapsed(last->ended_ns, now) < arriving->owed.queued_ns;
+  arriving->owed.predecessor_pid = was_waiting_then ? last->pid : pid;
+  arriving->owed.predecessor_image_ns = was_waiting_then ? last->image_ns : image_ns;
+}
+
 INLINE void on_switch(struct task_struct *previous, struct task_struct *next, bool preempted) {
   struct Control *control = while_open();
   if (!control)
@@ -63,11 +97,9 @@ INLINE void on_switch(struct task_struct *previous, struct task_struct *next, bo
   if (leaving)
     switch_out(previous, leaving, preempted, control->waker_period_ns);
   struct thread *arriving = targeted(next);
-  if (!arriving)
-    return;
-  switch_in(next, arriving);
-  arriving->owed.predecessor_pid = leaving ? leaving->totals.who.pid : previous->pid ? NO_TARGET : 0;
-  arriving->owed.predecessor_image_ns = leaving ? leaving->totals.who.image_ns : 0;
+  if (arriving)
+    switch_in(next, arriving);
+  find_predecessor(previous, leaving, arriving);
 }
 
 SEC("tp_btf/sched_switch")
@@ -123,7 +155,8 @@ INLINE __u64 weigh_waker(struct task_struct *task, struct thread *thread, struct
   // Only its waker tells a wait for work from one for a pooled thing, so each such stack comes with that.
   __u64 period = kind == WAIT_NOTIFICATION || kind == WAIT_LOCK ? control->wait_period_ns : control->waker_period_ns;
   __u64 weight = weigh(&thread->waker_credit[kind], period, length);
-  bool is_first = length >= SLOW_WAIT_NS && (__s64)control->sites_left > 0 && is_first_waker(task, thread, kind, control->window);
+  bool is_first =
+      length >= SLOW_WAIT_NS && has_room_for_sites(control) && is_first_waker(task, thread, kind, control->window);
   return thread->owed.waker_weight_ns = weight ?: is_first;
 }
 

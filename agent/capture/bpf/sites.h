@@ -7,11 +7,16 @@
 
 enum {
   SITE_PROBES = 4,
-  // So much of the top of a stack is searched for the program's return addresses, in steps that fit our own stack.
+  // So much of the top of a stack is searched for return addresses, in steps that fit our own stack.
   SITE_STEP_WORDS = 16,
-  SITE_STEPS = 3,
-  SITE_PYTHON_FRAMES = 8,
+  SITE_STEPS = 4,
+  // A word is taken for a library's return address if it is this near the system call, and too odd to point to data.
+  LIBRARY_REACH = 1 << 28,
+  DATA_ALIGNMENT = HAS_LINK_REGISTER ? 8 : 4,
+  SITE_FRAMES = 8,
   WAKER_MARKS = 4096,
+  // In units of what wakes the reader, this is half of the ring.
+  SITES_UNTIL_WAKES = 4,
 };
 
 struct {
@@ -31,14 +36,15 @@ struct {
 } waker_marks SEC(".maps");
 
 // What can be told without reading user memory. Threads of a pool have equal depths below their thread-local words.
+// Each goroutine has a stack of its own, so there the depth says nothing.
 INLINE __u64 rough_site(struct task_struct *task, struct thread *thread, __u64 kind) {
   struct registers *registers = user_registers(task);
   __u64 key = mix(thread->totals.who.image_ns, (__u64)thread->totals.who.pid << 16 | kind << 8 | thread->awaits);
-  return mix(mix(key, registers->ip), tls_base(task) - registers->sp);
+  return mix(mix(key, registers->ip), thread->go_m ? 0 : tls_base(task) - registers->sp);
 }
 
 // Two callers of one function often have frames of one size, so the depth alone would take them for one site.
-GLOBAL __u64 mix_return_addresses(__u64 key, __u64 sp, __u64 code, __u64 code_end) {
+GLOBAL __u64 mix_return_addresses(__u64 key, __u64 sp, __u64 ip, __u64 code, __u64 code_end) {
   __u64 words[SITE_STEP_WORDS];
   if (!settings.read_user_memory || bpf_probe_read_user(words, sizeof(words), (void *)sp))
     return key;
@@ -46,8 +52,12 @@ GLOBAL __u64 mix_return_addresses(__u64 key, __u64 sp, __u64 code, __u64 code_en
   for (int nth = 0; nth < SITE_STEP_WORDS; nth++) {
     // Without a branch, so that the verifier has one path to follow.
     __u64 is_outside = ((words[nth] - code) | (code_end - words[nth]) | words[nth]) >> 63;
-    asm volatile("" : "+r"(is_outside));
-    key = key * 31 + (words[nth] & (is_outside - 1));
+    __u64 is_far = ((words[nth] - ip + LIBRARY_REACH) | (ip + LIBRARY_REACH - words[nth]) | words[nth]) >> 63;
+    __u64 is_aligned = (words[nth] % DATA_ALIGNMENT - 1) >> 63;
+    asm volatile("" : "+r"(is_outside), "+r"(is_far), "+r"(is_aligned));
+    __u64 is_other = is_outside & (is_far | is_aligned);
+    asm volatile("" : "+r"(is_other));
+    key = key * 31 + (words[nth] & (is_other - 1));
   }
   return key;
 }
@@ -60,11 +70,22 @@ GLOBAL __u64 python_site(struct subject_of_notes *subject, __u32 may_search) {
   struct Python *python = &recipe->python;
   __u64 key = 0, frame = may_search ? python_find(subject, python) : python_frame(python, subject->state, subject->tls);
 #pragma clang loop unroll(disable)
-  for (int nth = 0; nth < SITE_PYTHON_FRAMES && frame; nth++) {
+  for (int nth = 0; nth < SITE_FRAMES && frame; nth++) {
     key = mix(key, python_field(frame, python->frame_code) + python_number(frame + python->frame_instruction, 4));
     frame = python_field(frame, python->frame_previous);
   }
   return key;
+}
+
+// Go keeps frame pointers.
+GLOBAL __u64 go_site(__u64 frame) {
+  __u64 key = 0;
+#pragma clang loop unroll(disable)
+  for (int nth = 0; nth < SITE_FRAMES && settings.read_user_memory && frame; nth++) {
+    key = mix(key, user_word(frame + sizeof(frame)));
+    frame = user_word(frame);
+  }
+  return key | 1;
 }
 
 // For the current thread. Two sites with one key only share their time out by samples, so no hash can do harm.
@@ -75,13 +96,19 @@ INLINE __u64 site_key(struct task_struct *task, struct thread *thread, bool has_
   if (!has_user)
     return key | 1;
   struct subject_of_notes subject = subject_of_notes(task, thread);
-  __u64 in_script = python_site(&subject, !thread->recent_sites);
+  __u64 of_runtime = thread->go_m ? go_site(subject.frame_pointer) : python_site(&subject, !thread->recent_sites);
   thread->runtime_state = subject.state;
-  for (__u64 step = 0; step < SITE_STEPS && !in_script; step++) {
+  for (__u64 step = 0; step < SITE_STEPS && !of_runtime; step++) {
     __u64 sp = subject.sp + step * SITE_STEP_WORDS * sizeof(__u64);
-    key = mix_return_addresses(key, sp, task->mm->start_code, task->mm->end_code);
+    key = mix_return_addresses(key, sp, subject.ip, task->mm->start_code, task->mm->end_code);
   }
-  return mix(key, in_script) | 1;
+  return mix(key, of_runtime) | 1;
+}
+
+// A site's stack can wait for its next turn, and so never takes the room that others need.
+INLINE bool has_room_for_sites(struct Control *control) {
+  bool is_filling = bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA) >= SITES_UNTIL_WAKES * settings.wake_bytes;
+  return (__s64)control->sites_left > 0 && !is_filling;
 }
 
 // Gives 1 more than the site's place in the table, or 0 if there is no room. Then the wait is sampled as a fast one is.
@@ -94,7 +121,7 @@ GLOBAL __u32 find_site(__u64 key) {
   for (__u32 probe = 0; probe < SITE_PROBES; probe++) {
     __u32 place = half + ((key >> 32) + probe) % WAIT_SITES;
     struct WaitSite *site = bpf_map_lookup_elem(&wait_sites, &place);
-    if (!site || (!site->key && (__s64)control->sites_left <= 0))
+    if (!site || (!site->key && !has_room_for_sites(control)))
       return 0;
     __u64 held = site->key ?: __sync_val_compare_and_swap(&site->key, 0, key);
     if (!held)

@@ -69,7 +69,7 @@ pub struct Slow {
     pub is_sampled: bool,
 }
 
-/// What ran on a CPU just before a thread got it.
+/// What last had a CPU for a while before a thread got it, or else just before.
 #[derive(Clone, Copy, Debug)]
 pub enum Predecessor {
     /// The CPU was idle, or the switch went unseen.

@@ -106,11 +106,13 @@ pub fn of_wait(service: &Service<'_>, reason: Reason, group: &Group<'_, '_>) -> 
 }
 
 pub fn predecessor(service: &Service<'_>, queued: &[&Sample<'_>]) -> Option<String> {
-    let (name, share) = heaviest(queued.iter().map(|sample| (sample.predecessor, sample.threads)))?;
+    // Time without a stack says nothing either way.
+    let known = queued.iter().filter(|sample| sample.predecessor.is_some() || !sample.is_incomplete);
+    let (name, share) = heaviest(known.map(|sample| (sample.predecessor, sample.threads)))?;
     let who = match name {
         _ if name == service.name => "The service's own threads".into(),
         _ if name.starts_with('[') => "Tasks that aren't profiled".into(),
         _ => format!("The service {}", quoted(name)),
     };
-    Some(format!("{who} had it just before, for {:.0}% of that time.", 100.0 * share))
+    Some(format!("{who} had it {}.", if share > 0.5 { "most of that time" } else { "more than any other" }))
 }

@@ -12,7 +12,7 @@ const LEAST: (u64, f64) = (100, 1.0);
 /// The same for an errno that may be a mere answer. Each program gets dozens of those as it starts, and an interpreter
 /// hundreds, so they must also be more than so many for each `exec`.
 const LEAST_ANSWERS: (u64, f64) = (2000, 100.0);
-const ANSWERS_PER_EXEC: u64 = 200;
+const ANSWERS_PER_EXEC: u64 = 1000;
 /// The C library makes this call once as it starts. `execve` itself is often too long for a time slice.
 const FIRST_CALL: &str = "set_tid_address";
 /// One that takes no time ranks as at most this many threads do, which is below any other finding.

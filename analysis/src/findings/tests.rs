@@ -80,7 +80,7 @@ fn a_short_stop_of_everything_outranks_a_longer_wait_of_one_thread() {
             "a: 0.15 threads block an event loop while they wait for a child process or a thread in `thumb`.",
             "a: 0.40 threads wait for a peer in `fetch`.",
             "b: 0.80 threads wait for a CPU, mostly to run `price`. \
-             The service `hog` had it just before, for 75% of that time.",
+             The service `hog` had it most of that time.",
             "b: 0.20 threads run in `price`.",
         ]
     );

@@ -27,7 +27,7 @@ fn an_undersized_pool_a_slow_query_and_a_blocking_call_are_found_in_the_applicat
     }
     let loads = ["8001/200,8,0", "8002/300,3,0", "8003/300,1,300", "8011/2,4,200", "8012/2,4,200", "8013/2,1,500"];
     let (_load, agent) = (site.http_load(&loads.map(String::from)), site.start_agent());
-    let found = findings(&agent, [after_windows(&agent, 1), after_windows(&agent, 2)]);
+    let found = findings(&agent, [after_windows(&site, 1), after_windows(&site, 2)]);
     let expected = [
         ("orders", "lock", "Orders.findOrder", "Its holder waits for a peer in `Orders.runQuery` (Orders.java:", 6.0),
         ("reports", "network", "sales_report", "The service `database` ends the wait", 3.0),

@@ -12,6 +12,8 @@ enum Truth {
     /// By the kernel's count of the service's time on a CPU, or in a run queue.
     Running,
     Queued,
+    /// By its cgroup's count.
+    Throttled,
     /// So many are at work, and those that neither run nor queue are blocked.
     Blocked(f64),
     /// By the seconds that the service prints.
@@ -73,6 +75,7 @@ const FAULTS: [Fault; 30] = [
     fault("c-peer-hung", Http(2, FOR_EVER, 0), "network", ["fetch_rates", ""], Threads(2.0)),
     fault("c-loop", Http(1, 200, 100), "sleep", ["write_audit_log", LOOP], Threads(0.67)),
     fault("c-refused", Http(1, 30, 100), "errors", ["dial", "`connect` fails with ECONNREFUSED"], NoThread),
+    fault("c-hot-throttled", Http(1, 100, 0), "throttled", ["price_order", "CPU limit"], Throttled),
     fault("go-flock", Http(4, 100, 0), "lock", ["main.lockCatalog", "(service.go:"], Threads(3.0)),
     fault("java-lock", Http(5, 100, 0), "lock", ["Service.updateStock", "holder sleeps in the same function"], Threads(4.0)),
     fault("java-monitor", Http(3, 100, 0), "lock", ["Service.auditLog", "(Service.java:"], Threads(2.0)),
@@ -92,10 +95,9 @@ const FAULTS: [Fault; 30] = [
     shift(0, 1, fault("python-gil", Http(4, 200, 0), "gil", ["score_items", "holder runs in the same function"], Blocked(4.0))),
     shift(1, 0, fault("java-gc", Http(1, 500, 0), "gc", ["Service.fillCache", "stopped for the garbage collector"], Printed)),
     shift(1, 1, fault("go-hot", Http(1, 100, 0), "cpu", ["main.rankProducts", ""], Running)),
-    shift(1, 1, fault("c-hot-throttled", Http(1, 100, 0), "throttled", ["price_order", "CPU limit"], Queued)),
     shift(2, 0, fault("node-hot", Http(1, 100, 0), "cpu", ["renderPage", "(service.js:"], Running)),
     shift(2, 1, fault("redis-bits", Command("redis-cli -p PORT -r 60000 bitcount visitors", GETS), "cpu", ["redisPopcount", ""], Running)),
-    shift(2, 0, fault("c-disk", Http(3, 50, 0), "disk", ["append_ledger", "`fsync`"], Blocked(3.0))),
+    shift(2, 0, fault("c-disk", Http(3, 500, 0), "disk", ["append_ledger", "`fsync`"], Blocked(3.0))),
 ];
 
 fn port(nth: usize, is_twin: bool) -> usize {
@@ -127,12 +129,14 @@ fn open() -> Option<Site> {
     let mut site = Site::new(scene);
     site.serve("rates", &format!("{} service.js 8000 timer", node()));
     for (nth, Fault { service, shift, .. }) in FAULTS.iter().enumerate() {
-        let pinned = shift.map(|(_, cpu)| format!("taskset -c {} ", cpus[cpu])).unwrap_or_default();
+        // A cgroup's count of throttled time is the sum over its CPUs.
+        let cpu = shift.map(|(_, cpu)| cpu).or(service.ends_with("throttled").then_some(1));
+        let pinned = cpu.map(|cpu| format!("taskset -c {} ", cpus[cpu])).unwrap_or_default();
         site.serve(service, &(pinned + &command(service, port(nth, false), false)));
         site.serve(&format!("healthy-{service}"), &command(service, port(nth, true), true));
     }
     let is_shared_out =
-        site.cgroups.limit_cpu_of("c-hot-throttled", 0.2) && site.cgroups.weigh_cpu_of("c-hot-queued", 0.2);
+        site.cgroups.limit_cpu_of("c-hot-throttled", 0.05) && site.cgroups.weigh_cpu_of("c-hot-queued", 0.2);
     // All the others ask it, so on a full host it would queue for real.
     site.cgroups.weigh_cpu_of("rates", 20.0);
     if !is_shared_out && skip("no CPU controller reaches our cgroup") {
@@ -169,6 +173,7 @@ fn seconds(site: &Site, fault: &Fault) -> Option<f64> {
         Threads(count) => count * unix_seconds(),
         Running => running,
         Queued => queued,
+        Throttled => site.throttled_seconds(fault.service),
         Blocked(count) => count * unix_seconds() - running - queued,
         Printed => site.scene.read(&format!("{}.log", fault.service)).lines().last()?.parse().unwrap(),
         NoThread => return None,
@@ -227,13 +232,13 @@ fn each_fault_is_its_services_first_finding_and_the_healthy_have_none() {
     std::thread::sleep(std::time::Duration::from_secs(2));
     let agent = site.start_agent();
     let prometheus = start_alerts(&site.scene, &agent);
-    let (first, mut wrong) = (after_windows(&agent, 1), Vec::new());
+    let (first, mut wrong) = (after_windows(&site, 1), Vec::new());
     let mut last = first;
     let of_whole_time = judge(&site, &agent, None, || {
         for nth in 0..SHIFTS {
             let _loads = start_loads(&site, Some(nth));
             wrong.extend(judge(&site, &agent, Some(nth), || {
-                [std::mem::replace(&mut last, after_windows(&agent, 2)), last]
+                [std::mem::replace(&mut last, after_windows(&site, 2)), last]
             }));
         }
         [first, last]

@@ -63,6 +63,16 @@ impl Site {
         Agent::from_line(&self.scene, &format!("{program} run {flags}"))
     }
 
+    pub fn throttled_seconds(&self, name: &str) -> f64 {
+        let files = self.cgroups.folders(name).filter_map(|it| std::fs::read_to_string(it.join("cpu.stat")).ok());
+        let seconds = |line: &str| match line.split_once(' ')? {
+            ("throttled_time", nanos) => Some(nanos.parse::<f64>().ok()? / SECOND),
+            ("throttled_usec", micros) => Some(micros.parse::<f64>().ok()? / 1e6),
+            _ => None,
+        };
+        files.collect::<String>().lines().find_map(seconds).unwrap()
+    }
+
     /// The sum of a field of `/proc/…/schedstat` over a service's threads, in seconds.
     pub fn scheduler_seconds(&self, name: &str, field: usize) -> f64 {
         let folder = self.cgroups.folders(name).next().unwrap();
@@ -83,13 +93,13 @@ pub fn unix_seconds() -> f64 {
 }
 
 /// Waits until so many more windows have closed, and gives the time.
-pub fn after_windows(agent: &Agent, count: u32) -> f64 {
-    let windows = || agent.metrics().sum("sojourn_agent_windows_total", "");
+pub fn after_windows(site: &Site, count: usize) -> f64 {
+    // Asking the agent all the time would be a load of its own.
+    let windows = || site.scene.windows_in("data").len();
     let now = windows();
-    await_that("the windows close", || {
-        std::thread::sleep(Duration::from_millis(400));
-        windows() >= now + f64::from(count)
-    });
+    await_that("the windows close", || windows() >= now + count);
+    // The last one's other files follow.
+    std::thread::sleep(Duration::from_millis(300));
     unix_seconds()
 }
 

@@ -80,10 +80,10 @@ FRAME static void notify_warehouse(int ms) {
 }
 
 FRAME static void append_ledger(int ms) {
-  static char block[1 << 20];
+  static char block[1 << 18];
   int file = open(".", O_TMPFILE | O_WRONLY, 0600);
-  for (int blocks = 10; blocks < ms; blocks += 10)
-    if (write(file, block, sizeof block) < 0 || fsync(file))
+  for (int blocks = 10; blocks < ms; blocks++)
+    if (pwrite(file, block, sizeof block, 0) < 0 || fsync(file))
       exit(1);
   close(file);
 }
@@ -142,8 +142,9 @@ int main(int argc, char **argv) {
   static const struct {
     const char *name;
     void (*job)(int);
-  } jobs[] = {{"mutex", reserve_stock},      {"pool", load_order},    {"peer", fetch_rates},     {"hot", price_order},
-              {"refused", notify_warehouse}, {"disk", append_ledger}, {"loop", write_audit_log}, {"turns", fetch_rates}};
+  } jobs[] = {{"mutex", reserve_stock},  {"pool", load_order},          {"peer", fetch_rates},
+              {"hot", price_order},      {"refused", notify_warehouse}, {"disk", append_ledger},
+              {"loop", write_audit_log}, {"turns", fetch_rates}};
   struct sockaddr_in address = address_of((int)argument(argc, argv, 1, 0));
   for (size_t at = 0; at < sizeof jobs / sizeof *jobs && argc > 2; at++)
     job = strcmp(argv[2], jobs[at].name) ? job : jobs[at].job;

@@ -417,7 +417,7 @@ shared! {
         throttled_ns: u64,
         queued_weight_ns: u64,
         throttled_weight_ns: u64,
-        /// The process from which it got the CPU. The pid is 0 if that CPU was idle.
+        /// The process that last kept it from the CPU. The pid is 0 if that CPU was idle.
         predecessor_pid: u64,
         predecessor_image_ns: u64,
     }

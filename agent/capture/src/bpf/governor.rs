@@ -39,12 +39,12 @@ impl Governor {
         self.period
     }
 
-    /// How many sites may each have a stack, whatever the period. That is the rate's worth of a window like the last, so
-    /// that a churn of short processes can't send more.
+    /// How many sites may each have a stack, whatever the period. That is twice the rate's worth of a window like the
+    /// last, so that a churn of short processes can't send more.
     pub fn sites_for_next_window(&mut self, now: u64) -> u64 {
         const SHORTEST_WINDOW: u64 = 10 * SECOND;
         let length = (now - std::mem::replace(&mut self.window_since, now)).max(SHORTEST_WINDOW);
-        self.stacks_per_second * length / SECOND
+        2 * self.stacks_per_second * length / SECOND
     }
 
     pub fn count(&mut self) {
