@@ -22,6 +22,26 @@ fn page_faults_show_who_grows_the_memory_with_or_without_bpf() {
 }
 
 #[test]
+fn rare_bursts_of_an_event_have_their_true_total_at_any_rate() {
+    needs!("root");
+    let scene = Scene::with(&["leak"]);
+    for (setting, rate) in [("auto", 19), ("auto", 99), ("auto", 999), ("never", 99)] {
+        let target = scene.start_behind_gate("exec leak");
+        let record = format!("SOJOURN_CAPTURE_USER_MEMORY={setting} sojourn record -e page-faults -F {rate}");
+        let recorder = scene.start_capturing(&format!("{record} -p {}", target.pid()));
+        let before = procfs::process::Process::new(target.pid().parse().unwrap()).unwrap().stat().unwrap().minflt;
+        scene.open_gate();
+        let faults = target.wait().ok().figure("faults") - before as f64;
+        recorder.wait().ok();
+        let profile = scene.report("--type page-faults");
+        assert_near(&record, profile.total(), faults, 0.03);
+        if setting == "auto" {
+            profile.assert_share("main;leak", 0.5..);
+        }
+    }
+}
+
+#[test]
 fn a_tracepoint_drives_a_profile_of_the_target_alone() {
     needs!("root");
     let scene = Scene::with(&["sleeper"]);

@@ -13,6 +13,8 @@ fn hot_code_leads_to_its_line_and_the_cure_is_proved() {
     needs!("root");
     let scene = with_cure();
     scene.run("sojourn record -F 999 -- orders import 1000").ok();
+    let report = scene.table("");
+    assert!(report.contains("run in `normalize` (orders.c:") && row(&report, "%").contains("normalize"), "{report}");
     let (lines, hot) = (scene.table("--sort srcline,symbol"), line_of(&scene, "orders.c", "i < strlen(order)"));
     assert!(shares(&lines, &format!("{hot} "))[0] > 50.0, "{lines}");
     scene.run("sojourn record -F 999 -- fixed import 1000").ok();
@@ -30,9 +32,12 @@ fn a_contended_lock_leads_to_its_holder() {
     needs!("root");
     let scene = with_cure();
     scene.run("sojourn record -o before -- orders serve 400 && sojourn record -o after -- fixed serve 400").ok();
-    let summary = scene.table("before");
-    let first = summary.lines().nth(2).unwrap();
-    assert!(first.starts_with("# lock") && first.ends_with("worker > reserve_stock"), "{summary}");
+    let report = scene.table("before");
+    let first = report.lines().nth(1).unwrap();
+    assert!(
+        first.contains("for a lock in `reserve_stock`") && first.contains("sleeps in `write_audit_log`"),
+        "{report}"
+    );
     let locks = r#"--selector '{reason="lock"}'"#;
     scene
         .report(&format!("before --type wakeups {locks}"))
@@ -51,8 +56,8 @@ fn a_cpu_limit_is_named_and_is_gone_once_it_is_raised() {
     let importer = scene.shell("orders import 9999999").start();
     cgroups.enter("below", &importer.pid());
     scene.run(&format!("sojourn record -d 1s -p {}", importer.pid())).ok();
-    let summary = scene.table("--type wall");
-    assert!(summary.lines().nth(2).unwrap().starts_with("# throttled"), "{summary}");
+    let report = scene.table("");
+    assert!(report.lines().nth(1).unwrap().contains("CPU limit, mostly to run `normalize`"), "{report}");
     assert!(cgroups.limit_cpu(2.0));
     scene.run(&format!("sleep 0.2 && sojourn record -d 1s -p {}", importer.pid())).ok();
     let table = scene.run("sojourn diff --type wall").ok().stdout;

@@ -20,7 +20,7 @@ fn children_and_self_are_the_programs_shares_and_perfs() {
         assert!(is_near(&expected) && is_near(&theirs), "{function}: {ours:?}, and perf has {theirs:?}");
     }
 
-    assert!(ours.starts_with("# Thread time is") && ours.contains("%  main > handle > parse\n"), "{ours}");
+    assert!(ours.starts_with("# Findings\n#   handler: 0.") && ours.contains(" run in `parse` (handler.c:"), "{ours}");
     assert!(ours.contains("# Lost: 0 samples; sampling was throttled") && !ours.contains("too few"), "{ours}");
     let lines = scene.table("--sort srcline --no-children");
     assert!(row(&lines, "%").ends_with(&line_of(&scene, "handler.c", "The hot line")), "{lines}");
@@ -32,8 +32,7 @@ fn children_and_self_are_the_programs_shares_and_perfs() {
     let json: Value = serde_json::from_str(&scene.table("--format json --sort symbol")).unwrap();
     let parse = json["rows"].as_array().unwrap().iter().find(|row| row["symbol"] == "parse").unwrap();
     assert_eq!(parse["children"].as_f64().unwrap(), scene.report("").under("parse"));
-    let on_cpu = json["summary"]["parts"].as_array().unwrap().iter().find(|part| part["state"] == "on CPU").unwrap();
-    assert_eq!(on_cpu["top_stack"], serde_json::json!(["main", "handle", "parse"]));
+    assert_eq!([&json["findings"][0]["function"], &json["functions"][0]["symbol"]], ["parse"; 2]);
 }
 
 #[test]
