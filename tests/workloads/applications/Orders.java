@@ -39,8 +39,7 @@ public class Orders extends HttpServlet {
     tomcat.setPort(Integer.parseInt(arguments[0]));
     tomcat.getConnector();
     Context context = tomcat.addContext("", null);
-    Tomcat.addServlet(context, "orders", new Orders());
-    context.addServletMappingDecoded("/", "orders");
+    Tomcat.addServlet(context, "orders", new Orders()).addMapping("/");
     tomcat.start();
     tomcat.getServer().await();
   }

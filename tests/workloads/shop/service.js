@@ -8,7 +8,7 @@ function makeThumb(ms) {
 
 function renderPage(ms) {
   let hash = 0;
-  for (const end = Date.now() + ms; Date.now() < end; ) for (let i = 0; i < 200000; i++) hash = (hash * 31 + i) | 0;
+  for (const end = Date.now() + ms; Date.now() < end;) for (let i = 0; i < 200000; i++) hash = (hash * 31 + i) | 0;
   return hash;
 }
 
