@@ -95,7 +95,7 @@ capture:
 
 # Which further waits count as waiting for work.
 idle:
-  # Any wait that has lasted this long, unless it is for a lock, a disk, a page or a CPU.
+  # A sleep, pipe, poll or child that has lasted this long, if nothing else says what it holds up.
   after: 1m
   # Waits under a function whose name holds one of these, such as [wait_for_job].
   functions: []

@@ -191,9 +191,10 @@ GLOBAL __u32 site_of_wait(struct thread *thread) {
   struct task_struct *task = bpf_get_current_task_btf();
   if (!thread)
     return 0;
+  thread->owed.awaits_site = 0;
   __u64 key = site_key(task, thread, has_user_state(task, thread));
   remember_site(thread, key);
-  return find_site(key);
+  return add_to_site(&thread->owed, find_site(key));
 }
 
 // The thread runs again, on the very stack that it waited on, and its memory can be read.
@@ -212,28 +213,17 @@ INLINE void on_resume(void *context) {
   if (!is_known_running(task, thread))
     return;
   struct Owed *owed = &thread->owed;
-  __u32 number = owed->awaits_site ? site_of_wait(thread) : 0, place = number - 1;
-  struct WaitSite *site = number ? bpf_map_lookup_elem(&wait_sites, &place) : 0;
-  owed->awaits_site = 0;
-  if (site && site->has_stack)
-    __sync_fetch_and_add(&site->total_ns, owed->blocked_ns);
-  // A site's first stack counts only if it stays the only one, so that it biases nothing.
-  bool is_first = site && !site->has_stack;
-  owed->blocked_weight_ns = owed->blocked_weight_ns ?: is_first;
+  __u32 site = owed->awaits_site ? site_of_wait(thread) : 0;
   if (!owes_stack(owed))
     return;
   struct Snapshot *snapshot = take_snapshot(context, task, thread);
   if (!snapshot) {
-    if (site)
-      owed->blocked_weight_ns = is_first ? owed->blocked_ns : 0;
+    snapshot_for_site(owed, site, 0);
     lose_owed_stack(thread);
     return;
   }
-  if (site && is_first) {
-    __sync_fetch_and_add(&site->total_ns, owed->blocked_ns);
-    site->has_stack = 1;
-  }
-  snapshot->site = number;
+  snapshot_for_site(owed, site, 1);
+  snapshot->site = site & ~FIRST_AT_SITE;
   snapshot->recent_sites = thread->recent_sites;
   snapshot->owed = thread->owed;
   snapshot->awaits = thread->awaits;

@@ -8,8 +8,8 @@
 enum {
   SITE_PROBES = 4,
   // So much of the top of a stack is searched for return addresses, in steps that fit our own stack.
-  SITE_STEP_WORDS = 16,
-  SITE_STEPS = 4,
+  SITE_STEP_WORDS = 8,
+  SITE_STEPS = 8,
   // A word is taken for a library's return address if it is this near the system call, and too odd to point to data.
   LIBRARY_REACH = 1 << 28,
   DATA_ALIGNMENT = HAS_LINK_REGISTER ? 8 : 4,
@@ -17,6 +17,8 @@ enum {
   WAKER_MARKS = 4096,
   // In units of what wakes the reader, this is half of the ring.
   SITES_UNTIL_WAKES = 4,
+  // Beside a site's number: it has no stack yet.
+  FIRST_AT_SITE = 1 << 30,
 };
 
 struct {
@@ -58,6 +60,8 @@ GLOBAL __u64 mix_return_addresses(__u64 key, __u64 sp, __u64 ip, __u64 code, __u
     __u64 is_other = is_outside & (is_far | is_aligned);
     asm volatile("" : "+r"(is_other));
     key = key * 31 + (words[nth] & (is_other - 1));
+    // Or else the compiler loads all words first, and keeps a second copy of them on our stack.
+    asm volatile("" : "+r"(key) : : "memory");
   }
   return key;
 }
@@ -98,6 +102,7 @@ INLINE __u64 site_key(struct task_struct *task, struct thread *thread, bool has_
   struct subject_of_notes subject = subject_of_notes(task, thread);
   __u64 of_runtime = thread->go_m ? go_site(subject.frame_pointer) : python_site(&subject, !thread->recent_sites);
   thread->runtime_state = subject.state;
+#pragma clang loop unroll(disable)
   for (__u64 step = 0; step < SITE_STEPS && !of_runtime; step++) {
     __u64 sp = subject.sp + step * SITE_STEP_WORDS * sizeof(__u64);
     key = mix_return_addresses(key, sp, subject.ip, task->mm->start_code, task->mm->end_code);
@@ -128,6 +133,36 @@ GLOBAL __u32 find_site(__u64 key) {
       __sync_fetch_and_add(&control->sites_left, -1);
     if (!held || held == key)
       return place + 1;
+  }
+  return 0;
+}
+
+// Gives the site's number, with `FIRST_AT_SITE` if this wait is to bring its first stack. Then its time is added later.
+GLOBAL __u32 add_to_site(struct Owed *owed, __u32 number) {
+  __u32 place = number - 1;
+  struct WaitSite *site = bpf_map_lookup_elem(&wait_sites, &place);
+  if (!owed || !site)
+    return 0;
+  if (site->has_stack) {
+    __sync_fetch_and_add(&site->total_ns, owed->blocked_ns);
+    return number;
+  }
+  // A site's first stack counts only if it stays the only one, so that it biases nothing.
+  owed->blocked_weight_ns = owed->blocked_weight_ns ?: 1;
+  return number | FIRST_AT_SITE;
+}
+
+// `number` is from `add_to_site`. If the snapshot failed, only a wait that the site doesn't hold is lost.
+GLOBAL int snapshot_for_site(struct Owed *owed, __u32 number, int is_taken) {
+  __u32 place = (number & ~FIRST_AT_SITE) - 1;
+  struct WaitSite *site = bpf_map_lookup_elem(&wait_sites, &place);
+  if (!owed || !site)
+    return 0;
+  if (!is_taken) {
+    owed->blocked_weight_ns = number & FIRST_AT_SITE ? owed->blocked_ns : 0;
+  } else if (number & FIRST_AT_SITE) {
+    __sync_fetch_and_add(&site->total_ns, owed->blocked_ns);
+    site->has_stack = 1;
   }
   return 0;
 }

@@ -103,8 +103,8 @@ INLINE bool is_routine(__u32 errno) {
 }
 
 // Failures are mostly too fast to be among the slowest, so of a burst a few have a contest of their own.
-INLINE bool shows_a_burst(struct thread *thread) {
-  return !is_routine(thread->call.errno) && ++thread->failures % FAILURES_PER_STACK == 0;
+GLOBAL int shows_a_burst(struct thread *thread) {
+  return thread && !is_routine(thread->call.errno) && ++thread->failures % FAILURES_PER_STACK == 0;
 }
 
 INLINE void on_exit(void *context, long result) {
@@ -116,15 +116,16 @@ INLINE void on_exit(void *context, long result) {
   __u64 length = end_call(task, thread, control, result);
   if (!length || thread->role != TARGET)
     return;
-  bool is_burst = shows_a_burst(thread);
-  if (length < control->slow_floor_ns && !is_burst)
+  __u32 is_burst = result < 0 ? shows_a_burst(thread) : 0;
+  // A burst has no floor. Arithmetic in place of a branch spares the verifier a second path.
+  if (length < (control->slow_floor_ns & ((__u64)is_burst - 1)))
     return;
   // By now the socket has had its answer, so only what was noted as the call blocked still tells.
   __u8 awaits = thread->awaits;
   __u32 kind = wait_in_call(task, thread, 0, 0);
   if (is_idle(kind) && !is_burst)
     return;
-  __u32 contest = WAIT_KINDS + thread->call.number + (is_burst ? MAX_SYSCALL + 1 : 0);
+  __u32 contest = WAIT_KINDS + thread->call.number + is_burst * (MAX_SYSCALL + 1);
   if (settings.read_user_memory)
     contest += CONTESTS_PER_CLASS * class_of_span(&thread->totals.who, tls_base(task), thread->go_m);
   if (!enters_slowest(thread->totals.who.pid, contest, length, control->window))

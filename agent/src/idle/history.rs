@@ -4,7 +4,7 @@
 //! them apart: where else the thread waits, who wakes it, and how little it does in between.
 
 use super::clues::{Clues, Form, Path, Reading};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use sojourn_model::{HoldsUp, Reason};
 use std::time::Duration;
 
@@ -129,11 +129,13 @@ fn forget_oldest<K, V>(table: &mut HashMap<K, V>, most: usize, seen: impl Fn(&V)
 }
 
 impl History {
-    pub fn start_window(&mut self, length: Duration) {
+    /// `programs` has the program of each process in this window. What is known of any other is dropped.
+    pub fn start_window(&mut self, length: Duration, programs: &HashMap<u64, u64>) {
+        let running: HashSet<_> = programs.values().collect();
         self.now += length;
         let (now, fading) = (self.now, 0.5f32.powf(length.div_duration_f32(HALF_LIFE)));
-        self.threads.retain(|_, thread| now - thread.seen < RETENTION);
-        self.sites.retain(|_, site| now - site.seen < RETENTION);
+        self.threads.retain(|id, thread| now - thread.seen < RETENTION && programs.contains_key(&id.0));
+        self.sites.retain(|_, site| now - site.seen < RETENTION && running.contains(&site.program));
         for site in self.sites.values_mut() {
             site.seconds = [site.seconds[0] * fading, site.seconds[1] * fading + length.as_secs_f32()];
         }
@@ -181,8 +183,9 @@ impl History {
         }
     }
 
-    /// Call it in the order in which the waits ended. `weight` is the time that this one stands for.
-    pub fn note_wait(&mut self, thread: ThreadId, id: SiteId, length: Duration, weight: Duration) {
+    /// Call it in the order in which the waits ended. `weight` is the time that this one stands for, and `cpu_share` how
+    /// much of this window its thread ran.
+    pub fn note_wait(&mut self, thread: ThreadId, id: SiteId, length: Duration, weight: Duration, cpu_share: f32) {
         if !self.threads.contains_key(&thread) {
             forget_oldest(&mut self.threads, MAX_THREADS, |thread| thread.seen);
         }
@@ -195,7 +198,9 @@ impl History {
         visits.drain(..visits.len().saturating_sub(SITES_PER_THREAD - 1));
         let seconds = seconds + weight.as_secs_f32();
         visits.push((id, waits + 1, seconds));
-        let is_light = thread.cpu_seconds <= (1.0 - TIMER_SHARE) * (self.now - thread.first_seen).as_secs_f32();
+        // Its first window may hold the program's start, and so counts only until there is another.
+        let age = (self.now - thread.first_seen).as_secs_f32();
+        let is_light = (if age > 0.0 { thread.cpu_seconds / age } else { cpu_share }) <= 1.0 - TIMER_SHARE;
         let all = visits.iter().map(|visit| visit.2).sum::<f32>();
         thread.seen = self.now;
         if let Some(site) = self.sites.get_mut(&id) {

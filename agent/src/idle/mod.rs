@@ -62,12 +62,12 @@ impl Classifier {
         processes: &HashMap<u64, Labels>,
         length: Duration,
     ) -> WindowClassifier<'a> {
-        self.history.start_window(length);
         let program = |its: &Labels| {
             let names = [labels::SERVICE_NAME, labels::CONTAINER_ID, labels::EXECUTABLE_NAME];
             FixedState::default().hash_one(names.map(|name| its.get(name)))
         };
         let programs = processes.iter().map(|(&id, its)| (id, program(its))).collect();
+        self.history.start_window(length, &programs);
         let traits = vec![Vec::new(); frames.len()];
         WindowClassifier { lasting: self, frames, length, programs, traits, clues: HashMap::default() }
     }
@@ -140,7 +140,14 @@ impl<'a> WindowClassifier<'a> {
                 Ending::Open => self.lasting.history.note_open_wait(wait.thread, site),
                 Ending::Ended { nanos, weight_nanos } => {
                     let [length, weight] = [nanos, weight_nanos].map(Duration::from_nanos);
-                    self.lasting.history.note_wait(wait.thread, site, length, weight);
+                    let ran = Duration::from_nanos(log.cpu_nanos.get(&wait.thread).copied().unwrap_or_default());
+                    self.lasting.history.note_wait(
+                        wait.thread,
+                        site,
+                        length,
+                        weight,
+                        ran.div_duration_f32(self.length),
+                    );
                 }
             }
             sites.push((site, clues));

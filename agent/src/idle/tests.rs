@@ -135,6 +135,10 @@ fn a_sleep_is_a_timer_alone_and_is_work_between_two_waits_for_work() {
         waits.iter().for_each(|&(waited, stack)| scene.wait(1, waited, stack, None));
         assert_eq!(scene.judge(sleep, SLEEP), (Sleep, expected), "{}", waits.len());
     }
+    let mut busy = Scene::default();
+    (0..3).for_each(|_| busy.wait(1, sleep, SLEEP, None));
+    busy.log.cpu_nanos.insert((1, 1), 7 * SECOND);
+    assert_eq!(busy.judge(sleep, SLEEP), (Sleep, Unknown));
 }
 
 #[test]

@@ -102,8 +102,10 @@ fn names_that_are_hostile_or_not_utf_8_stay_text_and_lose_no_sample() {
     scene.run(r"objcopy --redefine-sym $'plain=pl\xffain' --strip-symbol spin shapes $'sha\xfepes'").ok();
     let profile = scene.profile(r"$'sha\xfepes' hostile");
     profile.assert_share(r#"\u{1b}[2J\xff\n<b>:");_start;*;pl\xffain"#, NEARLY_ALL);
+    let own = scene.run("sojourn report").ok().stdout;
+    assert!(own.contains(r"pl\xffain") && !own.contains('\x1b'), "{own}");
     for format in ["table", "svg"] {
-        let shown = scene.run(&format!("sojourn report --format {format}")).ok().stdout;
+        let shown = scene.run(&format!("sojourn report --children --format {format}")).ok().stdout;
         assert!(shown.contains("[2J") && shown.contains(r"sha\xfepes+0x") && !shown.contains('\x1b'));
         assert_eq!(shown.contains("<b>"), format == "table");
     }

@@ -37,8 +37,8 @@ fn fifty_thousand_stacks_can_be_searched_zoomed_and_shared_by_mouse_and_by_keys(
         [0.29, 0.31, 0.55, 0.79, 0.81].map(|x| pixel(&browser, 5, x) != [0; 3]),
         [false, true, true, true, false]
     );
-    assert_eq!(browser.row("[.] walk")[..4], ["10.00%", "10.00 s", "20.00%", "20.00 s"]);
-    assert_eq!(browser.row("[k] write")[..4], ["10.00%", "10.00 s", "20.00%", "20.00 s"]);
+    assert_eq!(browser.row("[.] walk")[..5], ["10.00%", "10.00%", "10.00 s", "20.00%", "20.00 s"]);
+    assert_eq!(browser.row("[k] write")[..5], ["", "10.00%", "10.00 s", "20.00%", "20.00 s"]);
     browser.click("th button[value=children]");
     browser.sees("tbody tr", "main");
 

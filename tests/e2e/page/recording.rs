@@ -17,7 +17,7 @@ fn every_view_of_a_recording_shows_hostile_names_as_text() {
     let services = browser.sees("#services", SERVICE);
     assert!(services.find(SERVICE) < services.find("markup"), "the busiest is not first: {services}");
     let stacks = scene.report("");
-    assert_near("its share", number(&browser.row(TAG)[2]), 100.0 * stacks.under(TAG) / stacks.total(), 0.001);
+    assert_near("its share", number(&browser.row(TAG)[3]), 100.0 * stacks.under(TAG) / stacks.total(), 0.001);
     assert_eq!(browser.value("[$('#history'), $('#tab-compare')].some((it) => it.checkVisibility())"), false);
 
     browser.press(&["s", DOWN, ENTER]);

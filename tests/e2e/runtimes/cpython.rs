@@ -18,7 +18,7 @@ fn busy(scene: &Scene, release: &Release, arguments: &str) -> Stacks {
     let command = release.contained(&format!("python3 -S split.py {arguments}"));
     scene.record_favoured(&format!("-F 999 --signals {signals}"), &command);
     // Starting takes a time of its own.
-    let all = scene.report(r#"--type cpu --selector 'service_name=~"python.*"'"#);
+    let all = scene.report(r#"--type cpu --selector 'service_name="split"'"#);
     let is_idle = |stack: &str| ["_find_and_load", "Py_InitializeFromConfig"].iter().any(|it| stack.contains(it));
     Stacks(all.0.into_iter().filter(|(stack, _)| !is_idle(stack)).collect())
 }
