@@ -133,6 +133,10 @@ impl Frame {
         if self.name.starts_with('[') || is_interpreter(program) || starts_with_any(program, &RUNTIME_LIBRARIES) {
             return Origin::Runtime;
         }
+        // The linker's stub for a call into a library.
+        if self.name.ends_with("@plt") {
+            return Origin::Runtime;
+        }
         if program == "postgres" && starts_with_any(&self.name, &POSTGRES_WAITS) {
             return Origin::Dependency;
         }
@@ -183,6 +187,7 @@ mod tests {
             ("deflate", "./deflate.c", "/usr/lib/x86_64-linux-gnu/libz.so.1", Dependency),
             ("read", "../sysdeps/read.c", "/usr/lib/x86_64-linux-gnu/libc.so.6", Runtime),
             ("nanosleep", "", "/app/static", Runtime),
+            ("strlen@plt", "", "/app/shop", Runtime),
             ("std::vector<int>::size", "/usr/include/c++/12/bits/stl_vector.h", "/app/shop", Runtime),
             ("core::ptr::read", "/rustc/1234/library/core/src/ptr/mod.rs", "/app/shop", Runtime),
             ("<std::sync::Mutex<T>>::lock", "", "/app/shop", Runtime),
