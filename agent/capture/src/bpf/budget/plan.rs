@@ -11,6 +11,8 @@ const CLAIMS: [f64; PARTS] = [3.0, 1.0, 3.0, 1.0, 2.0];
 /// Slices of the switches would lose just the rare, slow waits that people look for. So for each percent of the budget,
 /// up to so many switches a second on each CPU are all seen, whatever else must give way.
 const SWITCHES_PER_PERCENT: f64 = 30_000.0;
+/// That holds only while they cost at most so many budgets, which a slow machine can pass.
+const MOST_FOR_SWITCHES: f64 = 5.0;
 /// The budget of this long may be spent at once, so a short burst stays exact.
 pub const BURST: f64 = 2e9;
 /// What was spent beyond that is made up for over this long.
@@ -107,8 +109,11 @@ impl Planner {
         let mut loads = self.demands.each_ref().map(|demand| -> Vec<f64> {
             demand.costs.iter().zip(&room).map(|(cost, room)| cost / demand.active.max(1.0) / room).collect()
         });
-        let rate = self.switches / self.demands[METER_SCHEDULER].active.max(1.0) * 1e9;
-        let sees_all_switches = rate <= SWITCHES_PER_PERCENT * self.limit * 100.0;
+        let Demand { active, costs } = &self.demands[METER_SCHEDULER];
+        let [rate, cost] =
+            [self.switches * 1e9, costs.iter().copied().fold(0.0, f64::max)].map(|it| it / active.max(1.0));
+        let sees_all_switches =
+            rate <= SWITCHES_PER_PERCENT * self.limit * 100.0 && cost <= MOST_FOR_SWITCHES * self.limit;
         if sees_all_switches {
             // As with what can't be turned down, the others keep half of their room.
             loads[METER_SCHEDULER].iter_mut().for_each(|load| *load = load.min(0.5));
@@ -169,6 +174,16 @@ mod tests {
         let mut planner = Planner::new(0.01, CPUS);
         settle(&mut planner, &[(METER_SYSCALLS, 0.5), (METER_SCHEDULER, 0.01), (METER_WAKEUPS, 0.01)]);
         assert!(planner.shares[METER_SCHEDULER] == 1.0 && planner.shares[METER_WAKEUPS] < 0.2, "{:?}", planner.shares);
+    }
+
+    #[test]
+    fn few_switches_are_sliced_too_where_each_is_dear() {
+        let mut planner = Planner::new(0.01, 1);
+        let mut round = Round { nanos: 1e9, active: [1e9; PARTS], most_switches: 5000.0, ..Round::default() };
+        round.kernel.fill(vec![0.0]);
+        round.kernel[METER_SCHEDULER][0] = 0.2e9;
+        planner.plan(&round);
+        assert!(planner.shares[METER_SCHEDULER] < 0.1, "{:?}", planner.shares);
     }
 
     #[test]
