@@ -27,7 +27,7 @@ split 1000 >/dev/null & spinner=$!
 echo $spinner >/sys/fs/cgroup/limited/cgroup.procs
 sojourn record --signals offcpu -d 4s -p $spinner; kill $spinner
 part limited; sojourn report --format folded --type wall 2>/dev/null
-part storm; sojourn record --budget 2% -- storm switches 6
+part storm; sojourn record --budget 0.1% -- storm switches 6
 part storm_wall; sojourn report --format folded --type wall 2>/dev/null
 part slow_path
 split 1000 >/dev/null & bystander=$!

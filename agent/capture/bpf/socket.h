@@ -32,5 +32,7 @@ GLOBAL int awaited_of_socket(__u64 file) {
     return AWAITS_STREAM;
   // An accepted socket is a copy of its listener, with that one's backlog.
   bool is_server = BPF_CORE_READ(socket, sk_max_ack_backlog);
-  return !spoke_last(socket, is_server) ? AWAITS_STREAM : is_server ? AWAITS_REQUEST : AWAITS_REPLY;
+  if (!spoke_last(socket, is_server))
+    return AWAITS_STREAM;
+  return is_server ? AWAITS_REQUEST : AWAITS_REPLY;
 }
