@@ -9,7 +9,7 @@ use crate::raw::{Closed, EventScale, Ledger, Owner, Spent, Stacks, Threads, Wait
 use crate::{holding::HELD, kernel_stack};
 use foldhash::HashMap;
 use ledger::{Divisions, Tally};
-use sojourn_capture::Slow;
+use sojourn_capture::{Basis, Slow};
 use sojourn_config::IdleRules;
 use sojourn_model::{
     Exemplar, Frame, FrameId, FrameKind, Labels, Link, Loss, Profile, ProfileKind, Reason, Value, Wait, Window, errno,
@@ -56,7 +56,7 @@ fn spent_by(what: &What) -> Option<Spent> {
         What::Cpu => Some(Spent::Cpu),
         What::Event(nth) => Some(Spent::Event(*nth)),
         What::Wait(waited) => Some(Spent::Wait(waited.wait)),
-        What::QueuedBehind(_) => Some(Spent::Wait(Wait::new(Reason::RunQueue))),
+        What::QueuedBehind(..) => Some(Spent::Wait(Wait::new(Reason::RunQueue))),
         What::Probe(_) | What::Wakeup { .. } | What::Slow { .. } => None,
     }
 }
@@ -88,8 +88,9 @@ impl Assembly<'_> {
     fn survey(&mut self, stacks: &Stacks) {
         for (Owner { threads, what }, its) in &stacks.by_owner {
             let Some(spent) = spent_by(what) else { continue };
-            self.tallies.entry((threads.clone(), spent)).or_default().all +=
-                its.values().map(|it| it.weight).sum::<u64>();
+            let (tally, weight) =
+                (self.tallies.entry((threads.clone(), spent)).or_default(), its.values().map(|it| it.weight));
+            tally.note(what.waited().map(|waited| waited.basis), weight.sum());
             if let &What::Wait(waited) = what
                 && !waited.wait.reason.is_queued()
             {
@@ -103,7 +104,7 @@ impl Assembly<'_> {
     fn add_stacks(&mut self, stacks: &Stacks, ledger: &Ledger, events: &[(ProfileKind, EventScale)]) {
         for (owner @ Owner { threads, what }, its) in &stacks.by_owner {
             let mut labels = self.labels(threads);
-            if let What::QueuedBehind(process) = what {
+            if let What::QueuedBehind(process, _) = what {
                 labels = labels.with(labels::PREDECESSOR_SERVICE, self.predecessor(*process));
             }
             let (who, parts) = ((threads, &labels), its.iter());
@@ -124,16 +125,19 @@ impl Assembly<'_> {
                         }
                     }
                     What::Probe(nth) => self.add_hits(*nth, &labels, stack, value),
-                    What::Wait(waited) => self.add_wait(ledger, who, *waited, (stack, mark), value),
-                    What::QueuedBehind(_) => {
-                        self.add_wait(ledger, who, Wait::new(Reason::RunQueue).into(), (stack, mark), value)
+                    What::Wait(_) | What::QueuedBehind(..) => {
+                        what.waited().into_iter().for_each(|it| self.add_wait(ledger, who, it, (stack, mark), value))
                     }
                     What::Wakeup { waited, waker, waker_frames } => {
                         let stacks = stack.split_at(*waker_frames);
                         let (verdict, span) = self.judge(threads, *waited, (stacks.1, mark));
                         self.add_wakeup(&verdict.label(&link::with(&labels, span)), waker.as_ref(), stacks, value);
                     }
-                    What::Slow { tid, slow, is_long, mark } => self.add_slow(who, *tid, slow, *is_long, (stack, *mark)),
+                    What::Slow { tid, slow, is_long, mark } => {
+                        let longer = slow.open_since.and_then(|since| stacks.longer_calls.get(&(*tid, since)));
+                        let slow = Slow { nanos: longer.copied().unwrap_or(slow.nanos), ..Slow::clone(slow) };
+                        self.add_slow(who, *tid, &slow, *is_long, (stack, *mark));
+                    }
                 }
             }
         }
@@ -228,10 +232,11 @@ impl Assembly<'_> {
     ) {
         let (verdict, span) = self.judge(threads, waited, (stack, mark));
         let key = (threads.clone(), Spent::Wait(waited.wait));
-        let unobserved = ledger.get(&key).map_or(0, |entry| entry.unobserved_nanos);
+        let unobserved =
+            ledger.get(&key).filter(|_| waited.basis != Basis::Exact).map_or(0, |entry| entry.unobserved_nanos);
         let tally = self.tallies.entry(key).or_default();
         tally.add(Spent::Wait(verdict.wait), span, value.weight);
-        let value = Value { weight: value.weight + scaled(unobserved, value.weight, tally.all), ..value };
+        let value = Value { weight: value.weight + scaled(unobserved, value.weight, tally.scalable), ..value };
         let stack = kernel_stack::from("__schedule", stack, self.frames);
         self.add(&ProfileKind::OffCpu, link::with(&verdict.label(labels), span), (stack, None, &[]), value);
     }
@@ -272,7 +277,7 @@ impl Assembly<'_> {
         is_long: bool,
         (stack, mark): (&[u32], Option<Mark>),
     ) {
-        let waited = Waited { wait: slow.wait, awaited: slow.awaited, is_long, site: None };
+        let waited = Waited { wait: slow.wait, awaited: slow.awaited, is_long, basis: Basis::Exact };
         let (Verdict { wait, .. }, span) = self.judge(threads, waited, (stack, mark));
         // A failure is worth its place wherever it happens.
         if wait.idle && slow.errno.as_deref().is_none_or(errno::is_routine) {
@@ -284,7 +289,7 @@ impl Assembly<'_> {
                 link,
                 nanos: slow.nanos,
                 end: start.wrapping_add(slow.nanos),
-                failed: slow.errno.is_some(),
+                failed: slow.open_since.is_none().then_some(slow.errno.is_some()),
                 is_sampled: slow.is_sampled,
             };
             let calls = self.window.usage.get_mut(&labels.workload()).and_then(|usage| usage.syscalls.get_mut(call));
@@ -293,6 +298,7 @@ impl Assembly<'_> {
         let (labels, tid, start) = (link::with(labels, span), tid.to_string(), start.to_string());
         let own = [
             slow.call.as_deref().map_or((labels::REASON, wait.reason.name()), |call| (labels::SYSCALL, call)),
+            (labels::RESULT, if slow.open_since.is_some() { labels::UNKNOWN_RESULT } else { "" }),
             (labels::ERRNO, slow.errno.as_deref().unwrap_or_default()),
             (labels::SUBJECT, slow.subject.as_deref().unwrap_or_default()),
             (labels::THREAD_ID, &tid),

@@ -24,10 +24,10 @@ pub mod replay;
 mod rounds;
 mod runtimes;
 mod selection;
-mod sites;
 mod sums;
 mod wakers;
 mod walker;
+mod weights;
 
 pub use code::{CodeKeeper, code_of_file};
 pub use sojourn_capture::{

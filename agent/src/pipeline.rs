@@ -3,7 +3,6 @@
 use crate::raw::{Closed, Early};
 use crate::{
     judge::Judge, limit::Limit, naming::Work, probes::Prober, recorder::Recorder, rounds::Rounds, runtimes::Board,
-    sites,
 };
 use sojourn_binary::Files;
 use sojourn_capture::{Capture, Closing, EventTotal, Options};
@@ -82,8 +81,13 @@ fn notes(kind: &ProfileKind, closing: &Closing, total: Option<EventTotal>) -> im
         ProfileKind::Cpu | ProfileKind::Event(_) => {
             is_cut(Signal::Cpu).then_some("to keep the budget, only some samples were taken, and they are scaled")
         }
-        ProfileKind::Tail => (is_cut(Signal::OffCpu) || is_cut(Signal::Syscalls))
-            .then_some("to keep the budget, it was looked for only in time slices, so slower ones may be missing"),
+        ProfileKind::Tail if is_cut(Signal::OffCpu) => {
+            Some("to keep the budget, it was looked for only in time slices, so slower ones may be missing")
+        }
+        ProfileKind::Tail => is_cut(Signal::Syscalls)
+            .then_some("to keep the budget, waits and calls that were off the CPU for under 1 ms may be missing"),
+        ProfileKind::Wakeups => (closing.overhead.wakeups_observed() < 1.0)
+            .then_some("to keep the budget, wakers were seen only in time slices, and are scaled"),
         _ => {
             is_cut(Signal::OffCpu).then_some("to keep the budget, waits were seen only in time slices, and are scaled")
         }
@@ -243,12 +247,7 @@ impl Pipeline {
             rules: Default::default(),
             late: Vec::new(),
         };
-        sites::scale(
-            self.recorder.stacks(),
-            |site| closing.site_nanos.get(&site).copied(),
-            self.capture.method().has_wakers,
-        );
-        self.recorder.close(window, events, span.end.wrapping_sub(time))
+        self.recorder.close(window, events, &closing.site_nanos, span.end.wrapping_sub(time))
     }
 
     /// It ended `ago`. Windows follow each other without a gap, and keep their true length when the wall clock is

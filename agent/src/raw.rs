@@ -6,8 +6,8 @@ use crate::links::{Links, Mark};
 use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexMap;
 use sojourn_binary::{Binary, BinaryId, Place};
-use sojourn_capture::{SiteId, Slow};
-use sojourn_model::{Awaited, FileOffset, Frame, Labels, ProfileKind, Value, Wait, Window};
+use sojourn_capture::{Basis, Slow};
+use sojourn_model::{Awaited, FileOffset, Frame, Labels, ProfileKind, Reason, Value, Wait, Window};
 use sojourn_unwind::Call;
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -78,13 +78,12 @@ pub struct Waited {
     pub wait: Wait,
     pub awaited: Awaited,
     pub is_long: bool,
-    /// Its weight is a share of this site's time, until the window closes.
-    pub site: Option<SiteId>,
+    pub basis: Basis,
 }
 
 impl From<Wait> for Waited {
     fn from(wait: Wait) -> Self {
-        Self { wait, awaited: Awaited::Unknown, is_long: false, site: None }
+        Self { wait, awaited: Awaited::Unknown, is_long: false, basis: Basis::Sampled }
     }
 }
 
@@ -97,7 +96,7 @@ pub enum What {
     Probe(usize),
     Wait(Waited),
     /// A wait in the run queue, behind the process with this id. That is `NOBODY`'s if it is no target.
-    QueuedBehind(u64),
+    QueuedBehind(u64, Basis),
     /// The first `waker_frames` of its stack are the waker's, which is `None` if it is no target.
     Wakeup {
         waited: Waited,
@@ -113,8 +112,13 @@ pub enum What {
 }
 
 impl What {
-    pub fn site(&self) -> Option<SiteId> {
-        if let Self::Wait(waited) | Self::Wakeup { waited, .. } = self { waited.site } else { None }
+    /// The wait that its stack is of.
+    pub fn waited(&self) -> Option<Waited> {
+        match *self {
+            Self::Wait(waited) | Self::Wakeup { waited, .. } => Some(waited),
+            Self::QueuedBehind(_, basis) => Some(Waited { basis, ..Wait::new(Reason::RunQueue).into() }),
+            _ => None,
+        }
     }
 }
 
@@ -139,8 +143,16 @@ pub enum Spent {
 #[derive(Clone, Copy, Default)]
 pub struct Entry {
     pub nanos: u64,
+    /// The time of the waits for which only sampled stacks stand.
+    pub sampled_nanos: u64,
     /// The part that passed between time slices.
     pub unobserved_nanos: u64,
+}
+
+impl Entry {
+    pub fn of(nanos: u64) -> Self {
+        Self { nanos, ..Self::default() }
+    }
 }
 
 pub type Ledger = HashMap<(Threads, Spent), Entry>;
@@ -153,6 +165,8 @@ pub struct Stacks {
     pub by_owner: HashMap<Owner, HashMap<Box<[u32]>, Value>>,
     pub links: Links,
     pub log: WaitLog,
+    /// The lengths of calls that went on after they had entered the tail, by their thread and `Slow::open_since`.
+    pub longer_calls: HashMap<(u32, u64), u64>,
     /// The places in `frames` that hold each binary, by its address.
     holders: HashMap<usize, (Weak<Binary>, Vec<usize>)>,
     /// Binaries that have come into the window and that debuginfod hasn't been told of.

@@ -13,9 +13,9 @@ use crate::runtimes::{self, Runtimes};
 use crate::selection::Selection;
 use crate::sums::{LOST, Sums, Totals};
 use crate::wakers::Wakers;
-use crate::walker::Walker;
+use crate::{walker::Walker, weights};
 use sojourn_binary::Files;
-use sojourn_capture::{Capture, Event, EventTotal, Method, Options, Target, Thread};
+use sojourn_capture::{Basis, Capture, Event, EventTotal, Method, Options, SiteId, Target, Thread};
 use sojourn_config::MAX_SAMPLED_EVENTS;
 use sojourn_model::labels::SERVICE_NAME;
 use sojourn_model::{
@@ -23,7 +23,7 @@ use sojourn_model::{
 };
 use sojourn_process::{Admission, Process, Table};
 use sojourn_spans::Spans;
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{collections::HashMap, rc::Rc, sync::Arc, time::Duration};
 
 /// A stack, and the span that it lies within.
 type Marked<'a> = (&'a [RawFrame], Option<Mark>);
@@ -125,6 +125,7 @@ impl Recorder {
             Event::OpenWait(open) => self.open_waits.claim(open),
             Event::Calls(_) if self.shed >= Shed::Syscalls => {}
             Event::Calls(calls) => self.record_calls(calls),
+            Event::LongerCall { tid, since, nanos } => _ = self.sums.stacks.longer_calls.insert((tid, since), nanos),
             Event::ProbeHits(hits) => self.record_hits(&hits),
             Event::LostProbeStacks { nth, hits } => {
                 let owner = Owner { threads: Threads::NOBODY, what: What::Probe(nth) };
@@ -202,7 +203,7 @@ impl Recorder {
     }
 
     fn waited(&self, wait: Wait, awaited: Awaited, nanos: u64) -> Waited {
-        Waited { wait, awaited, is_long: Duration::from_nanos(nanos) >= self.idle_after, site: None }
+        Waited { wait, awaited, is_long: Duration::from_nanos(nanos) >= self.idle_after, basis: Basis::Exact }
     }
 
     /// `count` is of all that was sampled, by the kernel's counter.
@@ -247,7 +248,13 @@ impl Recorder {
     }
 
     /// Completes `window`, which has its time, its empty profiles and the kernel's losses, and starts a new one.
-    pub fn close(&mut self, mut window: Window, events: Vec<(ProfileKind, EventTotal)>, clock_offset: u64) -> Closed {
+    pub fn close(
+        &mut self,
+        mut window: Window,
+        events: Vec<(ProfileKind, EventTotal)>,
+        site_nanos: &HashMap<SiteId, u64>,
+        clock_offset: u64,
+    ) -> Closed {
         for Debt { open, nanos, frames, link } in self.open_waits.settle() {
             let (thread, length) = (&open.snapshot.thread, open.until.saturating_sub(open.since));
             let (process, waited) = (self.process(thread), self.waited(open.wait, open.awaited, length));
@@ -274,6 +281,7 @@ impl Recorder {
         };
         let events = events.into_iter().enumerate().map(scale).collect();
         let Totals { mut stacks, health, ledger, labels, by_workload } = self.sums.close();
+        weights::scale(&mut stacks, site_nanos, &ledger, self.method.has_wakers);
         let doubts;
         (window.usage, (window.rules, doubts)) = (by_workload, self.selection().end_window());
         // BPF says which thread lost a sample, but perf's ring only says how many were lost.

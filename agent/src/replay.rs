@@ -70,7 +70,7 @@ impl Replay {
 
     pub fn close_window(&mut self) -> Result<(), Error> {
         let window = Window { profiles: vec![Profile::new(ProfileKind::Cpu)], ..Window::default() };
-        let closed = self.recorder.close(window, Vec::new(), 0);
+        let closed = self.recorder.close(window, Vec::new(), &Default::default(), 0);
         self.to_name.send(Work::Window(closed.into())).map_err(|_| Error::Crashed)
     }
 

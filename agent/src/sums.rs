@@ -75,6 +75,7 @@ impl Sums {
             for ((threads, spent), more) in ledger {
                 let entry = self.ledger.entry((Threads { process: id, ..threads }, spent)).or_default();
                 entry.nanos += more.nanos;
+                entry.sampled_nanos += more.sampled_nanos;
                 entry.unobserved_nanos += more.unobserved_nanos;
             }
         }
@@ -102,7 +103,7 @@ impl Sums {
     }
 
     pub fn enter(&mut self, process: &Rc<Process>, threads: &Threads, spent: Spent, entry: Entry) {
-        if entry.nanos + entry.unobserved_nanos > 0 {
+        if entry.nanos + entry.sampled_nanos + entry.unobserved_nanos > 0 {
             self.unfolded(process).ledger.push(((threads.clone(), spent), entry));
         }
     }

@@ -43,13 +43,18 @@ pub fn welch(a: &Spread, b: &Spread) -> f64 {
     checked_beta_reg(freedom / 2.0, 0.5, freedom / (freedom + t_squared)).unwrap_or(1.0)
 }
 
+/// The chance of so large a difference, if it has a normal distribution about 0.
+pub fn normal(difference: f64, variance: f64) -> f64 {
+    if difference == 0.0 { 1.0 } else { erfc(difference.abs() / (2.0 * variance).sqrt()) }
+}
+
 /// The chance of counts so uneven, if each sample falls to the second with the chance `share`.
 pub fn binomial(first: f64, second: f64, share: f64) -> f64 {
     let all = first + second;
     let variance = all * share * (1.0 - share);
     // The library's series is cut too early for such counts, where the normal curve fits.
     if variance > 1000.0 {
-        return erfc((second - all * share).abs() / (2.0 * variance).sqrt());
+        return normal(second - all * share, variance);
     }
     let at_least = |count: f64, others: f64, share: f64| checked_beta_reg(count, others + 1.0, share).unwrap_or(1.0);
     (2.0 * at_least(second, first, share).min(at_least(first, second, 1.0 - share))).min(1.0)

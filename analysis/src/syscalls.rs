@@ -1,41 +1,78 @@
 //! System calls: a table of their counts and latencies, and their time as a profile.
 
 use crate::{describe_nanos, describe_span, describe_workload};
-use sojourn_model::{Histogram, Profile, ProfileKind, SyscallUsage, Syscalls};
+use sojourn_model::{Frame, FrameKind, Histogram, Profile, ProfileKind, SyscallUsage, Syscalls, Value};
 use std::{cmp::Reverse, fmt};
 
+pub(crate) const MEASURE: &str = "syscalls";
 /// The histogram has a column for each power of two from about 1 µs to about 8 s. The outer two hold all beyond.
 const FIRST_POWER: i32 = -20;
 pub(crate) const COLUMNS: usize = 24;
 const AXIS: &str = "1µs       1ms       1s";
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-/// The time in each call, with the service as its thread.
+/// The time in each call, with the service as its thread. An estimated time has as many samples as would give its
+/// margin, and an exact one has none.
 pub fn profile(syscalls: &Syscalls) -> Profile {
     let mut profile = Profile::new(ProfileKind::Foreign);
-    (profile.span, profile.notes) = (syscalls.span, notes(syscalls).map(Into::into).collect());
-    profile.measure.name = "syscalls".into();
-    for ((workload, name), calls) in &syscalls.rows {
-        profile.add_marked(workload.clone(), name, calls.nanos());
+    (profile.span, profile.gap_nanos) = (syscalls.span, syscalls.gap_nanos);
+    profile.notes = notes(syscalls).map(Into::into).collect();
+    profile.measure.name = MEASURE.into();
+    for ((workload, name), calls) in syscalls.rows.iter().filter(|(_, calls)| calls.nanos() > 0) {
+        let (weight, frame) = (calls.nanos(), profile.intern(Frame::named(name.clone(), FrameKind::User)));
+        let error = calls.estimate.nanos_margin(weight) as f64 / 2.0;
+        let samples = if error > 0.0 { (weight as f64 / error).powi(2).max(1.0) as u64 } else { 0 };
+        profile.add(workload.clone(), [frame], Value { samples, weight });
     }
     profile
 }
 
-pub(crate) fn notes(syscalls: &Syscalls) -> impl Iterator<Item = String> {
-    let observed = 100.0 * (1.0 - syscalls.unobserved_nanos as f64 / syscalls.span.duration().as_nanos().max(1) as f64);
-    let scaled =
-        format!("to keep the budget, calls were seen for {:.1}% of the time, and are scaled", observed.max(0.0));
-    let untimed =
-        "an untimed call's entry wasn't seen, so it has no latency; where they are many, the true figures are higher";
-    let has_untimed = syscalls.rows.values().any(|calls| calls.untimed > 0);
-    let own = (syscalls.unobserved_nanos > 0).then_some(scaled).into_iter().chain(has_untimed.then(|| untimed.into()));
-    syscalls.notes.iter().map(ToString::to_string).chain(own)
+fn note_on_slices(syscalls: &Syscalls) -> Option<String> {
+    let covered = (syscalls.span.duration().as_nanos() as u64).saturating_sub(syscalls.gap_nanos).max(1);
+    let observed = (1.0 - syscalls.unobserved_nanos as f64 / covered as f64).max(0.0);
+    let slices = format!("seen for {:.1}% of the time, and are scaled", 100.0 * observed);
+    // With a chance of 1 in 20.
+    let rare = match 3.0 / observed {
+        calls @ 30.0..1e6 => format!(", so one that was made fewer than {calls:.0} times may be missing"),
+        _ => String::new(),
+    };
+    match (syscalls.unobserved_nanos, syscalls.slow_unobserved_nanos) {
+        (0, _) => None,
+        (_, 0) => Some(format!(
+            "calls that left the CPU for 1 ms or more are all counted; to keep the budget, the rest were {slices}{rare}"
+        )),
+        _ => Some(format!("to keep the budget, calls were {slices}{rare}")),
+    }
 }
 
-pub(crate) fn timed(calls: &SyscallUsage) -> Histogram<3> {
-    let mut timed = calls.ok.clone();
-    timed.merge(&calls.failed);
-    timed
+pub(crate) fn notes(syscalls: &Syscalls) -> impl Iterator<Item = String> {
+    let of_rows: [(fn(&SyscallUsage) -> u64, &str); 3] = [
+        (|calls| calls.estimate.calls, "± is the margin of an estimate, which holds about 19 times in 20"),
+        (|calls| calls.unknown.count(), "a call with no result was timed by the scheduler's hook, and may have failed"),
+        (
+            |calls| calls.untimed,
+            "an untimed call's entry wasn't seen, so it has no latency; where they are many, the true figures are higher",
+        ),
+    ];
+    let of_rows = of_rows.into_iter().filter(|(count, _)| syscalls.rows.values().any(|calls| count(calls) > 0));
+    syscalls.notes.iter().map(ToString::to_string).chain(note_on_slices(syscalls)).chain(of_rows.map(|it| it.1.into()))
+}
+
+/// Those of its count and of its time, such as `±12%`. They are empty if it is exact.
+pub(crate) fn margins(calls: &SyscallUsage) -> [String; 2] {
+    let (count, nanos) = (calls.calls(), calls.nanos());
+    [(calls.estimate.calls_margin(), count), (calls.estimate.nanos_margin(nanos), nanos)].map(|(margin, of)| {
+        if margin == 0 { String::new() } else { format!("±{:.0}%", (100.0 * margin as f64 / of.max(1) as f64).ceil()) }
+    })
+}
+
+/// It is unknown if no call was timed, and too low if many weren't.
+pub(crate) fn total(calls: &SyscallUsage) -> String {
+    match calls.nanos() {
+        0 if calls.untimed > 0 => "?".into(),
+        nanos if calls.untimed > calls.calls() / 100 => format!(">{}", describe_nanos(nanos)),
+        nanos => describe_nanos(nanos),
+    }
 }
 
 pub(crate) fn errors(calls: &SyscallUsage) -> u64 {
@@ -87,30 +124,52 @@ impl fmt::Display for Table<'_> {
         writeln!(out)?;
         notes(self.0).try_for_each(|note| writeln!(out, "# note: {note}"))?;
 
-        let heading = ["Service", "Syscall", "Calls", "Errors", "Untimed", "Total", "p50", "p99", AXIS, "Errno"];
+        let heading = [
+            "Service",
+            "Syscall",
+            "Calls",
+            "±",
+            "Errors",
+            "No result",
+            "Untimed",
+            "Total",
+            "±",
+            "p50",
+            "p99",
+            AXIS,
+            "Errno",
+        ];
         let mut lines = vec![heading.map(String::from)];
         for ((workload, name), calls) in &rows {
-            let timed = timed(calls);
+            let (timed, [calls_margin, total_margin]) = (calls.timed(), margins(calls));
             lines.push([
                 describe_workload(workload),
                 name.to_string(),
                 calls.calls().to_string(),
+                calls_margin,
                 errors(calls).to_string(),
+                calls.unknown.count().to_string(),
                 calls.untimed.to_string(),
-                describe_nanos(calls.nanos()),
+                total(calls),
+                total_margin,
                 quantile(&timed, calls.untimed, 0.5),
                 quantile(&timed, calls.untimed, 0.99),
                 bars(&timed),
                 errnos(calls),
             ]);
         }
-        let shown = (0..heading.len()).filter(|&at| heading[at] != "Untimed" || sum(|calls| calls.untimed) > 0);
+        let shown = (0..heading.len()).filter(|&at| match heading[at] {
+            "±" => sum(|calls| calls.estimate.calls) > 0,
+            "No result" => sum(|calls| calls.unknown.count()) > 0,
+            "Untimed" => sum(|calls| calls.untimed) > 0,
+            _ => true,
+        });
         let width = |at: usize| lines.iter().map(|line| line[at].chars().count()).max().unwrap_or(0).min(40);
         let columns: Vec<_> = shown.map(|at| (at, width(at))).collect();
         writeln!(out, "#")?;
         for (nth, line) in lines.iter().enumerate() {
             let cell = |&(at, width): &(usize, usize)| match at {
-                2..8 => format!("{:>width$}", line[at]),
+                2..11 => format!("{:>width$}", line[at]),
                 _ => format!("{:width$}", line[at]),
             };
             let cells: Vec<_> = columns.iter().map(cell).collect();
@@ -123,6 +182,7 @@ impl fmt::Display for Table<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use sojourn_model::{Estimate, Labels, Span};
 
     #[test]
     fn a_quantile_that_untimed_calls_could_hold_is_marked_as_a_bound() {
@@ -130,6 +190,27 @@ mod tests {
         timed.add(-80, 90);
         assert_eq!([0.5, 0.99].map(|share| quantile(&timed, 10, share)), ["935.2 µs", ">935.2 µs"]);
         assert_eq!(quantile(&Histogram::default(), 10, 0.5), "-");
+    }
+
+    #[test]
+    fn an_estimate_shows_its_margin_and_an_unknown_time_is_no_zero() {
+        let mut all = Syscalls { span: Span { start: 0, end: 1000 }, unobserved_nanos: 990, ..Syscalls::default() };
+        let mut row = |name: &str, calls| all.rows.insert((Labels::default(), name.into()), calls);
+        let estimate = Estimate { calls: 100, calls_error: 4, nanos_error: 200, ..Estimate::default() };
+        let mut timed = Histogram { sum_nanos: 1000, ..Histogram::default() };
+        timed.add(-80, 100);
+        row("read", SyscallUsage { ok: timed.clone(), estimate, ..SyscallUsage::default() });
+        row("fsync", SyscallUsage { unknown: timed, ..SyscallUsage::default() });
+        row("mmap", SyscallUsage { untimed: 100, ..SyscallUsage::default() });
+        let table = Table(&all).to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+        for words in [
+            "read 100 ±10% 0 0 0 1.0 µs ±50%",
+            "fsync 100 0 100 0 1.0 µs 935",
+            "mmap 100 0 0 100 ? - -",
+            "fewer than 300",
+        ] {
+            assert!(table.contains(words), "{words}: {table}");
+        }
     }
 
     #[test]

@@ -20,7 +20,8 @@ impl List<'_> {
             .map(|call| format!("{call}()"))
             .or(label(labels::REASON).map(|it| format!("wait: {it}")));
         let thread = [labels::THREAD_NAME, labels::THREAD_ID].map(|name| label(name).unwrap_or("-")).join(" ");
-        let parts = [what.as_deref(), label(labels::ERRNO), label(labels::SUBJECT), start.as_deref(), Some(&thread)];
+        let result = label(labels::ERRNO).or(label(labels::RESULT).map(|_| "result unknown"));
+        let parts = [what.as_deref(), result, label(labels::SUBJECT), start.as_deref(), Some(&thread)];
         let ids = [labels::TRACE_ID, labels::SPAN_ID].map(|name| Some(format!("{name}={}", label(name)?)));
         let parts = parts.into_iter().chain(ids.iter().map(Option::as_deref));
         writeln!(out, "{:>10}  {}", describe_nanos(nanos), parts.flatten().collect::<Vec<_>>().join("  "))?;

@@ -1,6 +1,6 @@
 //! The lists of a live view: services, and the functions or system calls of one or all of them.
 
-use crate::{Column, Table, describe_nanos, describe_symbol, own, syscalls, waits};
+use crate::{Column, Table, describe_symbol, own, syscalls, waits};
 use sojourn_model::{Labels, Profile, SyscallUsage, Syscalls, labels};
 use std::collections::BTreeMap;
 
@@ -104,9 +104,9 @@ impl Recent {
                 let rows = by_name.into_iter().map(|(name, calls)| {
                     let [count, errors] =
                         [calls.calls(), syscalls::errors(&calls)].map(|it| format!("{:.1}", self.each_second(it)));
-                    let [p50, p99] =
-                        [0.5, 0.99].map(|share| syscalls::quantile(&syscalls::timed(&calls), calls.untimed, share));
-                    vec![describe_nanos(calls.nanos()), count, errors, p50, p99, name.into()]
+                    let [margin, _] = syscalls::margins(&calls);
+                    let [p50, p99] = [0.5, 0.99].map(|share| syscalls::quantile(&calls.timed(), calls.untimed, share));
+                    vec![syscalls::total(&calls), count + &margin, errors, p50, p99, name.into()]
                 });
                 List { headings: vec!["Total", "Calls/s", "Errors/s", "p50", "p99", "Syscall"], rows: rows.collect() }
             }

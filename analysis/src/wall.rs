@@ -2,7 +2,7 @@
 
 use crate::waits;
 use foldhash::HashMap;
-use sojourn_model::{Frame, FrameKind, Labels, Profile, ProfileKind, Value, labels};
+use sojourn_model::{Frame, FrameKind, Labels, Profile, ProfileKind, Stack, Value, labels};
 
 /// The stored profiles that one of this kind is made from. Only the first must exist.
 pub fn parts_of(kind: &ProfileKind) -> Vec<ProfileKind> {
@@ -17,9 +17,16 @@ pub fn put_together(kind: &ProfileKind, first: Profile, rest: &[Profile]) -> Pro
     if *kind == ProfileKind::Wall && first.kind == ProfileKind::Ledger { wall(&first, rest) } else { first }
 }
 
+/// What earned no stack in one window may have in another.
+fn known_stacks(profile: &Profile) -> impl Iterator<Item = (&Stack, Value)> {
+    profile
+        .stacks()
+        .filter(|(stack, _)| !matches!(*stack.frames, [only] if &*profile.frame(only).name == Frame::UNSAMPLED))
+}
+
 fn wall(ledger: &Profile, sampled: &[Profile]) -> Profile {
     let mut wall = Profile::new(ProfileKind::Wall);
-    wall.span = ledger.span;
+    (wall.span, wall.gap_nanos) = (ledger.span, ledger.gap_nanos);
     for note in [ledger].into_iter().chain(sampled).flat_map(|profile| &profile.notes) {
         if !wall.notes.contains(note) {
             wall.notes.push(note.clone());
@@ -37,7 +44,7 @@ fn wall(ledger: &Profile, sampled: &[Profile]) -> Profile {
             }
         }
     }
-    for (stack, value) in sampled.iter().flat_map(Profile::stacks) {
+    for (stack, value) in sampled.iter().flat_map(known_stacks) {
         totals
             .entry(stack.labels.as_in_ledger())
             .and_modify(|(_, sampled)| *sampled = sampled.saturating_add(value.weight));
@@ -49,7 +56,7 @@ fn wall(ledger: &Profile, sampled: &[Profile]) -> Profile {
     };
     for profile in sampled {
         let ids: Vec<_> = profile.frames().map(|frame| wall.intern(frame.clone())).collect();
-        for (stack, value) in profile.stacks() {
+        for (stack, value) in known_stacks(profile) {
             let Some(&(exact, sampled @ 1..)) = totals.get(&stack.labels.as_in_ledger()) else { continue };
             let weight = (u128::from(exact) * u128::from(value.weight) / u128::from(sampled)) as u64;
             let frames: Vec<_> = leaf(&mut wall, &stack.labels)

@@ -1,7 +1,7 @@
 //! Cuts a profile into parts that a server accepts.
 
-use foldhash::HashSet;
 use sojourn_model::{Frame, Profile, labels};
+use std::borrow::Cow;
 
 /// Two ids in hex, and the labels that refer to them.
 const LINK_BYTES: usize = 70;
@@ -9,22 +9,26 @@ const LINK_BYTES: usize = 70;
 const MAX_STACKS: usize = 8000;
 
 /// Parts that encode to about `bytes` at most, and together hold every stack. An empty profile has none.
-pub fn split(profile: &Profile, bytes: usize) -> Vec<Profile> {
+pub fn split(profile: &Profile, bytes: usize) -> Vec<Cow<'_, Profile>> {
     let mut stacks = profile.stacks().peekable();
     let mut parts = Vec::new();
     while stacks.peek().is_some() {
-        let (mut size, mut seen) = (0, HashSet::default());
+        let (mut size, mut seen) = (0, vec![false; profile.frames().len()]);
         let fitting = std::iter::from_fn(|| {
             let (stack, value) = stacks.next_if(|_| size < bytes)?;
-            let new_frames = stack.frames.iter().filter(|&&id| seen.insert(id));
+            let new_frames = stack.frames.iter().filter(|id| !std::mem::replace(&mut seen[id.index()], true));
             let frame_size = |frame: &Frame| 60 + frame.name.len() + frame.file.as_deref().map_or(0, str::len);
             size += if stack.labels.get(labels::SPAN_ID).is_some() { LINK_BYTES } else { 0 };
             size += 100 + 3 * stack.frames.len() + new_frames.map(|&id| frame_size(profile.frame(id))).sum::<usize>();
             Some((stack.labels.clone(), &*stack.frames, value))
         });
+        let fitting: Vec<_> = fitting.take(MAX_STACKS).collect();
+        if fitting.len() == profile.stacks().len() {
+            return vec![Cow::Borrowed(profile)];
+        }
         let mut part = profile.emptied();
-        part.copy_from(profile, fitting.take(MAX_STACKS));
-        parts.push(part);
+        part.copy_from(profile, fitting);
+        parts.push(Cow::Owned(part));
     }
     parts
 }

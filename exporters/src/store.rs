@@ -139,9 +139,12 @@ impl<'a> Files<'a> {
     }
 
     /// An answer lasts from its first window to its last, also where the agent didn't run between them.
+    fn gaps(&self) -> Duration {
+        self.spans().reduce(Span::union).unwrap_or_default().duration().saturating_sub(self.covered())
+    }
+
     fn note_on_gaps(&self) -> Option<String> {
-        let whole = self.spans().reduce(Span::union)?.duration();
-        let gaps = whole.saturating_sub(self.covered());
+        let (gaps, whole) = (self.gaps(), self.gaps() + self.covered());
         (gaps >= (whole / 100).max(Duration::from_secs(1)))
             .then(|| format!("no window covers {} s of these {} s", gaps.as_secs(), whole.as_secs()))
     }
@@ -223,6 +226,7 @@ pub fn query_within(
         let bytes = merged.stacks().len() * STACK_BYTES + depths * DEPTH_BYTES + merged.frames().len() * FRAME_BYTES;
         if bytes > room { Err(Error::TooMuch(known)) } else { within_bound(merged.stacks().len()) }
     })?;
+    merged.gap_nanos = files.gaps().as_nanos() as u64;
     merged.notes.extend(note.into_iter().chain(files.note_on_gaps()).map(Into::into));
     Ok(merged)
 }
@@ -243,10 +247,14 @@ pub fn query_syscalls_within(
     let note = windows.visit(files::read_syscalls, |calls| {
         let known = merged.rows.len();
         merged.merge_with(&calls, &select);
-        let buckets = merged.rows.values().map(|row| row.ok.buckets().count() + row.failed.buckets().count());
+        let buckets = merged
+            .rows
+            .values()
+            .map(|row| [&row.ok, &row.failed, &row.unknown].map(|it| it.buckets().count()).iter().sum::<usize>());
         let bytes = || buckets.map(|count| ROW_BYTES + count * BUCKET_BYTES).sum::<usize>();
         if room < usize::MAX && bytes() > room { Err(Error::TooMuch(known)) } else { within_bound(merged.rows.len()) }
     })?;
+    merged.gap_nanos = windows.gaps().as_nanos() as u64;
     merged.notes.extend(note.into_iter().chain(windows.note_on_gaps()).map(Into::into));
     Ok(merged)
 }
@@ -381,6 +389,9 @@ mod tests {
         let notes = |span| query(folder.path(), &ProfileKind::Cpu, span, |_| true).unwrap().notes;
         assert!(notes(seconds(0, 130)).is_empty());
         assert_eq!(notes(Span::ALWAYS), ["no window covers 30 s of these 60 s".into()]);
+        let sent = crate::pprof::encode(&query(folder.path(), &ProfileKind::Cpu, Span::ALWAYS, |_| true).unwrap());
+        let received = crate::pprof::decode(&sent).unwrap();
+        assert_eq!((received.covered().as_secs(), received.notes.len()), (30, 1));
     }
 
     #[test]

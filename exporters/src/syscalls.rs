@@ -1,7 +1,7 @@
 //! Every system call's histograms, as gzipped JSON: the form in which they are stored and served.
 
 use serde::{Deserialize, Serialize};
-use sojourn_model::{Histogram, Span, SyscallUsage, Syscalls, text};
+use sojourn_model::{Estimate, Histogram, Span, SyscallUsage, Syscalls, text};
 use std::{collections::BTreeMap, sync::Arc};
 
 /// What stands for them where a profile's type would.
@@ -17,6 +17,10 @@ struct File {
     start_unix_nanos: u64,
     end_unix_nanos: u64,
     unobserved_nanos: u64,
+    /// If it is absent, it equals that.
+    slow_unobserved_nanos: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    gap_nanos: u64,
     notes: Vec<Arc<str>>,
     workloads: Vec<Workload>,
 }
@@ -39,6 +43,10 @@ struct Row {
     #[serde(skip_serializing_if = "is_default")]
     failed: Buckets,
     #[serde(skip_serializing_if = "is_default")]
+    unknown: Buckets,
+    #[serde(skip_serializing_if = "is_default")]
+    estimate: Estimate,
+    #[serde(skip_serializing_if = "is_default")]
     untimed: u64,
     #[serde(skip_serializing_if = "is_default")]
     errors: BTreeMap<Arc<str>, u64>,
@@ -59,6 +67,8 @@ pub fn to_json(syscalls: &Syscalls) -> Vec<u8> {
         let row = Row {
             ok: buckets(&calls.ok),
             failed: buckets(&calls.failed),
+            unknown: buckets(&calls.unknown),
+            estimate: calls.estimate,
             untimed: calls.untimed,
             errors: calls.errors.clone(),
         };
@@ -73,6 +83,8 @@ pub fn to_json(syscalls: &Syscalls) -> Vec<u8> {
         start_unix_nanos: syscalls.span.start,
         end_unix_nanos: syscalls.span.end,
         unobserved_nanos: syscalls.unobserved_nanos,
+        slow_unobserved_nanos: Some(syscalls.slow_unobserved_nanos),
+        gap_nanos: syscalls.gap_nanos,
         notes: syscalls.notes.clone(),
         workloads: workloads.collect(),
     };
@@ -104,6 +116,8 @@ pub fn decode(bytes: &[u8]) -> Result<Syscalls, String> {
     let mut syscalls = Syscalls {
         span: Span { start: file.start_unix_nanos, end: file.end_unix_nanos },
         unobserved_nanos: file.unobserved_nanos,
+        slow_unobserved_nanos: file.slow_unobserved_nanos.unwrap_or(file.unobserved_nanos),
+        gap_nanos: file.gap_nanos,
         notes: file.notes.iter().map(|note| clean(note)).collect(),
         rows: BTreeMap::new(),
     };
@@ -115,6 +129,8 @@ pub fn decode(bytes: &[u8]) -> Result<Syscalls, String> {
             let calls = SyscallUsage {
                 ok: histogram(row.ok)?,
                 failed: histogram(row.failed)?,
+                unknown: histogram(row.unknown)?,
+                estimate: row.estimate,
                 untimed: row.untimed,
                 errors,
                 exemplars: Vec::new(),
@@ -139,15 +155,26 @@ mod tests {
         assert!(decode(&encode(&syscalls)).unwrap_err().contains("bucket 9999"));
     }
 
+    #[test]
+    fn in_a_file_of_the_first_release_the_slow_calls_are_estimates_too() {
+        let first =
+            br#"{"format_version": 1, "start_unix_nanos": 0, "end_unix_nanos": 9, "unobserved_nanos": 8, "notes": [],
+            "workloads": [{"labels": {}, "syscalls": {"read": {"ok": {"sum_nanos": 5, "buckets": [[-80, 2]]}}}}]}"#;
+        let read = decode(first).unwrap();
+        assert_eq!((read.slow_unobserved_nanos, read.rows.values().map(SyscallUsage::calls).sum()), (8, 2u64));
+    }
+
     proptest! {
         #[test]
         fn calls_read_back_as_they_were(rows in vec(("[aé\"]", "[bc]", BUCKETS, 1..9u64, any::<bool>()), 0..20), time: u32) {
             let span = Span { start: time.into(), end: u64::MAX };
-            let mut syscalls = Syscalls { span, unobserved_nanos: 3, ..Syscalls::default() };
+            let mut syscalls = Syscalls { span, unobserved_nanos: 3, slow_unobserved_nanos: 2, gap_nanos: 1, ..Syscalls::default() };
             for (service, name, bucket, count, failed) in rows {
                 let calls = syscalls.rows.entry((Labels::from_iter([("service_name", service)]), name.into())).or_default();
                 (if failed { &mut calls.failed } else { &mut calls.ok }).add(bucket, count);
                 calls.errors.extend(failed.then(|| ("EIO".into(), count)));
+                calls.unknown.add(bucket, count / 3);
+                calls.estimate = Estimate { calls: count, calls_by_cpu_time: 1, calls_error: 2, nanos_error: 3 };
                 (calls.untimed, calls.ok.sum_nanos) = (count / 2, count);
             }
             prop_assert_eq!(decode(&encode(&syscalls)).unwrap(), syscalls);

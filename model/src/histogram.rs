@@ -62,7 +62,16 @@ impl<const SCALE: u8> Histogram<SCALE> {
             left == 0
         };
         let (index, _) = self.buckets().find(holds_it)?;
-        Some(((f64::from(index) - 0.5) / f64::from(1u32 << SCALE)).exp2())
+        Some(Self::middle(index))
+    }
+
+    /// In seconds.
+    fn middle(index: i32) -> f64 {
+        ((f64::from(index) - 0.5) / f64::from(1u32 << SCALE)).exp2()
+    }
+
+    pub fn sum_of_squared_nanos(&self) -> f64 {
+        self.buckets().map(|(index, count)| count as f64 * (Self::middle(index) * 1e9).powi(2)).sum()
     }
 
     /// `factor` times as many of each. With `dither` at random from 0 to 1, rounding favours no bucket.

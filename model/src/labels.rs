@@ -36,6 +36,9 @@ pub const HOLDS_UP: &str = "holds_up";
 pub const PREDECESSOR_SERVICE: &str = "predecessor_service_name";
 pub const SYSCALL: &str = "syscall";
 pub const ERRNO: &str = "errno";
+/// Of system calls. It is unknown for one that was timed from the scheduler's hook.
+pub const RESULT: &str = "result";
+pub const UNKNOWN_RESULT: &str = "unknown";
 /// On a wakeup.
 pub const WAKER_SERVICE: &str = "waker_service_name";
 /// On an interrupt's samples.
@@ -67,7 +70,7 @@ pub const DETAILS: [&str; 7] =
 pub const RESERVED: [&str; 26] = [
     THREAD_NAME, REASON, IDLE, SYSCALL, ERRNO, WAKER_SERVICE, INTERRUPTED_SERVICE, THREAD_ID, START_TIME, SUBJECT,
     HOLDS_UP, PREDECESSOR_SERVICE, TRACE_ID, SPAN_ID, PROBE_NAME, PROBE_GROUP,
-    "result", "by", "event", "le", "signal", "end", "cause", "exporter", "scope", "rule",
+    RESULT, "by", "event", "le", "signal", "end", "cause", "exporter", "scope", "rule",
 ];
 
 /// Those that only a sampled stack has, and not the ledger's entry whose time it explains.
@@ -102,7 +105,13 @@ impl Labels {
 
     /// These labels with `name` set, or replaced.
     pub fn with(&self, name: &str, value: impl Into<Arc<str>>) -> Self {
-        self.0.iter().cloned().chain([(name.into(), value.into())]).collect()
+        let (before, rest) = self.0.split_at(self.0.partition_point(|(key, _)| &**key < name));
+        let after = &rest[usize::from(rest.first().is_some_and(|(key, _)| &**key == name))..];
+        let own = Some(value.into()).filter(|value| !value.is_empty()).map(|value| (name.into(), value));
+        if own.is_none() && after.len() == rest.len() {
+            return self.clone();
+        }
+        Self(before.iter().cloned().chain(own).chain(after.iter().cloned()).collect())
     }
 
     /// The labels whose names `keep` accepts.

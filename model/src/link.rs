@@ -23,7 +23,8 @@ pub struct Exemplar {
     pub nanos: u64,
     /// In nanoseconds since the epoch.
     pub end: u64,
-    pub failed: bool,
+    /// Absent if its result is unknown.
+    pub failed: Option<bool>,
     /// Whether its tracer says that it keeps the trace. If not, the link may lead nowhere.
     pub is_sampled: bool,
 }

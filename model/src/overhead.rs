@@ -1,6 +1,6 @@
 //! What the agent cost over some time, and how much it saw for that.
 
-use crate::Signal;
+use crate::{Signal, State, Status};
 
 /// Arrays are in the order of [`Signal::ALL`].
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +16,7 @@ pub struct Overhead {
     pub busiest_cpu_nanos: u64,
     /// The time that the budget kept each signal from seeing.
     pub unobserved_nanos: [u64; 3],
+    pub unobserved_wakeups_nanos: u64,
 }
 
 impl Overhead {
@@ -36,6 +37,48 @@ impl Overhead {
         self.kernel_nanos.map(|_| self.share(self.busiest_cpu_nanos))
     }
 
+    pub fn wakeups_observed(&self) -> f64 {
+        (1.0 - self.share(self.unobserved_wakeups_nanos)).max(0.0)
+    }
+
+    /// What a status says of this time, if that differs from what it said at the start.
+    fn describe(&self, name: &str) -> Option<String> {
+        let cut = |share: f64| (share < 1.0).then(|| format!("{:.1}% of the time", 100.0 * share));
+        let [samples, waits, calls] = Signal::ALL.map(|signal| cut(self.observed(signal)));
+        Some(match (name, waits) {
+            ("cpu", _) => format!("CPU time is exact; its stacks are estimated from samples of {}", samples?),
+            ("offcpu", Some(seen)) => format!(
+                "there are too many switches: each thread's blocked time is exact, and its reasons and stacks are \
+                 estimated from {seen}"
+            ),
+            ("syscalls", None) => format!(
+                "calls that leave the CPU for 1 ms or more are all counted and timed; faster ones are estimated from {}",
+                calls?
+            ),
+            ("syscalls", Some(_)) => format!("there are too many switches: all calls are estimated from {}", calls?),
+            ("wakers", _) => {
+                format!("there are too many switches: wakers are estimated from {}", cut(self.wakeups_observed())?)
+            }
+            _ => return None,
+        })
+    }
+
+    /// Has the status of a signal or a feature say what was exact in this time, and whether the budget was kept.
+    pub fn update(&self, status: &mut Status) {
+        let Some(budget) = self.budget.filter(|_| self.nanos > 0 && status.works()) else { return };
+        if status.name == "budget" {
+            let costs = [self.of_host(), self.of_busiest_cpu().unwrap_or(0.0)];
+            let (verb, state) =
+                if costs.iter().any(|&cost| cost > budget) { ("past", State::Degraded) } else { ("within", State::Ok) };
+            let [budget, host, cpu] = [budget, costs[0], costs[1]].map(|share| 100.0 * share);
+            let reason =
+                format!("{verb} the budget of {budget:.1}%, at {host:.2}% of the host and {cpu:.2}% of one CPU");
+            *status = Status::new(status.name, state, reason);
+        } else if let Some(present) = self.describe(status.name) {
+            status.reason = if status.state == State::Ok { present } else { format!("{}; {present}", status.reason) };
+        }
+    }
+
     pub fn merge(&mut self, later: &Self) {
         let add = |sums: [u64; 3], more: [u64; 3]| std::array::from_fn(|at| sums[at] + more[at]);
         *self = Self {
@@ -44,6 +87,7 @@ impl Overhead {
             kernel_nanos: later.kernel_nanos.map(|more| add(self.kernel_nanos.unwrap_or_default(), more)),
             busiest_cpu_nanos: self.busiest_cpu_nanos + later.busiest_cpu_nanos,
             unobserved_nanos: add(self.unobserved_nanos, later.unobserved_nanos),
+            unobserved_wakeups_nanos: self.unobserved_wakeups_nanos + later.unobserved_wakeups_nanos,
             ..*later
         };
     }

@@ -3,7 +3,7 @@
 use crate::{Labels, Measure, ProfileKind, Span};
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
-use std::{ops::AddAssign, sync::Arc};
+use std::{ops::AddAssign, sync::Arc, time::Duration};
 
 /// The identity of a file of code.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -123,6 +123,8 @@ pub struct Profile {
     pub kind: ProfileKind,
     pub measure: Measure,
     pub span: Span,
+    /// The part of that which no window covers.
+    pub gap_nanos: u64,
     /// The time that one on-CPU sample stands for, or 0.
     pub period_nanos: u64,
     /// What a reader must know to trust it, such as what was left out.
@@ -135,7 +137,7 @@ impl Profile {
     pub fn new(kind: ProfileKind) -> Self {
         let (frames, stacks) = Default::default();
         let measure = kind.measure();
-        Self { kind, measure, span: Span::default(), period_nanos: 0, notes: Vec::new(), frames, stacks }
+        Self { kind, measure, span: Span::default(), gap_nanos: 0, period_nanos: 0, notes: Vec::new(), frames, stacks }
     }
 
     /// A profile of the same kind, time and notes, with no stacks.
@@ -143,10 +145,16 @@ impl Profile {
         Self {
             measure: self.measure.clone(),
             span: self.span,
+            gap_nanos: self.gap_nanos,
             period_nanos: self.period_nanos,
             notes: self.notes.clone(),
             ..Self::new(self.kind.clone())
         }
+    }
+
+    /// How long it was recorded for.
+    pub fn covered(&self) -> Duration {
+        self.span.duration().saturating_sub(Duration::from_nanos(self.gap_nanos))
     }
 
     pub fn intern(&mut self, frame: Frame) -> FrameId {

@@ -1,6 +1,6 @@
 //! The totals of one workload. They are exact, unless the budget has a signal run in time slices.
 
-use crate::{Exemplar, Histogram, Labels, Span, Wait, labels, probe::ProbeUsage};
+use crate::{Estimate, Exemplar, Histogram, Labels, Span, Wait, labels, probe::ProbeUsage};
 use std::{collections::BTreeMap, sync::Arc};
 
 /// The calls of one system call.
@@ -8,7 +8,10 @@ use std::{collections::BTreeMap, sync::Arc};
 pub struct SyscallUsage {
     pub ok: Histogram<3>,
     pub failed: Histogram<3>,
-    /// Calls whose entry wasn't seen. They have no length, and are in neither histogram.
+    /// Slow calls that the scheduler's hook timed, and didn't see return.
+    pub unknown: Histogram<3>,
+    pub estimate: Estimate,
+    /// Calls whose entry wasn't seen. They have no length, and are in no histogram.
     pub untimed: u64,
     /// The failures by errno name, timed or not.
     pub errors: BTreeMap<Arc<str>, u64>,
@@ -25,17 +28,30 @@ impl SyscallUsage {
         self.exemplars.truncate(Self::MAX_EXEMPLARS);
     }
 
+    fn histograms(&self) -> impl Iterator<Item = &Histogram<3>> {
+        [&self.ok, &self.failed, &self.unknown].into_iter()
+    }
+
+    /// With any result.
+    pub fn timed(&self) -> Histogram<3> {
+        let mut timed = Histogram::default();
+        self.histograms().for_each(|histogram| timed.merge(histogram));
+        timed
+    }
+
     pub fn calls(&self) -> u64 {
-        self.ok.count().saturating_add(self.failed.count()).saturating_add(self.untimed)
+        self.histograms().map(Histogram::count).fold(self.untimed, u64::saturating_add)
     }
 
     pub fn nanos(&self) -> u64 {
-        self.ok.sum_nanos.saturating_add(self.failed.sum_nanos)
+        self.histograms().map(|histogram| histogram.sum_nanos).fold(0, u64::saturating_add)
     }
 
     pub fn merge(&mut self, other: &Self) {
         self.ok.merge(&other.ok);
         self.failed.merge(&other.failed);
+        self.unknown.merge(&other.unknown);
+        self.estimate.merge(&other.estimate);
         self.untimed = self.untimed.saturating_add(other.untimed);
         add_counts(&mut self.errors, &other.errors);
         self.add_exemplars(&other.exemplars);
@@ -87,6 +103,10 @@ pub struct Syscalls {
     pub span: Span,
     /// The time that the budget kept from being seen. The calls are scaled to make up for it.
     pub unobserved_nanos: u64,
+    /// The part of that in which not even the slow calls were seen.
+    pub slow_unobserved_nanos: u64,
+    /// The part of `span` that no window covers.
+    pub gap_nanos: u64,
     pub notes: Vec<Arc<str>>,
     pub rows: BTreeMap<(Labels, Arc<str>), SyscallUsage>,
 }
@@ -96,6 +116,8 @@ impl Syscalls {
     pub fn merge_with(&mut self, other: &Self, select: impl Fn(&Labels) -> bool) {
         self.span = self.span.union(other.span);
         self.unobserved_nanos = self.unobserved_nanos.saturating_add(other.unobserved_nanos);
+        self.slow_unobserved_nanos = self.slow_unobserved_nanos.saturating_add(other.slow_unobserved_nanos);
+        self.gap_nanos = self.gap_nanos.saturating_add(other.gap_nanos);
         self.notes.extend(other.notes.iter().cloned());
         for (key, calls) in
             other.rows.iter().filter(|((workload, name), _)| select(&workload.with(labels::SYSCALL, name.clone())))

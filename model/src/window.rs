@@ -78,12 +78,16 @@ impl Window {
         let rows = self.usage.iter().flat_map(|(workload, usage)| {
             usage.syscalls.iter().map(|(name, calls)| ((workload.clone(), name.clone()), calls.clone()))
         });
-        let unobserved_nanos = self.overhead.unobserved_nanos[Signal::Syscalls as usize];
+        // The overhead is read a little after the window's end.
+        let unobserved =
+            |signal| ((1.0 - self.overhead.observed(signal)) * self.span.duration().as_nanos() as f64) as u64;
+        let unobserved_nanos = unobserved(Signal::Syscalls);
         self.has_syscalls.then(|| Syscalls {
             span: self.span,
             unobserved_nanos,
-            notes: Vec::new(),
+            slow_unobserved_nanos: unobserved_nanos.min(unobserved(Signal::OffCpu)),
             rows: rows.collect(),
+            ..Syscalls::default()
         })
     }
 

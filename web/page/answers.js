@@ -70,7 +70,10 @@
  * @property {string} name
  * @property {number} calls
  * @property {number} errors
+ * @property {number} no_result
  * @property {number} untimed
+ * @property {string} total
+ * @property {[string, string]} margins Of the count and of the time
  * @property {number} nanos
  * @property {string} p50
  * @property {string} p99

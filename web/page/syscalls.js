@@ -42,14 +42,24 @@ export function syscallsView(syscalls) {
     cell: (row) => write(value(row)),
     order: [heading.toLowerCase(), value],
   });
+  /** @type {(heading: string, count: (row: SyscallRow) => number) => Field<SyscallRow>[]} */
+  const ifAny = (heading, count) => (syscalls.rows.some(count) ? [figure(heading, count, format.count)] : []);
+  /** @type {(at: 0 | 1) => Field<SyscallRow>[]} */
+  const margin = (at) =>
+    syscalls.rows.some((row) => row.margins[at])
+      ? [{ heading: "±", style: "number", cell: (row) => row.margins[at] }]
+      : [];
   /** @type {Field<SyscallRow>[]} */
   const fields = [
     { heading: "Service", style: "short", cell: (row) => row.workload },
     { heading: "Call", style: "", cell: (row) => make("code", "", row.name) },
     figure("Calls", (row) => row.calls, format.count),
+    ...margin(0),
     figure("Errors", (row) => row.errors, format.count),
-    ...(syscalls.rows.some((row) => row.untimed > 0) ? [figure("Untimed", (row) => row.untimed, format.count)] : []),
-    figure("Total", (row) => row.nanos, format.weight),
+    ...ifAny("No result", (row) => row.no_result),
+    ...ifAny("Untimed", (row) => row.untimed),
+    { ...figure("Total", (row) => row.nanos, format.weight), cell: (row) => row.total },
+    ...margin(1),
     { heading: "p50", style: "number", cell: (row) => row.p50 },
     { heading: "p99", style: "number", cell: (row) => row.p99 },
     {

@@ -46,22 +46,28 @@ impl Content {
 
     /// Exactly `length` bytes, which the caller has bounded.
     pub fn read(&self, offset: u64, length: usize) -> Option<Vec<u8>> {
-        let end = offset.checked_add(length as u64).filter(|&end| end <= self.size())?;
+        offset.checked_add(length as u64).filter(|&end| end <= self.size())?;
+        let mut bytes = vec![0; length];
+        self.fill(offset, &mut bytes).map(|()| bytes)
+    }
+
+    fn fill(&self, offset: u64, buffer: &mut [u8]) -> Option<()> {
+        let end = offset.checked_add(buffer.len() as u64).filter(|&end| end <= self.size())?;
         match &self.source {
-            Source::File(file, _) => {
-                let mut bytes = vec![0; length];
-                file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
-            }
-            Source::Memory(bytes) => Some(bytes[offset as usize..end as usize].to_vec()),
+            Source::File(file, _) => file.read_exact_at(buffer, offset).ok()?,
+            Source::Memory(bytes) => buffer.copy_from_slice(&bytes[offset as usize..end as usize]),
         }
+        Some(())
     }
 
     /// Visits a table's rows of `width` bytes, many at a time, until `visit` finds something.
     pub fn scan<T>(&self, table: Range<u64>, width: u64, mut visit: impl FnMut(u64, &[u8]) -> Option<T>) -> Option<T> {
         let step = (96 << 10) / width * width;
+        let mut buffer = vec![0; table.end.saturating_sub(table.start).min(step) as usize];
         for start in table.clone().step_by(step as usize) {
-            let bytes = self.read(start, ((table.end - start).min(step) / width * width) as usize)?;
-            if let Some(found) = visit(start, &bytes) {
+            let bytes = &mut buffer[..((table.end - start).min(step) / width * width) as usize];
+            self.fill(start, bytes)?;
+            if let Some(found) = visit(start, bytes) {
                 return Some(found);
             }
         }
@@ -103,7 +109,7 @@ impl io::Read for Stream<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Self(content, rest) = self;
         let length = rest.end.saturating_sub(rest.start).min(buffer.len() as u64) as usize;
-        buffer[..length].copy_from_slice(&content.read(rest.start, length).ok_or(io::ErrorKind::UnexpectedEof)?);
+        content.fill(rest.start, &mut buffer[..length]).ok_or(io::ErrorKind::UnexpectedEof)?;
         rest.start += length as u64;
         Ok(length)
     }

@@ -50,6 +50,28 @@ INLINE struct registers *user_registers(struct task_struct *task) { return (stru
 // Negative if the thread entered the kernel by a fault or an interrupt.
 INLINE long current_syscall(struct registers *registers) { return registers->syscall; }
 
+// Nothing tells a thread that is preempted within its call from one on its way to user mode.
+INLINE bool is_within_call(struct registers *registers, bool is_blocked) {
+  return is_blocked && current_syscall(registers) >= 0;
+}
+
+// The same for two waits within one call.
+INLINE __u64 hash_of_call(struct registers *r) {
+  return r->syscall + 3 * r->ip + 5 * r->sp + 9 * r->first_x0 + 17 * r->x[1] + 33 * r->x[2] + 65 * r->x[19] +
+         129 * r->x[20];
+}
+
+// No flag shows a return to user mode. A call that sleeps interruptibly mostly does so once.
+INLINE bool may_be_in_same_call(struct task_struct *task, __u64 switched_flag, bool slept_interruptibly) {
+  (void)task, (void)switched_flag;
+  return !slept_interruptibly;
+}
+
+INLINE __u64 find_switched_flag(struct task_struct *task, __u64 so_far) {
+  (void)task;
+  return so_far;
+}
+
 INLINE __u64 first_argument(struct registers *registers) { return registers->first_x0; }
 
 INLINE __u64 second_argument(struct registers *registers) { return registers->x[1]; }

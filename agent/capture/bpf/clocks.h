@@ -7,7 +7,15 @@
 
 #include "kernel.h"
 
-INLINE __u64 elapsed(__u64 since, __u64 now) { return now > since ? now - since : 0; }
+// Never negative. It has no branch, which at a switch would mostly be mispredicted.
+INLINE __u64 elapsed(__u64 since, __u64 now) {
+  __u64 length = now - since, is_negative = (__s64)length >> 63;
+  asm volatile("" : "+r"(is_negative));
+  return length & ~is_negative;
+}
+
+// The same for `lesser`.
+INLINE __u64 at_most(__u64 length, __u64 limit) { return length - elapsed(limit, length); }
 
 INLINE __u64 lesser(__u64 a, __u64 b) { return a < b ? a : b; }
 
@@ -20,14 +28,18 @@ INLINE __u64 queue_clock(struct task_struct *task) {
   return HAS_QUEUES ? task->se.cfs_rq->rq->clock : bpf_ktime_get_ns();
 }
 
-// These two count what the kernel keeps out of CPU clocks, which depends on how it was built.
-INLINE __u64 interrupt_clock(struct task_struct *task) {
-  return HAS_QUEUES && HAS(rq, prev_irq_time) ? task->se.cfs_rq->rq->prev_irq_time : 0;
-}
+// What the kernel has kept out of the CPU clocks of a run queue's tasks, which depends on how it was built.
+struct stolen {
+  __u64 steal_ns, interrupt_ns;
+};
 
 // The hypervisor's own count can hold more than the kernel took off, as for a CPU that was idle.
-INLINE __u64 steal_clock(struct task_struct *task) {
-  return HAS_QUEUES ? elapsed(task->se.cfs_rq->rq->clock_task + interrupt_clock(task), queue_clock(task)) : 0;
+INLINE struct stolen stolen_clocks(struct task_struct *task) {
+  if (!HAS_QUEUES)
+    return (struct stolen){};
+  struct rq *queue = task->se.cfs_rq->rq;
+  __u64 interrupts = HAS(rq, prev_irq_time) ? queue->prev_irq_time : 0;
+  return (struct stolen){elapsed(queue->clock_task + interrupts, queue->clock), interrupts};
 }
 
 INLINE __u64 switches_of(struct task_struct *task) { return task->nvcsw + task->nivcsw; }

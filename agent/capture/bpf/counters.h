@@ -100,6 +100,6 @@ INLINE void count_at_switch(struct task_struct *previous, struct task_struct *ne
 
 SEC("tp_btf/sched_switch")
 int sojourn_count(__u64 *arguments) {
-  METERED(METER_SCHEDULER, count_at_switch((struct task_struct *)arguments[1], (struct task_struct *)arguments[2]));
+  METERED(METER_RESUMES, count_at_switch((struct task_struct *)arguments[1], (struct task_struct *)arguments[2]));
   return 0;
 }

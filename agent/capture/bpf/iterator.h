@@ -7,7 +7,11 @@
 #include "lifecycle.h"
 #include "snapshot.h"
 
-enum { MAX_ANCESTORS = 128 };
+enum {
+  MAX_ANCESTORS = 128,
+  // A fast wait ends without looking for a claim.
+  SHORTEST_CLAIM_NS = 2 * SLOW_WAIT_NS,
+};
 
 struct {
   __uint(type, BPF_MAP_TYPE_HASH);
@@ -85,9 +89,10 @@ INLINE void catch_up(struct task_struct *task, struct thread *thread, struct Con
     if (!is_known_running(task, thread))
       pick_up_running(task, thread, now);
   } else if (!is_known_waiting(task, thread)) {
-    pick_up_wait(task, thread, state, now);
-  } else if (!state && !control->waits_open) {
-    catch_up_on_wakeup(task, thread, now);
+    if (state)
+      pick_up_blocked(task, thread, state, now);
+    else
+      pick_up_queued(task, thread, now);
   }
 }
 
@@ -109,19 +114,23 @@ INLINE void report_open_phase(struct output *output, struct task_struct *task, s
   if (since >= now)
     return;
   if (phase == PHASE_RUNNING && is_on_cpu(task))
-    add_stolen(&output->report.totals, task, thread, now - since);
+    add_stolen(&output->report.totals, thread, stolen_clocks(task), now - since);
   if (phase < PHASE_WAITING || is_on_cpu(task))
     return;
+  __u64 queued = phase == PHASE_QUEUED ? now - since : task->__state ? 0 : queued_so_far(task, thread, since, now);
+  output->report.open_queued_ns = queued;
+  output->report.open_throttled_ns = throttled_so_far(task, thread, phase != PHASE_QUEUED, queued, now);
+  if (phase == PHASE_QUEUED) {
+    thread->verified_ns = now;
+    return;
+  }
+  now -= queued;
   output->report.open_kind = phase - PHASE_WAITING;
   output->report.open_since_ns = since;
   output->report.open_until_ns = thread->verified_ns = now;
-  if (phase == PHASE_QUEUED) {
-    output->report.open_throttled_ns = throttled_so_far(thread, now - since, now);
-    return;
-  }
 
   bool begun = thread->unclaimed_since_ns > since;
-  if (claim_ns == ~0ULL || (now - since < claim_ns && !begun) || !claim(thread, since, now))
+  if (claim_ns == ~0ULL || (now - since < greater(claim_ns, SHORTEST_CLAIM_NS) && !begun) || !claim(thread, since, now))
     return;
   output->report.claimed = 1;
   bool has_user = has_user_state(task, thread);
@@ -146,8 +155,11 @@ int sojourn_visit(struct bpf_iter__task *context) {
   if (!task || !control || !output)
     return 0;
   // The agent has just had its own queue's clock brought up to date.
-  if (!control->clock_offset_ns)
-    control->clock_offset_ns = (queue_clock(bpf_get_current_task_btf()) - bpf_ktime_get_ns()) | 1;
+  if (control->wants_clock_offset)
+    control->clock_offset_ns = queue_clock(bpf_get_current_task_btf()) - bpf_ktime_get_ns();
+  control->wants_clock_offset = 0;
+  if (control->seeding)
+    control->switched_flag = find_switched_flag(task, control->switched_flag);
   struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
   if (thread)
     thread->cgroups_at = 0;
@@ -157,7 +169,7 @@ int sojourn_visit(struct bpf_iter__task *context) {
   if (!thread || !has_totals(thread))
     return 0;
 
-  bool with_waits = control->waits_on && thread->role == TARGET;
+  bool with_waits = settings.times_waits && thread->role == TARGET;
   if (with_waits)
     catch_up(task, thread, control, bpf_ktime_get_ns() + control->clock_offset_ns);
   fill_report(&output->report, RECORD_TOTALS, task, thread);

@@ -18,6 +18,9 @@ typedef _Bool bool;
 #define INLINE static inline __attribute__((always_inline))
 // The verifier walks a global function once, and not for each state that reaches it.
 #define GLOBAL __attribute__((noinline))
+// Keeps what is seldom run out of the cache lines of what is run at each switch. Unlike a global function it can take
+// a task. The compiler ignores `__builtin_expect` for BPF.
+#define COLD static __attribute__((noinline))
 #define COMPILER_BARRIER() asm volatile("" ::: "memory")
 
 // One step of a hash.
@@ -54,6 +57,7 @@ enum {
   MAX_ERRNO = 4095,
   EINTR = 4,
   EAGAIN = 11,
+  ENOSYS = 38,
   ETIMEDOUT = 110,
   EINPROGRESS = 115,
   // The first of the kernel's own, which no program sees.
@@ -300,6 +304,7 @@ struct sched_info {
 };
 
 struct thread_info {
+  unsigned long flags;
   __u32 status;
 };
 

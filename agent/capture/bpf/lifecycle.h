@@ -30,8 +30,10 @@ INLINE struct thread *adopt(struct task_struct *task, int level, __u64 image_ns)
   thread->mm = task->flags & PF_KTHREAD ? 0 : address_space(task);
   __u32 seed = bpf_get_prandom_u32();
   for (__u32 kind = 0; kind < WAIT_KINDS; kind++)
-    thread->waker_credit[kind] = thread->credit[kind] = seed + kind * 0x9e3779b9;
-  thread->owed.blocked_kind = WAIT_OTHER;
+    thread->credit[kind].waker = thread->credit[kind].stack = seed + kind * 0x9e3779b9;
+  thread->sampling_offset_ns = mix(seed, 0);
+  thread->is_limited = has_been_throttled(task);
+  thread->last_kind = WAIT_OTHER;
   COMPILER_BARRIER();
   thread->totals.born_ns = bpf_ktime_get_ns();
   return thread;
@@ -81,9 +83,8 @@ INLINE void send_totals(__u32 record, struct task_struct *task, struct thread *t
     COUNT(lost_totals);
     return;
   }
-  struct Control *control = shared();
   // It is the current thread, and may have run on since a time slice ended.
-  if (record == RECORD_PARTING_TOTALS && control && control->waits_on && thread->role == TARGET &&
+  if (record == RECORD_PARTING_TOTALS && settings.times_waits && thread->role == TARGET &&
       !is_known_running(task, thread))
     pick_up_running(task, thread, queue_clock(task));
   fill_report(report, record, task, thread);
@@ -107,6 +108,9 @@ int sojourn_exec(__u64 *arguments) {
   thread->go_m = 0;
   thread->snapshots = 0;
   thread->recent_sites = 0;
+  // The call goes on with new registers.
+  thread->call_hash = hash_of_call(user_registers(task));
+  thread->call_transfers = transfers_of(task);
   if (thread->role == ARMED)
     become_target(task, thread);
   else if (thread->role == EXCLUDED && thread->excluded_until == UNTIL_EXEC)

@@ -11,10 +11,10 @@ enum {
 };
 
 INLINE struct file *file_of(struct task_struct *task, __u32 descriptor) {
-  struct fdtable *table = BPF_CORE_READ(task, files, fdt);
+  struct fdtable *table = task->files->fdt;
   struct file *file = 0;
-  if (descriptor < BPF_CORE_READ(table, max_fds))
-    bpf_probe_read_kernel(&file, sizeof(void *), BPF_CORE_READ(table, fd) + descriptor);
+  if (descriptor < table->max_fds)
+    bpf_probe_read_kernel(&file, sizeof(void *), table->fd + descriptor);
   return file;
 }
 
@@ -124,25 +124,38 @@ INLINE __u8 wait_in_call(struct task_struct *task, struct thread *thread, bool i
     // Opening a FIFO or a terminal can be interrupted, and waiting for a filesystem can't.
     return interruptible ? WAIT_OTHER : WAIT_DISK;
   case WAIT_AS_BEFORE:
-    return thread->last_call_kind ?: WAIT_OTHER;
+    return thread->last_kind == WAIT_OTHER ? thread->kind_before_stop ?: WAIT_OTHER : thread->last_kind;
   default:
     return kind;
   }
 }
 
-// The kind of wait of a task that isn't runnable.
-INLINE __u8 blocked_kind(struct task_struct *task, struct thread *thread, __u32 state) {
-  thread->awaits = AWAITS_UNKNOWN;
-  if (state & TASK_STOPPED_OR_TRACED)
-    return WAIT_OTHER;
-  bool for_disk = BPF_CORE_READ_BITFIELD(task, in_iowait);
+COLD __u8 kind_by_state(struct task_struct *task, struct thread *thread, __u32 state) {
   struct registers *registers = user_registers(task);
+  if (state & TASK_STOPPED_OR_TRACED) {
+    thread->kind_before_stop = thread->last_kind == WAIT_OTHER ? thread->kind_before_stop : thread->last_kind;
+    return WAIT_OTHER;
+  }
+  bool for_disk = BPF_CORE_READ_BITFIELD(task, in_iowait);
   // The workers of io_uring have no user code either.
   if ((task->flags & PF_KTHREAD) || !registers->ip)
     return for_disk ? WAIT_DISK : state & (TASK_INTERRUPTIBLE | TASK_NOLOAD | TASK_PARKED) ? WAIT_PARKED : WAIT_OTHER;
-  if (current_syscall(registers) < 0)
-    return WAIT_FAULT;
-  return thread->last_call_kind = wait_in_call(task, thread, state & TASK_INTERRUPTIBLE, for_disk);
+  return current_syscall(registers) < 0 ? WAIT_FAULT : wait_in_call(task, thread, state & TASK_INTERRUPTIBLE, for_disk);
+}
+
+// The kind of wait of a task that isn't runnable. Most are told by their call alone.
+INLINE __u8 blocked_kind(struct task_struct *task, struct thread *thread, __u32 state) {
+  struct registers *registers = user_registers(task);
+  __u64 number = current_syscall(registers);
+  thread->awaits = AWAITS_UNKNOWN;
+  thread->place = registers->ip + (thread->go_m ? 0 : tls_base(task) - registers->sp);
+  if ((state & TASK_INTERRUPTIBLE) && number < MAX_SYSCALL && registers->ip && syscall_abi(task, 0) == ABI_NATIVE) {
+    asm volatile("" : "+r"(number));
+    __u8 kind = settings.wait_of_syscall[number & (MAX_SYSCALL - 1)];
+    if (kind < WAIT_KINDS && kind != WAIT_OTHER)
+      return kind;
+  }
+  return kind_by_state(task, thread, state);
 }
 
 INLINE bool is_idle(__u64 kind) { return kind >= WAIT_ACCEPT; }

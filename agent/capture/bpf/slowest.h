@@ -2,7 +2,7 @@
 // Decides whether a wait or a system call is among its process's slowest of this window.
 #pragma once
 
-#include "state.h"
+#include "spans.h"
 
 enum {
   BOARD_BITS = 12,
@@ -23,8 +23,15 @@ struct {
   __type(value, struct board);
 } boards SEC(".maps");
 
-// `contest` is a kind of wait, or WAIT_KINDS plus a call's number, within the class of its span.
-GLOBAL int enters_slowest(__u32 pid, __u32 contest, __u64 length_ns, __u64 window) {
+// For the current thread.
+INLINE __u32 contest_of_call(struct task_struct *task, struct thread *thread) {
+  __u32 class = settings.read_user_memory ? class_of_span(&thread->totals.who, tls_base(task), thread->go_m) : 0;
+  return WAIT_KINDS + thread->call.number + CONTESTS_PER_CLASS * class;
+}
+
+// `contest` is a kind of wait, or WAIT_KINDS plus a call's number, within the class of its span. `so_far_ns` is the
+// length with which this very call has entered before, or 0.
+GLOBAL int enters_slowest(__u32 pid, __u32 contest, __u64 length_ns, __u64 so_far_ns, __u64 window) {
   __u64 entrant = (__u64)pid << 16 | contest;
   __u32 place = entrant * 0x9e3779b97f4a7c15ULL >> (64 - BOARD_BITS);
   struct board *board = bpf_map_lookup_elem(&boards, &place);
@@ -36,7 +43,7 @@ GLOBAL int enters_slowest(__u32 pid, __u32 contest, __u64 length_ns, __u64 windo
   // By a margin, or waits of one length would keep outdoing each other.
   if (length_ns - length_ns / 16 <= board->longest_ns[SLOWEST - 1])
     return 0;
-  for (__u32 rank = 0; rank < SLOWEST; rank++) {
+  for (__u32 rank = 0; rank < SLOWEST && length_ns != so_far_ns; rank++) {
     __u64 held = board->longest_ns[rank];
     board->longest_ns[rank] = greater(held, length_ns);
     length_ns = lesser(held, length_ns);

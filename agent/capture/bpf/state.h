@@ -27,45 +27,61 @@ enum role {
 // A thread's phase is one of these, or PHASE_WAITING plus a kind of wait.
 enum { PHASE_UNKNOWN, PHASE_RUNNING, PHASE_DEAD, PHASE_WAITING, PHASE_QUEUED = PHASE_WAITING + WAIT_RUNQUEUE };
 
+// What each switch touches comes first, as on a busy host each cache line of it is a miss.
 struct thread {
-  __u32 role;
-  __u32 phase;
+  __u8 role;
+  __u8 phase;
+  // Whether `owed` has anything.
+  __u8 owes;
+  // The kind of its last blocked wait, and what that awaited.
+  __u8 last_kind, awaits;
+  // Whether a limit on CPU time has ever held back its cgroup.
+  __u8 is_limited;
+  // Whether `call` is a slow one that is yet to be counted.
+  __u8 has_slow_call;
+  __u8 slept_interruptibly;
+  // The kernel's count of its switches when the phase began. If that has moved, the phase ended unseen.
+  __u32 switches;
+  __u32 blocked_at_jiffies;
+  // These three are on the scheduler's clock.
+  __u64 phase_since_ns;
+  // Where the part of a blocked wait begins that the iterator hasn't claimed, or 0.
+  __u64 unclaimed_since_ns;
+  // When it first left its CPU since it last ran in user mode, or 0.
+  __u64 left_ns;
+  // The kernel's count of its time in run queues when it blocked, which later tells when it was woken.
+  __u64 run_delay_base_ns;
+  // Its run queue's clocks when it began to run.
+  struct stolen stolen_base;
+  // Random, so that its fast waits are sampled from a random point on.
+  __u64 sampling_offset_ns;
+  // The `m` of Go's runtime that it was last seen with, or 0.
+  __u64 go_m;
+  // A hash of where it last blocked. Threads of a pool have equal depths below their thread-local words. Each goroutine
+  // has a stack of its own, so there the depth says nothing.
+  __u32 place;
+  // Whether one of its sites has asked for a waker's stack.
+  __u8 wants_waker;
+  // A tag of 16 bits for each of the last four sites at which it waited, the latest lowest.
+  __u64 recent_sites;
 
-  // 0 outside a system call.
+  // With the kernel's count of its reads and writes, this tells a slow call from the next.
+  __u64 call_hash;
+  __u32 call_transfers;
+  // Its calls that have failed for a cause that programs don't expect.
+  __u32 failures;
+  struct Call call;
+  // 0 outside a system call whose entry was seen.
   __u64 syscall_since_ns;
   // 0 until it has returned from one, if it was born within one.
   __u64 syscall_ended_ns;
-  struct Call call;
 
-  // These three are on the scheduler's clock.
-  __u64 phase_since_ns;
-  // Where the part of a blocked wait begins that the iterator hasn't claimed, or 0. Changed only atomically.
-  __u64 unclaimed_since_ns;
-  // When the iterator last found the phase still true.
-  __u64 verified_ns;
-  // And these two on ours.
-  __u64 blocked_at_ns;
-  __u64 reported_ns;
-  // The kernel's count of its switches when the phase began. If that has moved, the phase ended unseen.
-  __u64 switches;
-  // Its run queue's clocks when it began to run, or to wait there.
-  __u64 steal_base_ns, interrupt_base_ns, throttled_base_ns;
-  __u64 queue;
-  // Two more clocks when it blocked, for a wakeup that goes unseen.
-  __u64 run_delay_base_ns, group_throttled_base_ns;
-  // A tag of 16 bits for each of the last four sites at which it waited, the latest lowest.
-  __u64 recent_sites;
-  // For a call that the kernel restarts under another number.
-  __u32 last_call_kind;
-  // What its last blocked wait awaited.
-  __u8 awaits;
-  // Its calls that have failed for a cause that programs don't expect.
-  __u32 failures;
-
-  struct Owed owed;
-  // For each kind of wait, the progress to its next stack, and to that of its next waker.
-  __u32 credit[WAIT_KINDS];
-  __u32 waker_credit[WAIT_KINDS];
+  // If it is limited: its run queue when it began to wait, and how long that and its cgroup had been throttled.
+  __u64 queue, throttled_base_ns, group_throttled_base_ns;
+  // For each kind of slow wait, the progress to its next stack, and to that of its next waker.
+  struct {
+    __u32 stack, waker;
+  } credit[WAIT_KINDS];
 
   // The fingerprint of its cgroups, and the address of the set that this was taken from.
   __u64 cgroups, cgroups_at;
@@ -74,13 +90,25 @@ struct thread {
   // The agent's count of exclusions when we last looked for one of this thread.
   __u64 exclusions_seen;
   __u32 excluded_until;
+  // For a call that the kernel restarts under another number once the thread goes on.
+  __u8 kind_before_stop;
+
+  // The length with which the call that began at `since_ns` entered the tail of `window`.
+  struct {
+    __u64 since_ns, length_ns, window, contest;
+  } in_tail;
+
+  struct Owed owed;
+  // On the scheduler's clock: when the iterator last found the phase still true.
+  __u64 verified_ns;
+  // And when it was last woken, on a kernel that doesn't note that itself.
+  __u64 woken_ns;
+  __u64 reported_ns;
 
   // The address space that its user registers belong to.
   __u64 mm;
   // The stack pointer that it was cloned with, or 0.
   __u64 stack_top;
-  // The `m` of Go's runtime that it was last seen with, or 0.
-  __u64 go_m;
   // Where another runtime was last seen to keep its state, or 0. Only a hint.
   __u64 runtime_state;
   __u32 snapshots;
@@ -151,22 +179,27 @@ INLINE void describe(struct Who *who, struct task_struct *task, struct thread *t
   bpf_probe_read_kernel(who->name, sizeof(who->name), task->comm);
 }
 
+INLINE __u64 transfers_of(struct task_struct *task) {
+  return bpf_core_field_exists(task->ioac.syscr) ? task->ioac.syscr + task->ioac.syscw : 0;
+}
+
 INLINE void read_counts(struct KernelCounts *counts, struct task_struct *task) {
   counts->queued_ns = run_delay(task);
   counts->voluntary_switches = task->nvcsw;
   counts->switches = switches_of(task);
   counts->faults = task->min_flt + task->maj_flt;
-  counts->transfers = bpf_core_field_exists(task->ioac.syscr) ? task->ioac.syscr + task->ioac.syscw : 0;
+  counts->transfers = transfers_of(task);
 }
 
 INLINE void fill_report(struct Report *report, __u32 record, struct task_struct *task, struct thread *thread) {
   report->record = record;
   report->time_ns = bpf_ktime_get_ns();
-  report->open_kind = thread->owed.blocked_kind;
+  report->open_kind = thread->last_kind;
   report->open_awaits = thread->awaits;
   report->claimed = 0;
   report->open_since_ns = 0;
   report->open_until_ns = 0;
+  report->open_queued_ns = 0;
   report->open_throttled_ns = 0;
   report->first_counts = thread->first_counts;
   report->counts = thread->first_counts;

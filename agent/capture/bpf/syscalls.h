@@ -2,25 +2,12 @@
 // Pairs each system call's entry and exit, and adds it to a sparse histogram.
 #pragma once
 
-#include "buckets.h"
+#include "slow_calls.h"
 #include "slowest.h"
 #include "snapshot.h"
 #include "subject.h"
 
 enum { FAILURES_PER_STACK = 61 };
-
-// Preallocated, so that an insertion fails only when the map is full.
-struct {
-  __uint(type, BPF_MAP_TYPE_HASH);
-  __uint(max_entries, 1); // The agent sizes it.
-  __type(key, struct SyscallKey);
-  __type(value, struct SyscallOctave);
-} histograms SEC(".maps");
-
-INLINE void note_call(struct task_struct *task, struct thread *thread, long number) {
-  thread->call.abi = syscall_abi(task, number);
-  thread->call.number = (__u64)number < MAX_SYSCALL ? number : MAX_SYSCALL;
-}
 
 INLINE void on_entry(long number) {
   struct task_struct *task = bpf_get_current_task_btf();
@@ -31,6 +18,10 @@ INLINE void on_entry(long number) {
     return;
   if (thread->syscall_since_ns >= control->calls_since_ns)
     COUNT(missed_events);
+  if (settings.times_slow_calls && thread->left_ns) {
+    count_slow_call(thread);
+    thread->left_ns = 0;
+  }
   note_call(task, thread, number);
   thread->awaits = AWAITS_UNKNOWN;
   thread->syscall_since_ns = bpf_ktime_get_ns();
@@ -42,58 +33,54 @@ int sojourn_enter(__u64 *arguments) {
   return 0;
 }
 
-INLINE struct SyscallOctave *octave_for(struct SyscallKey *key, struct Control *control) {
-  struct SyscallOctave *octave = bpf_map_lookup_elem(&histograms, key);
-  if (octave)
-    return octave;
-  struct SyscallOctave empty = {};
-  // If another CPU got there first, its entry serves.
-  if (!bpf_map_update_elem(&histograms, key, &empty, BPF_NOEXIST))
-    __sync_fetch_and_add(&control->histograms_made, 1);
-  return bpf_map_lookup_elem(&histograms, key);
-}
-
-INLINE void add_call(struct thread *thread, struct Control *control, bool is_timed, __u64 length) {
-  __u32 eighths = eighths_of_octaves(length);
-  struct SyscallKey key = {
-      .image_ns = thread->totals.who.image_ns,
-      .call = thread->call,
-      .pid = thread->totals.who.pid,
-      .octave = is_timed ? eighths / OCTAVE_STEPS : UNTIMED,
-      .epoch = control->epoch,
-  };
-  struct SyscallOctave *octave = octave_for(&key, control);
-  if (!octave) {
-    __sync_fetch_and_add(&control->lost_syscalls, 1);
-    thread->totals.lost_calls++;
-    thread->totals.lost_call_ns += length;
-    return;
+// For the current thread's call, whose entry wasn't seen: seccomp refused it, or it began before this time slice.
+// Gives whether it is to be counted.
+GLOBAL int identify_call(struct thread *thread, int failed) {
+  struct task_struct *task = bpf_get_current_task_btf();
+  struct registers *registers = user_registers(task);
+  struct Control *control = shared();
+  if (!thread || !control)
+    return 0;
+  bool has_stayed = thread->left_ns && may_be_in_same_call(task, control->switched_flag, !thread->has_slow_call);
+  if (has_stayed && thread->has_slow_call && thread->call_hash == hash_of_call(registers) && !control->waits_sliced)
+    return 1;
+  if (!has_stayed || thread->has_slow_call || control->waits_sliced) {
+    count_slow_call(thread);
+    thread->left_ns = 0;
   }
-  __sync_fetch_and_add(&octave->counts[eighths % OCTAVE_STEPS], 1);
-  __sync_fetch_and_add(&octave->sum_ns, length);
+  // The return of a new thread is no call at all.
+  __u64 last_end = thread->syscall_ended_ns;
+  bool began_before = control->slice_group != ALL_COUNTED && last_end && last_end < control->calls_since_ns;
+  long number = current_syscall(registers);
+  note_call(task, thread, number);
+  return number >= 0 && (failed || began_before);
 }
 
-// Counts the call, and gives its length if that is known.
-INLINE __u64 end_call(struct task_struct *task, struct thread *thread, struct Control *control, long result) {
-  __u64 since = thread->syscall_since_ns, open_since = control->calls_since_ns, last_end = thread->syscall_ended_ns;
+// Counts the call, and gives its length if that is known and the scheduler's hook hasn't entered it in the tail.
+INLINE __u64 end_call(struct thread *thread, struct Control *control, long result) {
+  __u64 since = thread->syscall_since_ns, open_since = control->calls_since_ns;
   thread->syscall_since_ns = 0;
   if (thread->role < TARGET || !open_since)
     return 0;
-  __u64 now = thread->syscall_ended_ns = bpf_ktime_get_ns();
+  __u64 now = bpf_ktime_get_ns();
   bool failed = result < 0 && result >= -MAX_ERRNO, is_timed = since >= open_since;
-  if (!is_timed) {
-    // No entry precedes a call that seccomp refused, or one that began before this time slice. Neither has a length.
-    // The return of a new thread is no call at all.
-    long number = current_syscall(user_registers(task));
-    if (number < 0 || !(failed || (control->calls_sliced && last_end && last_end < open_since)))
-      return 0;
-    note_call(task, thread, number);
-  }
+  bool counts = is_timed || identify_call(thread, failed);
+  thread->syscall_ended_ns = now;
+  if (!counts)
+    return 0;
   bool has_result = thread->call.abi != ABI_NATIVE || thread->call.number != SYSCALL_RT_SIGRETURN;
   thread->call.errno = has_result && failed ? -result : 0;
-  __u64 length = is_timed ? now - since : 0;
-  add_call(thread, control, is_timed, length);
-  return length;
+  __u64 length = is_timed ? greater(now - since, 1) : 0;
+  if (!settings.times_slow_calls || !thread->left_ns) {
+    count_call(thread, length, control->slice_group);
+    return length;
+  }
+  __u64 left = thread->left_ns;
+  count_call(thread, length ?: time_away(thread),
+             thread->has_slow_call && !control->waits_sliced ? ALL_COUNTED : control->slice_group);
+  thread->left_ns = 0;
+  thread->has_slow_call = 0;
+  return thread->in_tail.since_ns == left ? 0 : length;
 }
 
 // Programs that work well get these all the time: to try again, an interruption, a timeout, or to restart the call.
@@ -113,7 +100,7 @@ INLINE void on_exit(void *context, long result) {
   struct Control *control = shared();
   if (!thread || !control)
     return;
-  __u64 length = end_call(task, thread, control, result);
+  __u64 length = end_call(thread, control, result);
   if (!length || thread->role != TARGET)
     return;
   __u32 is_burst = result < 0 ? shows_a_burst(thread) : 0;
@@ -125,10 +112,8 @@ INLINE void on_exit(void *context, long result) {
   __u32 kind = wait_in_call(task, thread, 0, 0);
   if (is_idle(kind) && !is_burst)
     return;
-  __u32 contest = WAIT_KINDS + thread->call.number + is_burst * (MAX_SYSCALL + 1);
-  if (settings.read_user_memory)
-    contest += CONTESTS_PER_CLASS * class_of_span(&thread->totals.who, tls_base(task), thread->go_m);
-  if (!enters_slowest(thread->totals.who.pid, contest, length, control->window))
+  __u32 contest = contest_of_call(task, thread) + is_burst * (MAX_SYSCALL + 1);
+  if (!enters_slowest(thread->totals.who.pid, contest, length, 0, control->window))
     return;
   struct Snapshot *snapshot = take_snapshot(context, task, thread);
   if (!snapshot) {

@@ -25,8 +25,8 @@ struct {
 } turns SEC(".maps");
 
 INLINE __u64 stolen_clock(void) {
-  struct task_struct *task = bpf_get_current_task_btf();
-  return steal_clock(task) + interrupt_clock(task);
+  struct stolen stolen = stolen_clocks(bpf_get_current_task_btf());
+  return stolen.steal_ns + stolen.interrupt_ns;
 }
 
 SEC("tp_btf/sys_enter")

@@ -49,6 +49,8 @@ INLINE void become_target(struct task_struct *task, struct thread *thread) {
 
 INLINE void rejoin(struct task_struct *task, struct thread *thread) {
   thread->syscall_since_ns = 0;
+  thread->left_ns = 0;
+  thread->has_slow_call = 0;
   thread->unclaimed_since_ns = 0;
   thread->exclusions_seen = 0;
   become_target(task, thread);
@@ -106,15 +108,17 @@ INLINE void follow_rules(struct task_struct *task, struct thread *thread) {
     leave(task, thread, EXCLUDED);
 }
 
+COLD void follow_role(struct task_struct *task, struct thread *thread) {
+  notice_move(task, thread);
+  follow_rules(task, thread);
+  follow_cgroup(task, thread);
+}
+
 // What we keep for a task, whatever its role.
 INLINE struct thread *known(struct task_struct *task) {
   struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
-  if (thread) {
-    if (settings.may_exclude || settings.target == TARGET_CGROUP)
-      notice_move(task, thread);
-    follow_rules(task, thread);
-    follow_cgroup(task, thread);
-  }
+  if (thread && settings.follows_roles)
+    follow_role(task, thread);
   return thread;
 }
 

@@ -29,6 +29,8 @@ enum {
   SP_BELOW_FPU = 288,
   GOROUTINE_REGISTER_OFFSET = __builtin_offsetof(struct registers, r14),
   TS_COMPAT = 0x2,
+  TIF_NEED_FPU_LOAD = 1 << 19,
+  TIF_NEED_FPU_LOAD_BEFORE_6_18 = 1 << 14,
   X32_SYSCALL_BIT = 0x40000000,
   // It returns whatever the interrupted code had in its register, which is no result.
   SYSCALL_RT_SIGRETURN = 15,
@@ -51,6 +53,28 @@ INLINE struct registers *user_registers(struct task_struct *task) { return (stru
 
 // Negative if the thread entered the kernel by a fault or an interrupt.
 INLINE long current_syscall(struct registers *registers) { return (long)registers->orig_ax; }
+
+// False once the call has its result, when the thread can still wait on its way to user mode.
+INLINE bool is_within_call(struct registers *registers, bool is_blocked) {
+  (void)is_blocked;
+  return current_syscall(registers) >= 0 && (long)registers->ax == -ENOSYS;
+}
+
+// The same for two waits within one call.
+INLINE __u64 hash_of_call(struct registers *r) {
+  return r->orig_ax + 3 * r->ip + 5 * r->sp + 9 * r->di + 17 * r->si + 33 * r->dx + 65 * r->bx + 129 * r->bp;
+}
+
+// `switched_flag` is TIF_NEED_FPU_LOAD. The kernel's own use of vector registers sets it too, so it can only refute.
+INLINE bool may_be_in_same_call(struct task_struct *task, __u64 switched_flag, bool slept_interruptibly) {
+  (void)slept_interruptibly;
+  return task->thread_info.flags & switched_flag;
+}
+
+// That flag has moved in Linux 6.18, to a bit that no task had before.
+INLINE __u64 find_switched_flag(struct task_struct *task, __u64 so_far) {
+  return task->thread_info.flags & TIF_NEED_FPU_LOAD ?: so_far ?: TIF_NEED_FPU_LOAD_BEFORE_6_18;
+}
 
 INLINE __u64 first_argument(struct registers *registers) { return registers->di; }
 

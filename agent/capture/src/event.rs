@@ -2,7 +2,7 @@
 
 use sojourn_config::{MAX_COUNTED_EVENTS, MAX_SAMPLED_EVENTS};
 use sojourn_model::probe::{Group, Hits};
-use sojourn_model::{Awaited, Change, Histogram, Link, ProcessAddress, UserStack, Wait};
+use sojourn_model::{Awaited, Change, Estimate, Histogram, Link, ProcessAddress, UserStack, Wait};
 use std::{borrow::Cow, sync::Arc};
 
 /// One program in one process: the one that had `pid` at `time`.
@@ -36,17 +36,33 @@ impl RecentSites {
     }
 }
 
-/// A weight is the time that a stack stands for. With a site, it is only its share of that site's time.
+/// What makes a stack's weight a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Basis {
+    /// It is the wait's own length.
+    Exact,
+    /// It is a share of this site's time.
+    Site(SiteId),
+    /// It is a share of its threads' [`Activity::sampled_waits`].
+    Sampled,
+}
+
+/// The time that a stack stands for.
+#[derive(Clone, Copy, Debug)]
+pub struct Weight {
+    pub nanos: u64,
+    pub basis: Basis,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Blocked {
     pub wait: Wait,
     pub awaited: Awaited,
-    pub site: Option<SiteId>,
     pub recent_sites: RecentSites,
     /// On the scheduler's clock. With the thread, it names the wait.
     pub since: u64,
     pub nanos: u64,
-    pub weight_nanos: u64,
+    pub weight: Weight,
     /// Not 0 if its waker's stack was taken.
     pub waker_weight_nanos: u64,
     /// On the events' clock.
@@ -62,6 +78,8 @@ pub struct Slow {
     pub wait: Wait,
     pub awaited: Awaited,
     pub call: Option<Cow<'static, str>>,
+    /// For a call that hasn't returned yet, its name in an [`Event::LongerCall`].
+    pub open_since: Option<u64>,
     pub errno: Option<Cow<'static, str>>,
     /// Its file or peer, if that was asked for.
     pub subject: Option<Arc<str>>,
@@ -89,8 +107,8 @@ pub enum Cause {
     Wait {
         blocked: Option<Blocked>,
         woken_from: Option<(Wait, Awaited, u64)>,
-        queued_weight_nanos: u64,
-        throttled_weight_nanos: u64,
+        queued: Option<Weight>,
+        throttled: Option<Weight>,
         predecessor: Predecessor,
         slow: Vec<Slow>,
     },
@@ -134,10 +152,15 @@ pub struct Activity {
     pub tallied_calls: u64,
     /// The kernel's own count of its calls that read or write. 0 on a kernel that keeps none.
     pub transfers: u64,
+    /// How often it blocked: in all, and within each group of the calls' time slices.
+    pub blocks: u64,
+    pub blocks_in_slices: [u64; 2],
     pub waits: Vec<(Wait, u64)>,
-    /// The part of those that passed between time slices, and that the stacks within them must stand for too.
+    /// The part of those for which only sampled stacks stand.
+    pub sampled_waits: Vec<(Wait, u64)>,
+    /// The part that passed between time slices, and that the stacks within them must stand for too.
     pub unobserved_waits: Vec<(Wait, u64)>,
-    /// The part whose stack was lost.
+    /// The weight of the sampled stacks that were lost.
     pub lost_waits: Vec<(Wait, u64)>,
     pub runqueue: Histogram<0>,
     pub lost_samples: u64,
@@ -175,15 +198,25 @@ pub enum EventTotal {
     Counted { count: u64, includes_others: bool },
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum CallResult {
+    Ok,
+    /// With the errno's name.
+    Failed(Cow<'static, str>),
+    /// The scheduler's hook timed it, and didn't see it return.
+    Unknown,
+}
+
 /// Calls of one system call with one result.
 #[derive(Clone, Debug)]
 pub struct Calls {
     pub image: Image,
     pub name: Cow<'static, str>,
-    pub errno: Option<Cow<'static, str>>,
+    pub result: CallResult,
     pub durations: Histogram<3>,
     /// Further calls, whose entry wasn't seen.
     pub untimed: u64,
+    pub estimate: Estimate,
 }
 
 /// Hits of the `nth` probe. On an idle CPU the pid is 0.
@@ -214,6 +247,12 @@ pub enum Event<'a> {
     Activity(Box<Activity>),
     OpenWait(OpenWait),
     Calls(Calls),
+    /// A call that is in this window's tail has waited again, and has now lasted `nanos`.
+    LongerCall {
+        tid: u32,
+        since: u64,
+        nanos: u64,
+    },
     ProbeHits(ProbeHits),
     /// The stacks that stood for so many hits of the `nth` probe found the ring full.
     LostProbeStacks {

@@ -20,8 +20,8 @@ pub use abi::{cpython, runtimes, spans, v8};
 pub use bpf::OBJECT as BPF_OBJECT;
 pub use cpus::online_cpus;
 pub use event::{
-    Activity, Blocked, Calls, Cause, Event, EventTotal, Image, KernelCode, OpenWait, Predecessor, ProbeHits,
-    RecentSites, SiteId, Slow, Snapshot, Thread, UnreadableSpan,
+    Activity, Basis, Blocked, CallResult, Calls, Cause, Event, EventTotal, Image, KernelCode, OpenWait, Predecessor,
+    ProbeHits, RecentSites, SiteId, Slow, Snapshot, Thread, UnreadableSpan, Weight,
 };
 pub use host::Host;
 pub use perf::try_hardware_counters;
@@ -32,7 +32,7 @@ use cpus::Cpus;
 use further::SampledEvent;
 use rustix::time::{ClockId, clock_gettime};
 use sojourn_config::{PerfEvent, UserMemory};
-use sojourn_model::{Change, Health, Loss, Overhead, Signals, Status};
+use sojourn_model::{Change, Health, Loss, Overhead, Signal, Signals, Status};
 use start::Sources;
 use std::collections::HashMap;
 use std::{collections::VecDeque, io, os::fd::BorrowedFd, sync::Arc};
@@ -61,6 +61,13 @@ pub struct Options {
     /// Whether stacks are followed by their frame pointers alone.
     pub frame_pointers_only: bool,
     pub probes: probes::Wanted,
+}
+
+impl Options {
+    /// Whether system calls may be seen in time slices. The scheduler's hook then times the slow ones.
+    fn slices_calls(&self) -> bool {
+        self.budget.is_some() && self.signals.contains(Signal::Syscalls)
+    }
 }
 
 /// The means that this host allowed, as far as they change what the events mean.

@@ -185,7 +185,7 @@ impl Starter<'_> {
             None => Status::new("budget", State::Off, "nothing is thinned or time-sliced, whatever it costs"),
             Some(_) if self.sources.bpf.is_none() => Status::new("budget", State::Off, "it needs BPF"),
             Some(share) => {
-                let limit = format!("keeping within {:.1}% of the host and of each CPU", share * 100.0);
+                let limit = format!("it is {:.1}% of the host and of each CPU", share * 100.0);
                 Status::new("budget", State::Ok, limit)
             }
         }
@@ -219,14 +219,13 @@ impl Starter<'_> {
             }
             _ => self.host.explain_bpf(&error),
         });
-        self.found.has_waits = true;
-        if self.options.wakers && no_stacks.is_none() {
-            let added = programs.add(Set::Wakeups, programs::WAKERS);
-            self.found.has_wakers = added.is_ok();
-            self.sources.features.push(match added {
-                Ok(()) => Status::new("wakers", State::Ok, "taking the stacks that end a sample of the waits"),
-                Err(error) => self.host.explain_bpf(&error).status("wakers", State::Failed, "cannot see wakeups"),
-            });
+        self.found.has_wakers = self.options.wakers && no_stacks.is_none();
+        if self.found.has_wakers {
+            self.sources.features.push(Status::new(
+                "wakers",
+                State::Ok,
+                "taking the stacks that end a sample of the waits",
+            ));
         }
         match (no_stacks, &self.no_user_reads) {
             (Some(cause), _) => {
@@ -237,8 +236,17 @@ impl Starter<'_> {
         }
     }
 
+    fn prepare_slices(&self, programs: &mut Programs) -> Result<(), bpf::Error> {
+        if !programs.has(Set::Waits) {
+            programs.add(Set::Waits, programs::SCHEDULER)?;
+            // Without it, slow calls are still counted, and their stacks count as lost.
+            let _ = programs.attach_resume();
+        }
+        programs.prepare_slices()
+    }
+
     fn start_calls(&mut self, programs: &mut Programs) -> Status {
-        let sliceable = if self.options.budget.is_some() { programs.prepare_slices() } else { Ok(()) };
+        let sliceable = if self.options.slices_calls() { self.prepare_slices(programs) } else { Ok(()) };
         let bare = bpf::time_call();
         if let Err(error) = sliceable.and_then(|()| programs.add(Set::Calls, programs::SYSCALLS)) {
             return failed(Signal::Syscalls, &self.host.explain_bpf(&error));

@@ -9,8 +9,8 @@ const MAP_UPDATE: i32 = 2;
 const USER_READS: [i32; 2] = [112, 114];
 const TASK_STORAGE_GET: i32 = 156;
 /// Map lookup, clock, a random number, the CPU, the thread's name, a counter's value, probe reads of the kernel, storage
-/// lookup and a link's cookie. None allocates.
-const HARMLESS: [i32; 10] = [1, 5, 7, 8, 16, 55, 113, 115, TASK_STORAGE_GET, 174];
+/// lookup, a link's cookie, the current task's address, and jiffies. None allocates.
+const HARMLESS: [i32; 12] = [1, 5, 7, 8, 16, 55, 113, 115, TASK_STORAGE_GET, 174, 35, 118];
 /// Kernel stack, user reads, ring output, reserve, submit and query, the current task and its registers.
 const SNAPSHOT: [i32; 9] = [67, USER_READS[0], USER_READS[1], 130, 131, 132, 134, 158, 175];
 

@@ -3,12 +3,16 @@
 use super::{Assembly, scaled};
 use crate::raw::{Entry, EventScale, Ledger, Spent, Threads};
 use foldhash::HashMap;
+use sojourn_capture::Basis;
 use sojourn_model::{Frame, Labels, Link, ProfileKind, Wait, link};
 
 /// The weight of some threads' stacks for one entry of the ledger.
 #[derive(Default)]
 pub struct Tally {
-    pub all: u64,
+    all: u64,
+    /// The part that can stand for the time between slices too. A wait that is known exactly can't.
+    pub scalable: u64,
+    has_samples: bool,
     /// By what their names say that the time was, and by their span.
     parts: HashMap<(Spent, Option<Link>), u64>,
     /// Of an event's stacks, the weight that has had its share of the count.
@@ -16,6 +20,13 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// `basis` is that of a wait's weight.
+    pub fn note(&mut self, basis: Option<Basis>, weight: u64) {
+        self.all += weight;
+        self.scalable += if basis == Some(Basis::Exact) { 0 } else { weight };
+        self.has_samples |= basis == Some(Basis::Sampled) && weight > 0;
+    }
+
     pub fn add(&mut self, part: Spent, span: Option<Link>, weight: u64) {
         *self.parts.entry((part, span)).or_default() += weight;
     }
@@ -64,20 +75,27 @@ impl Assembly<'_> {
             if parts.is_empty() {
                 parts.push(((*spent, None), 1));
             }
-            self.add_entry(&labels, (*spent, entry), &parts, tally.all == 0);
+            let unexplained = Entry {
+                sampled_nanos: if tally.has_samples { 0 } else { entry.sampled_nanos },
+                unobserved_nanos: if tally.scalable > 0 { 0 } else { entry.unobserved_nanos },
+                ..*entry
+            };
+            self.add_entry(&labels, *spent, &unexplained, &parts);
         }
     }
 
-    fn add_entry(&mut self, labels: &Labels, (spent, entry): (Spent, &Entry), parts: &Parts, lacks_stacks: bool) {
+    /// No stack stands for the sampled and the unobserved time of `entry`.
+    fn add_entry(&mut self, labels: &Labels, spent: Spent, entry: &Entry, parts: &Parts) {
         let (all, mut so_far) = (parts.iter().map(|part| part.1).sum(), 0);
         for &((part, span), weight) in parts {
             let share = |amount| scaled(amount, so_far + weight, all) - scaled(amount, so_far, all);
-            let (nanos, unobserved) = (share(entry.nanos), share(entry.unobserved_nanos));
+            let [nanos, unsampled, unobserved] = [entry.nanos, entry.sampled_nanos, entry.unobserved_nanos].map(share);
             so_far += weight;
             let (its, name) = match (spent, part) {
                 (Spent::Wait(guess), Spent::Wait(wait)) => {
                     self.move_usage(labels, guess, wait, nanos);
-                    if let Some(off_cpu) = self.profile(&ProfileKind::OffCpu).filter(|_| lacks_stacks) {
+                    if let Some(off_cpu) = self.profile(&ProfileKind::OffCpu).filter(|_| unsampled + unobserved > 0) {
+                        off_cpu.add_marked(wait.label(labels), Frame::UNSAMPLED, unsampled);
                         off_cpu.add_marked(wait.label(labels), Frame::UNOBSERVED, unobserved);
                     }
                     (wait.label(labels), Frame::OFF_CPU)

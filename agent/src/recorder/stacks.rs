@@ -4,7 +4,7 @@ use super::{Marked, Recorder, time};
 use crate::idle::{Ending, SampledWait, SampledWaker};
 use crate::raw::{Owner, RawFrame, Threads, Waited, What};
 use crate::{links::Mark, wakers::Waker};
-use sojourn_capture::{Blocked, Cause, Predecessor, Slow, Snapshot, Thread};
+use sojourn_capture::{Basis, Blocked, Cause, Predecessor, Slow, Snapshot, Thread, Weight};
 use sojourn_model::{Count, Frame, Loss, Reason, Signal, Value, Wait};
 use sojourn_process::Process;
 use std::rc::Rc;
@@ -68,16 +68,18 @@ impl Recorder {
             Cause::Probe { nth, hits } => {
                 self.add(&process, thread, What::Probe(nth), &frames, Value { samples: 1, weight: hits });
             }
-            Cause::Wait { blocked, woken_from, queued_weight_nanos, throttled_weight_nanos, predecessor, slow } => {
+            Cause::Wait { blocked, woken_from, queued: in_queue, throttled, predecessor, slow } => {
                 blocked.into_iter().for_each(|blocked| self.record_blocked(&process, thread, blocked, (&frames, mark)));
                 let after = woken_from.map(|(wait, awaited, nanos)| self.waited(wait, awaited, nanos));
                 let queued = (&frames[..], mark.map(|mark| Mark { after, ..mark }));
-                if queued_weight_nanos > 0 {
-                    let what = self.queued_behind(predecessor);
-                    self.add_marked(&process, thread, what, queued, time(queued_weight_nanos));
+                if let Some(Weight { nanos, basis }) = in_queue {
+                    let what = self.queued_behind(predecessor, basis);
+                    self.add_marked(&process, thread, what, queued, time(nanos));
                 }
-                let throttled = What::Wait(Wait::new(Reason::Throttled).into());
-                self.add_marked(&process, thread, throttled, queued, time(throttled_weight_nanos));
+                if let Some(Weight { nanos, basis }) = throttled {
+                    let what = What::Wait(Waited { basis, ..Wait::new(Reason::Throttled).into() });
+                    self.add_marked(&process, thread, what, queued, time(nanos));
+                }
                 slow.into_iter().for_each(|slow| self.record_slow(&process, thread, slow, queued));
             }
             Cause::Waker { woken_tid, time, recent_sites } => {
@@ -93,14 +95,14 @@ impl Recorder {
         }
     }
 
-    fn queued_behind(&mut self, predecessor: Predecessor) -> What {
+    fn queued_behind(&mut self, predecessor: Predecessor, basis: Basis) -> What {
         match predecessor {
-            Predecessor::None => What::Wait(Wait::new(Reason::RunQueue).into()),
-            Predecessor::NotProfiled => What::QueuedBehind(Threads::NOBODY.process),
+            Predecessor::None => What::Wait(Waited { basis, ..Wait::new(Reason::RunQueue).into() }),
+            Predecessor::NotProfiled => What::QueuedBehind(Threads::NOBODY.process, basis),
             Predecessor::Target(image) => {
                 let process = self.table.find(image.pid, image.time);
                 self.sums.keep_labels_of(&process);
-                What::QueuedBehind(process.id)
+                What::QueuedBehind(process.id, basis)
             }
         }
     }
@@ -118,15 +120,18 @@ impl Recorder {
         let waker_frames = joined.len();
         joined.extend_from_slice(frames);
         let what = What::Wakeup { waited, waker, waker_frames };
-        self.add_marked(process, thread, what, (&joined, mark), time(blocked.waker_weight_nanos));
+        let nanos = if waited.basis == Basis::Exact { blocked.nanos } else { blocked.waker_weight_nanos };
+        self.add_marked(process, thread, what, (&joined, mark), time(nanos));
         let stack = self.sums.stacks.log_stack(&joined[..waker_frames]).filter(|_| waker_frames > 0)?;
-        let waits_here_too = blocked.site.is_some() && recent_sites.include_latest(blocked.recent_sites);
+        let waits_here_too =
+            matches!(waited.basis, Basis::Site(_)) && recent_sites.include_latest(blocked.recent_sites);
         Some(SampledWaker { thread: id, stack, waits_here_too })
     }
 
     fn record_blocked(&mut self, process: &Rc<Process>, thread: &Thread, blocked: Blocked, stack: Marked<'_>) {
-        let waited = Waited { site: blocked.site, ..self.waited(blocked.wait, blocked.awaited, blocked.nanos) };
-        let nanos = blocked.weight_nanos + self.open_waits.end(thread.tid, blocked.since);
+        let waited =
+            Waited { basis: blocked.weight.basis, ..self.waited(blocked.wait, blocked.awaited, blocked.nanos) };
+        let nanos = blocked.weight.nanos + self.open_waits.end(thread.tid, blocked.since);
         self.add_marked(process, thread, What::Wait(waited), stack, time(nanos));
         let has_waker = blocked.waker_weight_nanos > 0;
         let waker = has_waker.then(|| self.record_waker((process, thread), (blocked, waited), stack)).flatten();

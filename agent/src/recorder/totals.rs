@@ -3,7 +3,7 @@
 use super::{Recorder, time};
 use crate::raw::{Entry, Spent, What};
 use crate::sums::LOST;
-use sojourn_capture::{Activity, Calls, ProbeHits};
+use sojourn_capture::{Activity, CallResult, Calls, ProbeHits};
 use sojourn_model::{Frame, Shed, Usage, Value};
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ impl Recorder {
         }
         let threads = Self::threads(&process, thread);
         for (nth, count) in activity.events.into_iter().enumerate() {
-            self.sums.enter(&process, &threads, Spent::Event(nth), Entry { nanos: count, unobserved_nanos: 0 });
+            self.sums.enter(&process, &threads, Spent::Event(nth), Entry::of(count));
         }
         self.sums.stacks.log.add_cpu_time((process.id, thread.tid), activity.cpu_nanos);
         if !self.method.exact_cpu_time {
@@ -47,13 +47,15 @@ impl Recorder {
             (Spent::Steal, activity.steal_nanos),
             (Spent::Interrupt, activity.interrupt_nanos),
         ];
-        for (spent, nanos) in
-            on_cpu.into_iter().chain(activity.waits.iter().map(|&(wait, nanos)| (Spent::Wait(wait), nanos)))
-        {
-            self.sums.enter(&process, &threads, spent, Entry { nanos, unobserved_nanos: 0 });
+        for (spent, nanos) in on_cpu {
+            self.sums.enter(&process, &threads, spent, Entry::of(nanos));
         }
-        for (wait, unobserved_nanos) in activity.unobserved_waits {
-            self.sums.enter(&process, &threads, Spent::Wait(wait), Entry { nanos: 0, unobserved_nanos });
+        let parts = [&activity.waits, &activity.sampled_waits, &activity.unobserved_waits];
+        let ended_earlier = parts[1].iter().filter(|(wait, _)| parts[0].iter().all(|(other, _)| other != wait));
+        for &(wait, _) in parts[0].iter().chain(ended_earlier) {
+            let [nanos, sampled_nanos, unobserved_nanos] =
+                parts.map(|part| part.iter().find(|(its, _)| *its == wait).map_or(0, |&(_, nanos)| nanos));
+            self.sums.enter(&process, &threads, Spent::Wait(wait), Entry { nanos, sampled_nanos, unobserved_nanos });
         }
     }
 
@@ -61,9 +63,11 @@ impl Recorder {
         let process = self.table.find(calls.image.pid, calls.image.time);
         let usage = self.sums.usage(&process, 1).syscalls.entry(Arc::from(calls.name)).or_default();
         usage.untimed += calls.untimed;
-        match calls.errno {
-            None => usage.ok.merge(&calls.durations),
-            Some(errno) => {
+        usage.estimate.merge(&calls.estimate);
+        match calls.result {
+            CallResult::Ok => usage.ok.merge(&calls.durations),
+            CallResult::Unknown => usage.unknown.merge(&calls.durations),
+            CallResult::Failed(errno) => {
                 usage.failed.merge(&calls.durations);
                 *usage.errors.entry(errno.into()).or_default() += calls.durations.count() + calls.untimed;
             }

@@ -78,7 +78,12 @@ impl Answers {
         let theirs = addresses.clone();
         let separate = debug.map(|debug| debug.read(SLOW, move |elf| table::symbols(elf, &theirs)));
         let Ok(separate) = separate.transpose().map(Option::unwrap_or_default) else { return };
-        let read = binary.read(SLOW, move |elf| (go_lines(elf, &addresses), symbol_names(elf, &addresses, separate)));
+        let read = binary.read(SLOW, move |elf| {
+            let go = go_lines(elf, &addresses);
+            let is_all_go = go.iter().all(|lines| lines.first().is_some_and(|first| first.line != 0));
+            let names = if is_all_go { vec![None; go.len()] } else { symbol_names(elf, &addresses, separate) };
+            (go, names)
+        });
         let Ok((go, names)) = read else { return };
         for ((offset, go), name) in offsets.into_iter().zip(go).zip(names) {
             match go.first() {

@@ -5,7 +5,8 @@ mod table;
 mod tests;
 
 use crate::own::OwnCode;
-use crate::statistics::{SIGNIFICANCE, Spread, binomial, welch};
+use crate::statistics::{SIGNIFICANCE, Spread, binomial, normal, welch};
+use crate::syscalls;
 use foldhash::HashMap;
 use serde::Serialize;
 use sojourn_model::{FrameKind, Measure, Profile, Value, labels};
@@ -31,6 +32,8 @@ pub enum Per {
 #[serde(rename_all = "snake_case")]
 pub enum Noise {
     Sampling,
+    /// The error of what is estimated of system calls.
+    Estimation,
     /// The spread of repeated runs.
     Spread,
     /// The profiles don't count their samples, and there are no repeats.
@@ -100,6 +103,8 @@ struct Sum {
     by_run: Vec<f64>,
     /// Of the squares of the samples' weights.
     squares: f64,
+    /// The same without the weights that are exact.
+    variance: f64,
     samples: u64,
 }
 
@@ -110,6 +115,7 @@ impl Sum {
         self.by_run[run] += weight;
         self.samples = self.samples.saturating_add(value.samples);
         self.squares += weight * weight / value.samples.max(1) as f64;
+        self.variance += if value.samples > 0 { weight * weight / value.samples as f64 } else { 0.0 };
     }
 
     fn weight(&self) -> f64 {
@@ -177,6 +183,7 @@ struct Judge<'a> {
     total: &'a [Sum; 2],
     runs: [usize; 2],
     counts_samples: bool,
+    has_estimates: bool,
     noise: Noise,
     tests: usize,
 }
@@ -190,13 +197,27 @@ impl Judge<'_> {
         binomial(sums[0].weight() / before, sums[1].weight() / after, rates[1] / (rates[0] + rates[1]))
     }
 
+    /// What one side didn't see at all may still be as large as the other's error.
+    fn by_estimation(&self, sums: &[Sum; 2]) -> f64 {
+        let [before, after] = [0, 1].map(|side| sums[side].weight() / self.runs[side] as f64);
+        let [first, second] = [0, 1].map(|side| sums[side].variance / (self.runs[side] as f64).powi(2));
+        let is_unseen = |side: usize| sums[side].variance == 0.0 && self.total[side].variance > 0.0;
+        let of_unseen = |side: usize, others: f64| match self.total[side].variance / self.total[side].weight() {
+            grain if is_unseen(side) && sums[side].weight() == 0.0 => others.max(grain * (before + after)),
+            _ if is_unseen(side) => others,
+            _ => 0.0,
+        };
+        normal(after - before, first + second + of_unseen(0, second) + of_unseen(1, first))
+    }
+
     fn change(&self, sums: &[Sum; 2]) -> Change {
         let [before, after] = [0, 1].map(|side| sums[side].spread(self.runs[side]));
         let share = |side: usize| sums[side].weight() / self.total[side].weight().max(f64::MIN_POSITIVE);
         // A few runs can agree by chance, so their spread never counts for less than sampling's.
         let by_sampling = self.counts_samples.then(|| self.by_sampling(sums));
         let by_spread = (self.noise == Noise::Spread).then(|| welch(&before, &after));
-        let chance = by_sampling.into_iter().chain(by_spread).reduce(f64::max);
+        let by_estimation = self.has_estimates.then(|| self.by_estimation(sums));
+        let chance = [by_sampling, by_spread, by_estimation].into_iter().flatten().reduce(f64::max);
         let is_tested = is_testable(sums, self.counts_samples);
         let chance = chance.map(|chance| if is_tested { (chance * self.tests as f64).min(1.0) } else { 1.0 });
         Change {
@@ -214,8 +235,8 @@ fn divisors(side: Side<'_>, per: Per) -> Result<Vec<f64>, String> {
     let divisor = |run: &Profile| match (side.count, per) {
         (Some(count), _) => Ok(count),
         (None, Per::Run) => Ok(1.0),
-        (None, Per::Second) if run.span.duration().is_zero() => Err("a profile doesn't say how long it lasted".into()),
-        (None, Per::Second) => Ok(run.span.duration().as_secs_f64()),
+        (None, Per::Second) if run.covered().is_zero() => Err("a profile doesn't say how long it lasted".into()),
+        (None, Per::Second) => Ok(run.covered().as_secs_f64()),
     };
     side.runs.iter().map(divisor).collect()
 }
@@ -247,10 +268,12 @@ impl Comparison {
         }
         notes.dedup();
         let runs = sides.map(|side| side.runs.len());
-        let counts_samples =
-            sides.iter().flat_map(|side| side.runs).all(|run| run.is_empty() || run.total().samples > 0);
+        let has_estimates = &*measure.name == syscalls::MEASURE && sums.total.iter().any(|sum| sum.samples > 0);
+        let counts_samples = !has_estimates
+            && sides.iter().flat_map(|side| side.runs).all(|run| run.is_empty() || run.total().samples > 0);
         let noise = match runs {
             [(2..), (2..)] => Noise::Spread,
+            _ if has_estimates => Noise::Estimation,
             _ if counts_samples => Noise::Sampling,
             _ => Noise::Unknown,
         };
@@ -262,7 +285,7 @@ impl Comparison {
         sums.functions.retain(|_, [children, own]| has_weight(if with_children { children } else { own }));
         let tested = sums.functions.values().flat_map(|sums| &sums[usize::from(!with_children)..]);
         let tests = 1 + tested.filter(|sums| is_testable(sums, counts_samples)).count();
-        let judge = Judge { total: &sums.total, runs, counts_samples, noise, tests };
+        let judge = Judge { total: &sums.total, runs, counts_samples, has_estimates, noise, tests };
         let row = |((function, is_kernel), [children, own]): (Function, [[Sum; 2]; 2])| Row {
             is_own: !is_kernel && sums.charged.contains_key(&function),
             function,

@@ -35,6 +35,7 @@ impl Comparison {
         let (tests, [before, after]) = (self.tests, self.runs);
         let noise = match self.noise {
             Noise::Sampling => "sampling noise".into(),
+            Noise::Estimation => "the error of the estimates".into(),
             Noise::Spread => format!("the spread of {before} and {after} runs"),
             Noise::Unknown => {
                 return "These profiles don't count their samples, so only repeated runs can tell a change from noise"

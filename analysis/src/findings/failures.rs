@@ -3,7 +3,7 @@
 use super::samples::{Function, heaviest_function, own_functions};
 use super::{Finding, service_of};
 use crate::own::OwnCode;
-use sojourn_model::{Profile, Syscalls, errno, labels};
+use sojourn_model::{Estimate, Profile, Syscalls, errno, labels};
 use std::collections::BTreeMap;
 
 /// A burst has at least so many failures, and so many in each second. Where the budget has calls seen in time slices, a
@@ -13,7 +13,7 @@ const LEAST: (u64, f64) = (100, 1.0);
 /// hundreds, so they must also be more than so many for each `exec`.
 const LEAST_ANSWERS: (u64, f64) = (2000, 100.0);
 const ANSWERS_PER_EXEC: u64 = 1000;
-/// The C library makes this call once as it starts. `execve` itself is often too long for a time slice.
+/// The C library makes this call once as it starts. It is seen in the same time slices as those answers.
 const FIRST_CALL: &str = "set_tid_address";
 /// One that takes no time ranks as at most this many threads do, which is below any other finding.
 const IMPORTANCE: f64 = 0.1;
@@ -27,20 +27,20 @@ fn caller<'a>(tail: &'a Profile, wanted: [&str; 3]) -> Option<Function<'a>> {
 }
 
 pub fn findings(calls: &Syscalls, tail: &Option<Profile>, seconds: f64) -> Vec<Finding> {
-    // For each service, call and errno: the failures, and their time.
-    let mut sums = BTreeMap::<[&str; 3], (u64, f64)>::new();
+    // For each service, call and errno: the failures, their time, and what is estimated of that call.
+    let mut sums = BTreeMap::<[&str; 3], (u64, f64, Estimate)>::new();
     let mut starts = BTreeMap::<&str, u64>::new();
     for ((workload, call), usage) in &calls.rows {
         *starts.entry(service_of(workload)).or_default() += if &**call == FIRST_CALL { usage.calls() } else { 0 };
         let each = usage.failed.sum_nanos as f64 / 1e9 / usage.failed.count().max(1) as f64;
         for (errno, &count) in usage.errors.iter().filter(|(errno, _)| !errno::is_routine(errno)) {
             let sum = sums.entry([service_of(workload), call, errno]).or_default();
-            *sum = (sum.0.saturating_add(count), sum.1 + each * count as f64);
+            (sum.0, sum.1) = (sum.0.saturating_add(count), sum.1 + each * count as f64);
+            sum.2.merge(&usage.estimate);
         }
     }
     let observed = 1.0 - calls.unobserved_nanos as f64 / 1e9 / seconds;
-    let about = if calls.unobserved_nanos > 0 { "about " } else { "" };
-    let finding = |(key @ [service, call, errno], (count, time)): ([&str; 3], (u64, f64))| {
+    let finding = |(key @ [service, call, errno], (count, time, estimate)): ([&str; 3], (u64, f64, Estimate))| {
         let (rate, least) = (count as f64 / seconds, if errno::is_answer(errno) { LEAST_ANSWERS } else { LEAST });
         let is_startup = errno::is_answer(errno) && count <= starts[service].saturating_mul(ANSWERS_PER_EXEC);
         if count < least.0 || 10.0 * observed * (count as f64) < least.0 as f64 || rate < least.1 || is_startup {
@@ -48,7 +48,14 @@ pub fn findings(calls: &Syscalls, tail: &Option<Profile>, seconds: f64) -> Vec<F
         }
         let function = tail.as_ref().and_then(|tail| caller(tail, key));
         let place = function.map(|function| format!(" in {function}")).unwrap_or_default();
-        let text = format!("`{call}` fails with {errno} {about}{rate:.0} times a second{place}.");
+        // A part of the estimated calls has a larger error for its size than all of them have.
+        let margin = estimate.calls_margin() as f64 * (count as f64 / estimate.calls.max(1) as f64).min(1.0).sqrt();
+        let often = match calls.unobserved_nanos {
+            0 => format!("{rate:.0}"),
+            _ if margin == 0.0 => format!("about {rate:.0}"),
+            _ => format!("about {rate:.0} (±{:.0})", (margin / seconds).ceil()),
+        };
+        let text = format!("`{call}` fails with {errno} {often} times a second{place}.");
         let finding = Finding::new(service, "errors", function, time / seconds, text);
         // Among themselves they go by their rate. A loop of them is the cause of its own CPU time.
         Some(Finding { importance: (4.0 * finding.average).max(IMPORTANCE * rate / (rate + least.1)), ..finding })

@@ -12,8 +12,12 @@ struct Row {
     name: Box<str>,
     calls: u64,
     errors: u64,
+    no_result: u64,
     untimed: u64,
     nanos: u64,
+    total: String,
+    /// Of the count and of the time.
+    margins: [String; 2],
     p50: String,
     p99: String,
     columns: [u64; syscalls::COLUMNS],
@@ -22,12 +26,15 @@ struct Row {
 
 impl Row {
     fn new(workload: &Labels, name: &str, calls: &SyscallUsage) -> Self {
-        let timed = syscalls::timed(calls);
+        let timed = calls.timed();
         Self {
             workload: describe_workload(workload),
             name: name.into(),
             calls: calls.calls(),
             errors: syscalls::errors(calls),
+            no_result: calls.unknown.count(),
+            total: syscalls::total(calls),
+            margins: syscalls::margins(calls),
             untimed: calls.untimed,
             nanos: calls.nanos(),
             p50: syscalls::quantile(&timed, calls.untimed, 0.5),

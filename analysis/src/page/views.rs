@@ -76,7 +76,7 @@ impl ComparisonView {
     /// Each side comes with the time that its windows cover, which is less than its span if that has a gap.
     pub fn new(sides: [(Profile, Duration); 2]) -> Result<Self, String> {
         let [before, after] = sides.map(|(mut profile, covered)| {
-            profile.span = Span { start: 0, end: covered.as_nanos() as u64 };
+            (profile.span, profile.gap_nanos) = (Span { start: 0, end: covered.as_nanos() as u64 }, 0);
             profile.notes = condense(&profile.notes).into_iter().map(Into::into).collect();
             profile
         });

@@ -97,7 +97,7 @@ mod tests {
             reads.failed.add(-40, 1);
             for &(span, nanos, end) in calls {
                 let link = Link { trace_id: [span - 1; 16], span_id: [span; 8] };
-                reads.add_exemplars(&[Exemplar { link, nanos, end, failed: false, is_sampled: span < 9 }]);
+                reads.add_exemplars(&[Exemplar { link, nanos, end, failed: Some(false), is_sampled: span < 9 }]);
             }
         }
         window

@@ -1,7 +1,7 @@
 //! The metrics of workloads, and what one window adds to each.
 
 use super::{Buckets, Kind, Metric, Reading, exemplars};
-use sojourn_model::labels::{ERRNO, PROBE_GROUP, PROBE_NAME, SYSCALL};
+use sojourn_model::labels::{ERRNO, PROBE_GROUP, PROBE_NAME, RESULT, SYSCALL, UNKNOWN_RESULT};
 use sojourn_model::probe::ProbeUsage;
 use sojourn_model::{Exemplar, Histogram, Labels, SyscallUsage, Usage, Wait};
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
@@ -28,6 +28,16 @@ static UNTIMED: Metric = Metric::new(
     "sojourn_syscall_untimed_total",
     "System calls whose entry wasn't seen, and that are in no histogram",
 );
+static ESTIMATED: Metric = Metric::new(
+    Kind::Counter,
+    "sojourn_syscall_estimated_total",
+    "System calls that weren't each seen, but estimated from time slices",
+);
+static VARIANCE: Metric = Metric::new(
+    Kind::Counter,
+    "sojourn_syscall_estimate_variance_total",
+    "The variance of that estimate. The square root of its increase is the standard error",
+);
 static HITS: Metric =
     Metric::new(Kind::Counter, "sojourn_probe_hits_total", "Times that a probe fired and met its conditions");
 static PROBED: Metric =
@@ -44,6 +54,8 @@ pub enum Key {
     Calls { name: Arc<str>, result: &'static str },
     Errors { name: Arc<str>, errno: Arc<str> },
     Untimed { name: Arc<str> },
+    Estimated { name: Arc<str> },
+    Variance { name: Arc<str> },
     Hits { probe: Arc<str>, group: Arc<str> },
     Probed { probe: Arc<str>, group: Arc<str> },
 }
@@ -59,6 +71,8 @@ impl Key {
             Self::Calls { .. } => &SYSCALLS,
             Self::Errors { .. } => &ERRORS,
             Self::Untimed { .. } => &UNTIMED,
+            Self::Estimated { .. } => &ESTIMATED,
+            Self::Variance { .. } => &VARIANCE,
             Self::Hits { .. } => &HITS,
             Self::Probed { .. } => &PROBED,
         }
@@ -70,9 +84,9 @@ impl Key {
             Self::OffCpu(wait) => wait.label(workload),
             Self::Stolen { by } => workload.with("by", by),
             Self::Event(name) => workload.with("event", name),
-            Self::Calls { name, result } => workload.with(SYSCALL, name).with("result", result),
+            Self::Calls { name, result } => workload.with(SYSCALL, name).with(RESULT, result),
             Self::Errors { name, errno } => workload.with(SYSCALL, name).with(ERRNO, errno),
-            Self::Untimed { name } => workload.with(SYSCALL, name),
+            Self::Untimed { name } | Self::Estimated { name } | Self::Variance { name } => workload.with(SYSCALL, name),
             Self::Hits { probe, group } | Self::Probed { probe, group } => {
                 workload.with(PROBE_NAME, probe).with(PROBE_GROUP, group)
             }
@@ -85,6 +99,8 @@ impl Key {
             Self::Calls { result, .. } => Self::Calls { name: name.clone(), result },
             Self::Errors { .. } => Self::Errors { name: name.clone(), errno: name.clone() },
             Self::Untimed { .. } => Self::Untimed { name: name.clone() },
+            Self::Estimated { .. } => Self::Estimated { name: name.clone() },
+            Self::Variance { .. } => Self::Variance { name: name.clone() },
             Self::Hits { probe, .. } => Self::Hits { probe, group: name.clone() },
             Self::Probed { probe, .. } => Self::Probed { probe, group: name.clone() },
             other => other,
@@ -122,15 +138,21 @@ pub fn of_details(usage: &Usage) -> Vec<(Key, Reading)> {
 }
 
 pub fn of_call(name: &Arc<str>, calls: &SyscallUsage) -> Vec<(Key, Reading)> {
-    let results = [("ok", false, &calls.ok), ("error", true, &calls.failed)].into_iter();
-    let timed = results.filter_map(|(result, failed, histogram)| {
+    let results =
+        [("ok", Some(false), &calls.ok), ("error", Some(true), &calls.failed), (UNKNOWN_RESULT, None, &calls.unknown)];
+    let timed = results.into_iter().filter_map(|(result, failed, histogram)| {
         let slowest = exemplars::first_of_each_bucket(calls.exemplars.iter().filter(|call| call.failed == failed));
         Some((Key::Calls { name: name.clone(), result }, buckets_with(histogram, slowest)?))
     });
     let errors =
         calls.errors.iter().map(|(errno, &count)| (Key::Errors { name: name.clone(), errno: errno.clone() }, count));
     let counts = errors.chain((calls.untimed > 0).then(|| (Key::Untimed { name: name.clone() }, calls.untimed)));
-    timed.chain(counts.map(|(key, count)| (key, Reading::Number(count as f64)))).collect()
+    let estimate = [
+        (Key::Estimated { name: name.clone() }, calls.estimate.calls as f64),
+        (Key::Variance { name: name.clone() }, (calls.estimate.calls_error as f64).powi(2)),
+    ];
+    let numbers = counts.map(|(key, count)| (key, count as f64)).chain(estimate.into_iter().filter(|it| it.1 > 0.0));
+    timed.chain(numbers.map(|(key, number)| (key, Reading::Number(number)))).collect()
 }
 
 /// A group that has a series among `held` keeps it. The busiest new ones get what room is left, and the rest share one.

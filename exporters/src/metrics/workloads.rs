@@ -13,8 +13,8 @@ const OVERFLOW: &str = "[overflow]";
 const OTHER: &str = "[other]";
 /// Room for the overflow's series and the agent's own.
 const RESERVED: usize = 150;
-/// Two histograms, the errors and the untimed calls.
-const OTHER_CALLS_COST: usize = 2 * SERIES_PER_HISTOGRAM + 2;
+/// A histogram for each result, the errors, the untimed calls, and the estimated ones with their variance.
+const OTHER_CALLS_COST: usize = 3 * SERIES_PER_HISTOGRAM + 4;
 /// For each probe, its overflow's series and the agent's own.
 const RESERVED_PER_PROBE: usize = SERIES_PER_HISTOGRAM + 6;
 /// A call matters by its time, and each one as if it took this many seconds more; a failed one ten times that.

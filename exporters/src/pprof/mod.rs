@@ -10,6 +10,9 @@ pub use read::{Error, MAX_BYTES, decode, unpack};
 pub use write::encode;
 pub(crate) use write::encode_plain;
 
+/// The start of the comment that holds `Profile::gap_nanos`, for which pprof has no field.
+const GAP_COMMENT: &str = "gap_nanos=";
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -164,6 +164,8 @@ impl Reader<'_> {
             profile.period_nanos = unsigned(message.period).saturating_mul(columns.scale);
         }
         profile.notes = message.comment.iter().map(|&note| self.string(note)).collect::<Result<_, _>>()?;
+        let gap = profile.notes.pop_if(|note| note.starts_with(super::GAP_COMMENT));
+        profile.gap_nanos = gap.and_then(|note| note[super::GAP_COMMENT.len()..].parse().ok()).unwrap_or(0);
 
         let locations = self.locations(&mut profile)?;
         let mut entries = 0;

@@ -86,5 +86,9 @@ pub(super) fn message<'a>(profile: &'a Profile) -> protos::Profile {
         });
     }
     out.string_table = strings.into_iter().map(str::to_owned).collect();
+    if profile.gap_nanos > 0 {
+        out.comment.push(out.string_table.len() as i64);
+        out.string_table.push(format!("{}{}", super::GAP_COMMENT, profile.gap_nanos));
+    }
     out
 }

@@ -98,6 +98,7 @@ async fn record(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     }
 
     let window = whole.so_far();
+    circumstances.signals.iter_mut().chain(&mut circumstances.features).for_each(|it| window.overhead.update(it));
     let mut code = keeper.take();
     // Another target's paths may be those of another root, and may name files that it couldn't read itself.
     if is_own_command {
@@ -114,7 +115,7 @@ fn circumstances(arguments: &Arguments, config: &Config, target: String, agent: 
     let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':')).unwrap_or_default().1;
     let events: [&[&str]; 3] = [
         &["cpu-clock"],
-        &["sched:sched_switch", "sched:sched_wakeup"],
+        &["sched:sched_switch", "sched:sched_waking"],
         &["raw_syscalls:sys_enter", "raw_syscalls:sys_exit"],
     ];
     Circumstances {

@@ -200,14 +200,15 @@ impl sojourn_web::Backend for Hub {
     }
 
     fn status(&self) -> String {
-        let Vitals { signals, exporters, rules, config, kubernetes, memory, probes } = self.vitals();
-        let features = self.agent().map(|agent| agent.features.clone()).unwrap_or_default();
-        let features = features.into_iter().chain(kubernetes).chain(memory.map(|memory| memory.status()));
-        let features = features.chain(self.agent().into_iter().flat_map(|agent| agent.remote.runtimes()));
+        let Vitals { mut signals, exporters, rules, config, kubernetes, memory, probes } = self.vitals();
+        let mut features = self.agent().map(|agent| agent.features.clone()).unwrap_or_default();
         let (health, overhead) = {
             let ledger = self.ledger();
             (ledger.metrics.health().clone(), ledger.metrics.overhead.clone())
         };
+        signals.iter_mut().chain(&mut features).for_each(|status| overhead.update(status));
+        let features = features.into_iter().chain(kubernetes).chain(memory.map(|memory| memory.status()));
+        let features = features.chain(self.agent().into_iter().flat_map(|agent| agent.remote.runtimes()));
         let running = Signal::ALL.into_iter().zip(&signals).filter(|(_, status)| status.works());
         let observed = running.map(|(signal, _)| (signal.name().into(), overhead.observed(signal).into()));
         let last_window = serde_json::json!({

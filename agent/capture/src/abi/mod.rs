@@ -152,21 +152,29 @@ shared! {
     const RECORD_PARTING_TOTALS: u32 = 7;
     const RECORD_LAST_TOTALS: u32 = 8;
     const RECORD_PROBE: u32 = 9;
+    const RECORD_LONGER_CALL: u32 = 10;
 
-    /// The parts whose cost is measured apart, each of which the budget can turn down.
+    /// The parts whose cost is measured apart. The budget can turn each of the first five down.
     const METER_SAMPLES: usize = 0;
     const METER_STACKS: usize = 1;
-    const METER_SCHEDULER: usize = 2;
+    const METER_SWITCHES: usize = 2;
     const METER_SYSCALLS: usize = 3;
     const METER_WAKEUPS: usize = 4;
     /// What stays attached between two time slices.
     const METER_BETWEEN_SLICES: usize = 5;
-    const METERS: usize = 6;
+    /// What else runs at a switch, and so is turned down along with that.
+    const METER_RESUMES: usize = 6;
+    const METERS: usize = 7;
 
-    /// A blocked wait of this length adds to the exact time of its site: the place in its process that waits.
+    /// A blocked wait of this length adds to the exact time of its site: the place in its process that waits. A system
+    /// call that was off its CPU for so long is counted by the scheduler's hook, and never scaled.
     const SLOW_WAIT_NS: u64 = 1_000_000;
     /// In each half of their table. Windows take turns at the halves.
     const WAIT_SITES: usize = 8192;
+    /// Which of a stack's weights are a wait's own length, and no sample's share.
+    const EXACT_BLOCKED: u8 = 1;
+    const EXACT_QUEUED: u8 = 2;
+    const EXACT_THROTTLED: u8 = 4;
 
     const MAX_EVENTS: usize = 4;
     /// An event's cookie is its place, plus this many times the period at which the program is to sample it, if it is.
@@ -196,7 +204,13 @@ shared! {
     const OCTAVE_BIAS: usize = 30;
     const OCTAVE_STEPS: usize = 8;
     /// In place of an octave, for calls whose entry wasn't seen.
-    const UNTIMED: u16 = 255;
+    const UNTIMED: u8 = 255;
+    /// In place of an errno, for calls whose exit wasn't seen.
+    const UNKNOWN_RESULT: u16 = u16::MAX;
+    /// Time slices take turns at two groups, whose difference gives an estimate's error.
+    const SLICE_GROUPS: usize = 2;
+    /// In place of a group, for calls that are all counted.
+    const ALL_COUNTED: u8 = 2;
     const RUNQUEUE_FIRST_OCTAVE: usize = 6;
     const RUNQUEUE_OCTAVES: usize = 32;
 
@@ -255,36 +269,52 @@ shared! {
         wake_bytes: u64,
         find_subjects: u32,
         may_exclude: u32,
-        probes_take_stacks: u64,
+        /// Whether a thread can become a target, or cease to be one, at any time.
+        follows_roles: u32,
+        probes_take_stacks: u32,
+        /// What the scheduler's programs are for: the `offcpu` signal, and the calls that time slices would miss.
+        times_waits: u32,
+        times_slow_calls: u32,
         samples_read_counters: u32,
         /// Without perf's records, the agent would read a process from `/proc` before that has its libraries.
         wake_on_exec: u32,
+        /// The length of a jiffy.
+        tick_ns: u64,
         wait_of_syscall: [u8; MAX_SYSCALL],
         subject_of_syscall: [u8; MAX_SYSCALL],
     }
 
-    /// Shared memory. The agent writes the first three cache lines, and the programs write the rest.
+    /// Shared memory. The first cache line has all that a switch reads. The programs write from `sites_left` on.
     struct Control {
+        /// Whether the scheduler's programs are to act.
+        waits_open: u64,
         /// Since when the syscall programs have seen every call, or 0 between two time slices.
         calls_since_ns: u64,
-        /// The half of the syscall histograms that is being filled.
-        epoch: u64,
-        /// Whether calls are seen only in time slices.
-        calls_sliced: u64,
-        /// The last tally, which precedes each such slice. Its end is the largest time while it lasts.
-        tally_since_ns: u64,
-        tally_until_ns: u64,
-        /// Whether the scheduler's programs are to act, and whether they do so only in time slices.
-        waits_open: u64,
-        waits_sliced: u64,
-        /// A wait this long always has a stack; a shorter one has in proportion.
-        wait_period_ns: u64,
-        /// The same for the stack of its waker, or 0.
-        waker_period_ns: u64,
+        /// The group of the present time slice of calls, or `ALL_COUNTED` if there are no slices.
+        slice_group: u64,
+        /// A shorter wait is only added up, and sampled. It is at most `SLOW_WAIT_NS`.
+        fast_below_ns: u64,
+        /// Waits that have no site get a stack for each 2 to the power of so many nanoseconds.
+        fast_period_bits: u64,
+        /// On x86-64, the thread flag that the kernel sets at a switch and clears on the way to user mode.
+        switched_flag: u64,
         /// Nothing shorter is among the slowest.
         slow_floor_ns: u64,
         /// Changes with each window.
         window: u64,
+        /// A blocked wait this long always has a stack; a shorter one has in proportion.
+        wait_period_ns: u64,
+        /// The same for the stack of its waker, or 0.
+        waker_period_ns: u64,
+        /// A site is worth a stack and a waker's once it has had so much time in a window.
+        site_floor_ns: u64,
+        /// The half of the syscall histograms that is being filled.
+        epoch: u64,
+        /// Whether the scheduler's programs act only in time slices.
+        waits_sliced: u64,
+        /// The last tally, which precedes each slice of calls. Its end is the largest time while it lasts.
+        tally_since_ns: u64,
+        tally_until_ns: u64,
         /// One in this many samples is kept.
         thinning: u64,
         /// What it costs to call a program, which that can't measure itself.
@@ -299,11 +329,11 @@ shared! {
         seeding: u64,
         /// The agent's thread that measures what the syscall programs add to a call.
         probe_tid: u64,
-        waits_on: u64,
         /// The iterator claims open waits that are at least this long, or none if this is the largest time.
         claim_ns: u64,
-        /// From our clock to the scheduler's. The iterator finds it anew when it is 0.
+        /// From our clock to the scheduler's. The iterator finds it anew when the agent asks for that.
         clock_offset_ns: u64,
+        wants_clock_offset: u64,
         /// How many exclusions the agent has made.
         exclusions: u64,
         /// Those that a thread took up before the count was this high are void.
@@ -331,6 +361,8 @@ shared! {
         runs_since_timed: u64,
         /// The start of a run that is being timed, or 0.
         began_ns: u64,
+        /// What reading the clock took just before that.
+        clock_ns: u64,
     }
 
     struct Who {
@@ -402,12 +434,16 @@ shared! {
 
     /// What a thread's stack is to be taken for when it runs again. A weight is the time that the stack stands for.
     struct Owed {
-        blocked_kind: u16,
+        blocked_kind: u8,
         /// It is slow and no window has claimed a part of it, so it is yet to be added to its site.
-        awaits_site: u16,
+        awaits_site: u8,
         /// Whether the blocked or the queued time is among its process's slowest.
-        blocked_is_slow: u16,
-        queued_is_slow: u16,
+        blocked_is_slow: u8,
+        queued_is_slow: u8,
+        /// The bits `EXACT_…`.
+        exact: u32,
+        /// The length so far of the system call that it waited in, if that may be among the slowest.
+        call_ns: u64,
         blocked_since_ns: u64,
         blocked_ns: u64,
         blocked_weight_ns: u64,
@@ -426,7 +462,10 @@ shared! {
     struct WaitSite {
         key: u64,
         total_ns: u64,
-        has_stack: u64,
+        /// The time that it left to the samples, before it was worth a stack.
+        early_ns: u64,
+        has_stack: u32,
+        has_waker: u32,
     }
 
     /// The file or peer of a system call.
@@ -445,7 +484,7 @@ shared! {
         time_ns: u64,
         /// All 0 for a waker that is no target.
         who: Who,
-        /// The samples, events or hits that it stands for, or the length of a slow call.
+        /// The samples, events or hits that it stands for, a slow call's length, or a wait's `LongerCall::since_ns`.
         amount: u64,
         owed: Owed,
         /// What the wait or the slow call awaited.
@@ -466,6 +505,23 @@ shared! {
         links: [[u64; 2]; MAX_LINKS],
     }
 
+    /// A call that already has its stack in this window's tail has waited again.
+    struct LongerCall {
+        record: u32,
+        tid: u32,
+        time_ns: u64,
+        /// On the scheduler's clock. With the thread, it names the call.
+        since_ns: u64,
+        length_ns: u64,
+    }
+
+    /// The waits of one kind that have ended.
+    struct EndedWaits {
+        all_ns: u64,
+        /// The part for which only samples stand: neither a site nor a stack of its own.
+        sampled_ns: u64,
+    }
+
     /// What a thread did since it became a target.
     struct Totals {
         /// These two name the thread, even across an `exec` that changes its tid.
@@ -481,6 +537,8 @@ shared! {
         /// Time on a CPU within the tallies, and the system calls made there.
         tallied_ns: u64,
         tallied_calls: u64,
+        /// How often it blocked within the time slices of calls.
+        blocks_in_slices: [u32; SLICE_GROUPS],
         /// How often we found that it had switched unseen.
         gaps: u64,
         lost_samples: u64,
@@ -490,8 +548,7 @@ shared! {
         lost_calls: u64,
         lost_call_ns: u64,
         counters: [Reading; MAX_COUNTERS],
-        /// Waits that have ended.
-        wait_ns: [u64; WAIT_KINDS],
+        waits: [EndedWaits; WAIT_KINDS],
         /// The weight of stacks that couldn't be delivered.
         lost_wait_ns: [u64; WAIT_KINDS],
         runqueue: [u32; RUNQUEUE_OCTAVES],
@@ -510,7 +567,7 @@ shared! {
     /// From the ring when a thread ends or runs `exec`, and from the iterator at the end of a window.
     struct Report {
         record: u32,
-        /// The wait that is still open, if `open_since_ns` isn't 0. Otherwise the last blocked one.
+        /// The blocked wait that is still open, if `open_since_ns` isn't 0. Otherwise the last blocked one.
         open_kind: u16,
         open_awaits: u8,
         /// The agent must give the open wait a stack up to `open_until_ns`. A `Context` follows.
@@ -519,7 +576,8 @@ shared! {
         /// On the scheduler's clock.
         open_since_ns: u64,
         open_until_ns: u64,
-        /// The part of an open wait in the run queue that was throttled.
+        /// Its open wait in the run queue, and the part of that which was throttled.
+        open_queued_ns: u64,
         open_throttled_ns: u64,
         counts: KernelCounts,
         /// The same when it became a target.
@@ -531,7 +589,8 @@ shared! {
         image_ns: u64,
         call: Call,
         pid: u32,
-        octave: u16,
+        octave: u8,
+        group: u8,
         epoch: u16,
     }
 

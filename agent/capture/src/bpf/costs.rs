@@ -8,22 +8,24 @@ use sojourn_model::{Overhead, Signal};
 #[derive(Default)]
 pub struct Costs {
     meters: [Vec<u64>; METERS],
-    unobserved: [u64; 3],
+    unobserved: [u64; 4],
 }
 
 impl Costs {
     pub fn measure(&mut self, hooks: &Hooks, overhead: &mut Overhead) -> Result<(), Error> {
         let now = crate::now();
-        let totals = [hooks.thinned_nanos, hooks.waits.closed_nanos(now), hooks.calls.closed_nanos(now)];
-        overhead.unobserved_nanos =
+        let [waits, calls, wakeups] = [hooks.waits, hooks.calls, hooks.wakeups].map(|gate| gate.closed_nanos(now));
+        let totals = [hooks.thinned_nanos, waits, calls, wakeups];
+        let [samples, waits, calls, wakeups] =
             std::array::from_fn(|at| totals[at] - std::mem::replace(&mut self.unobserved[at], totals[at]));
+        (overhead.unobserved_nanos, overhead.unobserved_wakeups_nanos) = ([samples, waits, calls], wakeups.max(waits));
 
         let (mut by_signal, mut by_cpu) = ([0; 3], Vec::new());
         for (meter, (before, after)) in self.meters.iter_mut().zip(hooks.read_meters()?).enumerate() {
             let signal = match meter {
                 METER_SAMPLES => Signal::Cpu,
                 METER_SYSCALLS => Signal::Syscalls,
-                METER_STACKS if !hooks.programs.has(Set::Waits) => Signal::Syscalls,
+                _ if !hooks.programs.has(Set::Wakeups) => Signal::Syscalls,
                 _ => Signal::OffCpu,
             };
             by_cpu.resize(after.len(), 0);

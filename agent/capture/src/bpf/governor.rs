@@ -8,6 +8,13 @@ const MIN_PERIOD: u64 = SECOND / 1000;
 /// The programs shift a shorter wait's length left by 28 bits, which must not overflow.
 pub const MAX_PERIOD: u64 = 10 * SECOND;
 
+/// The period of waits that have no site, as a power of two. Parked threads make the usual one long, and then these are sampled densely,
+/// which costs little as they add up to little time.
+pub fn fast_period_bits(period: u64) -> u64 {
+    const DENSITY: u64 = 8;
+    period.min((period / DENSITY).max(SECOND / 10)).next_power_of_two().ilog2().into()
+}
+
 pub struct Governor {
     stacks_per_second: u64,
     /// The part of that which the overhead budget allows.

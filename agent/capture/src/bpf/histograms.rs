@@ -3,12 +3,14 @@
 //! Each key holds an epoch. The programs fill one epoch while we read and delete the other.
 
 use super::{Error, batch, control::SharedControl};
-use crate::abi::{Control, OCTAVE_BIAS, OCTAVE_STEPS, SyscallKey, SyscallOctave, UNTIMED};
-use crate::event::{Calls, Image};
+use crate::abi::{
+    Control, OCTAVE_BIAS, OCTAVE_STEPS, SLICE_GROUPS, SyscallKey, SyscallOctave, UNKNOWN_RESULT, UNTIMED,
+};
+use crate::event::{CallResult, Calls, Image};
 use crate::syscalls;
 use aya::maps::{Map, MapData};
 use rustix::thread::{MembarrierCommand, membarrier};
-use sojourn_model::Histogram;
+use sojourn_model::{Estimate, Histogram};
 use std::{mem::offset_of, os::fd::AsFd, time::Duration};
 
 /// It must hold what the CPUs can add between two rounds.
@@ -46,11 +48,14 @@ impl Histograms {
         }
     }
 
+    /// Calls that were seen in time slices come with their slices' group.
     #[allow(unsafe_code, reason = "the kernel copies entries by the map's own sizes")]
-    pub fn collect(&mut self, mut deliver: impl FnMut(Calls)) {
+    pub fn collect(&mut self, mut deliver: impl FnMut(Calls, Option<usize>)) {
         let is_sealed = |key: &SyscallKey| key.epoch != self.filling;
+        let group = |key: &SyscallKey| Some(usize::from(key.group)).filter(|&group| group < SLICE_GROUPS);
+        let deliver = |key, octave| deliver(calls(key, octave), group(&key));
         // SAFETY: the map is declared with these two types, whose layout both sides assert.
-        let taken = unsafe { batch::take(self.map.fd().as_fd(), is_sealed, |key, octave| deliver(calls(key, octave))) };
+        let taken = unsafe { batch::take(self.map.fd().as_fd(), is_sealed, deliver) };
         if let Err(error) = taken {
             // What stays is counted when its epoch is next sealed.
             tracing::warn!("cannot read the syscall histograms: {error}");
@@ -69,7 +74,11 @@ fn calls(key: SyscallKey, octave: SyscallOctave) -> Calls {
     Calls {
         image: Image { pid: key.pid, time: key.image_ns },
         name: syscalls::name(key.call.abi, key.call.number),
-        errno: syscalls::errno_name(key.call.errno),
+        result: match key.call.errno {
+            UNKNOWN_RESULT => CallResult::Unknown,
+            errno => syscalls::errno_name(errno).map_or(CallResult::Ok, CallResult::Failed),
+        },
+        estimate: Estimate::default(),
         durations,
         untimed: if is_timed { 0 } else { octave.counts[0].into() },
     }

@@ -4,7 +4,7 @@
 
 use super::programs::{Programs, Set};
 use super::{Error, budget::Added, control::SharedControl};
-use crate::abi::{Control, METER_SCHEDULER, METERS, Meter};
+use crate::abi::{ALL_COUNTED, Control, METER_SWITCHES, METERS, Meter, SLICE_GROUPS};
 use aya::maps::{MapData, PerCpuArray};
 use std::{mem::offset_of, sync::Arc};
 
@@ -44,6 +44,9 @@ pub struct Hooks {
     pub calls: Gate,
     pub waits: Gate,
     pub wakeups: Gate,
+    /// Whether the calls that are seen are scaled, and how often their hooks have been detached.
+    calls_are_sliced: bool,
+    slices: u64,
     /// No time slice for calls may begin.
     paused: bool,
     /// The calls' share has changed so much that what was seen so far must be scaled by itself.
@@ -62,6 +65,7 @@ impl Hooks {
     /// `programs` are attached, and act from now on.
     pub fn new(mut programs: Programs, control: Arc<SharedControl>, cpus: &[u32]) -> Result<Self, Error> {
         let meters = PerCpuArray::try_from(programs.take_map("meters")?)?;
+        control.set(offset_of!(Control, slice_group), ALL_COUNTED.into());
         control.set(offset_of!(Control, calls_since_ns), crate::now());
         control.set(offset_of!(Control, waits_open), 1);
         let open = Gate { share: 1.0, wanted: true, ..Gate::default() };
@@ -73,6 +77,8 @@ impl Hooks {
             calls: open,
             waits: open,
             wakeups: open,
+            calls_are_sliced: false,
+            slices: 0,
             paused: false,
             wants_stock: false,
             added: Added::default(),
@@ -91,9 +97,9 @@ impl Hooks {
         Ok(spent)
     }
 
-    /// For each CPU, how often the scheduler's programs have run since the start.
-    pub fn scheduler_runs(&self) -> Result<Vec<u64>, Error> {
-        let meters = self.meters.get(&(METER_SCHEDULER as u32), 0)?;
+    /// For each CPU, the switches that were seen since the start.
+    pub fn switches(&self) -> Result<Vec<u64>, Error> {
+        let meters = self.meters.get(&(METER_SWITCHES as u32), 0)?;
         Ok(meters.iter().map(|words| bytemuck::cast::<_, Meter>(*words).runs).collect())
     }
 
@@ -136,7 +142,12 @@ impl Hooks {
             self.control.set(offset_of!(Control, calls_since_ns), 0);
             self.calls.closed_since = Some(crate::now());
             self.programs.detach(Set::Calls);
+            self.slices += 1;
+            self.control.set(offset_of!(Control, slice_group), self.slices % SLICE_GROUPS as u64);
         } else if wanted && !self.calls.is_open() && self.attach(Set::Calls) {
+            if !self.calls_are_sliced {
+                self.control.set(offset_of!(Control, slice_group), ALL_COUNTED.into());
+            }
             let now = crate::now();
             self.control.set(offset_of!(Control, calls_since_ns), now);
             self.calls.open(now);
@@ -178,8 +189,7 @@ impl Hooks {
     /// Gives whether the calls are seen in time slices from now on.
     pub fn resume_calls(&mut self) -> bool {
         let is_sliced = self.calls.is_sliced();
-        self.control.set(offset_of!(Control, calls_sliced), is_sliced.into());
-        (self.paused, self.wants_stock) = (false, false);
+        (self.calls_are_sliced, self.paused, self.wants_stock) = (is_sliced, false, false);
         self.want_calls(self.calls.wanted || !is_sliced);
         is_sliced
     }

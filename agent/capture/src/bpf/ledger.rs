@@ -43,6 +43,12 @@ fn growth(seen: &mut u64, total: u64) -> u64 {
     grown
 }
 
+fn wrapping_growth(seen: &mut u32, total: u32) -> u64 {
+    let grown = total.wrapping_sub(*seen).cast_signed().max(0).cast_unsigned();
+    *seen = seen.wrapping_add(grown);
+    grown.into()
+}
+
 fn growths<const N: usize>(seen: &mut [u64; N], totals: [u64; N]) -> [u64; N] {
     std::array::from_fn(|at| growth(&mut seen[at], totals[at]))
 }
@@ -68,10 +74,11 @@ fn share_out(nanos: u64, like: &[u64], shares: &mut [u64], otherwise: usize) {
 }
 
 fn with_open_wait(report: &Report) -> Waits {
-    let mut waits = report.totals.wait_ns;
+    let mut waits = report.totals.waits.map(|ended| ended.all_ns);
     if let Some(open) = waits.get_mut(usize::from(report.open_kind)) {
-        *open += report.open_until_ns.saturating_sub(report.open_since_ns + report.open_throttled_ns);
+        *open += report.open_until_ns.saturating_sub(report.open_since_ns);
     }
+    waits[QUEUED] += report.open_queued_ns.saturating_sub(report.open_throttled_ns);
     waits[THROTTLED] += report.open_throttled_ns;
     waits
 }
@@ -80,10 +87,7 @@ fn runqueue(seen: &mut [u32; RUNQUEUE_OCTAVES], totals: &Totals, sum_nanos: u64)
     let mut histogram = Histogram { sum_nanos, ..Histogram::default() };
     let first = RUNQUEUE_FIRST_OCTAVE as i32 - OCTAVE_BIAS as i32 + 1;
     for ((index, seen), total) in (first..).zip(seen).zip(totals.runqueue) {
-        // These counts wrap.
-        let grown = total.wrapping_sub(*seen).cast_signed().max(0).cast_unsigned();
-        *seen = seen.wrapping_add(grown);
-        histogram.add(index, grown.into());
+        histogram.add(index, wrapping_growth(seen, total));
     }
     histogram
 }
@@ -112,10 +116,12 @@ impl Ledger {
         let cpu_nanos = growth(&mut old.cpu_ns, totals.cpu_ns);
         let mut steal_nanos = growth(&mut old.steal_ns, totals.steal_ns);
         let interrupt_nanos = growth(&mut old.interrupt_ns, totals.interrupt_ns);
-        let ended = growths(&mut old.wait_ns, totals.wait_ns);
+        let ended: Waits = std::array::from_fn(|kind| growth(&mut old.waits[kind].all_ns, totals.waits[kind].all_ns));
+        let sampled =
+            std::array::from_fn(|kind| growth(&mut old.waits[kind].sampled_ns, totals.waits[kind].sampled_ns));
         let observed = growths(&mut seen.waits, with_open_wait(report));
         let queued_in_all = growth(&mut counts.queued_ns, report.counts.queued_ns);
-        let has_blocked = growth(&mut counts.voluntary_switches, report.counts.voluntary_switches) > 0;
+        let blocks = growth(&mut counts.voluntary_switches, report.counts.voluntary_switches);
 
         // Wall time, the CPU clock and the kernel's own count of queued time are exact, and give what we didn't see.
         let mut unseen: Waits = [0; WAIT_KINDS];
@@ -127,9 +133,13 @@ impl Ledger {
             let queued = queued_in_all.saturating_sub(observed[QUEUED] + observed[THROTTLED]).min(rest);
             let (in_queue, blocked) = unseen.split_at_mut(THROTTLED + 1);
             share_out(queued, &observed[..=THROTTLED], in_queue, QUEUED);
-            if !has_blocked && observed[THROTTLED + 1..].iter().all(|&nanos| nanos == 0) {
+            if blocks == 0 && observed[THROTTLED + 1..].iter().all(|&nanos| nanos == 0) {
                 // The rest passed while it had a CPU, unless it is the wait that it still is in.
-                steal_nanos += if report.open_since_ns == 0 && cpu_nanos > rest - queued { rest - queued } else { 0 };
+                steal_nanos += if report.open_since_ns + report.open_queued_ns == 0 && cpu_nanos > rest - queued {
+                    rest - queued
+                } else {
+                    0
+                };
             } else if self.is_sliced {
                 let last = usize::from(report.open_kind).checked_sub(THROTTLED + 1);
                 let last = last.unwrap_or(usize::from(WAIT_OTHER) - THROTTLED - 1);
@@ -154,7 +164,11 @@ impl Ledger {
             tallied_nanos: growth(&mut old.tallied_ns, totals.tallied_ns),
             tallied_calls: growth(&mut old.tallied_calls, totals.tallied_calls),
             transfers: growth(&mut counts.transfers, report.counts.transfers),
+            blocks,
+            blocks_in_slices: [0, 1]
+                .map(|at| wrapping_growth(&mut old.blocks_in_slices[at], totals.blocks_in_slices[at])),
             waits: listed(sum(observed, unseen)),
+            sampled_waits: listed(sum(sampled, lost)),
             unobserved_waits: listed(unobserved),
             lost_waits: listed(sum(growths(&mut old.lost_wait_ns, totals.lost_wait_ns), lost)),
             runqueue,
@@ -193,7 +207,7 @@ mod tests {
         let open_until_ns = if open_since_ns == 0 { 0 } else { time_ns };
         let mut report =
             Report { time_ns, open_since_ns, open_until_ns, open_kind: WAIT_SLEEP.into(), ..Report::zeroed() };
-        report.totals.wait_ns[usize::from(WAIT_SLEEP)] = ended;
+        report.totals.waits[usize::from(WAIT_SLEEP)].all_ns = ended;
         ledger.advance(&report).waits.iter().map(|wait| wait.1).sum()
     }
 
@@ -212,7 +226,7 @@ mod tests {
         (report.totals.gaps, report.totals.cpu_ns) = (1, 200);
         (report.counts.queued_ns, report.counts.voluntary_switches) = (100, 9);
         for (kind, nanos) in [(WAIT_RUNQUEUE, 10), (WAIT_LOCK, 30), (WAIT_PIPE, 10)] {
-            report.totals.wait_ns[usize::from(kind)] = nanos;
+            report.totals.waits[usize::from(kind)].all_ns = nanos;
         }
         Ledger { is_sliced, ..Ledger::default() }.advance(&report)
     }

@@ -4,6 +4,7 @@ mod batch;
 mod budget;
 mod control;
 mod costs;
+mod estimates;
 mod exclusions;
 mod governor;
 mod histograms;
@@ -12,7 +13,6 @@ mod ledger;
 pub mod perf_links;
 pub mod programs;
 mod records;
-mod scaling;
 mod sites;
 mod stock;
 mod subject;
@@ -24,20 +24,20 @@ pub use programs::{Error, OBJECT, Programs};
 pub use stock::Occasion;
 
 use crate::Options;
-use crate::abi::{Control, Report, runtimes::Recipe, spans::SpanRecipe};
-use crate::event::{Activity, Cause, Event, Image, SiteId};
+use crate::abi::{Control, Report, SLOW_WAIT_NS, runtimes::Recipe, spans::SpanRecipe};
+use crate::event::{Activity, Basis, Cause, Event, Image, SiteId, Weight};
 use crate::probes::Tables;
 use aya::maps::{HashMap, MapData, RingBuf};
 use budget::Budget;
 use control::SharedControl;
 use costs::Costs;
+use estimates::Stretch;
 use exclusions::Exclusions;
 use governor::{Floor, Governor};
 use histograms::Histograms;
 use hooks::Hooks;
 use ledger::Ledger;
 use rustix::time::ClockId;
-use scaling::Stretch;
 use sites::Sites;
 use sojourn_model::{Health, Loss, Overhead};
 use std::io;
@@ -58,6 +58,8 @@ const LOSSES: [(usize, Loss); 9] = [
 ];
 /// A wakeup takes two stacks, so its period is this many times a wait's.
 const WAKER_PERIODS: u64 = 4;
+/// While the budget has fewer stacks taken, a site's first waits up to this time in a window are left to the samples.
+const SITE_FLOOR: u64 = 20_000_000;
 
 fn lock(hooks: &Mutex<Hooks>) -> MutexGuard<'_, Hooks> {
     hooks.lock().unwrap_or_else(PoisonError::into_inner)
@@ -66,7 +68,6 @@ fn lock(hooks: &Mutex<Hooks>) -> MutexGuard<'_, Hooks> {
 /// What starting the programs has found out.
 #[derive(Default)]
 pub struct Findings {
-    pub has_waits: bool,
     pub has_wakers: bool,
     pub counters: usize,
     /// What it costs to call a program.
@@ -113,9 +114,10 @@ impl Bpf {
         for (field, value) in [
             (offset_of!(Control, started_ns), now),
             (offset_of!(Control, wait_period_ns), governor::MAX_PERIOD),
+            (offset_of!(Control, fast_period_bits), governor::fast_period_bits(governor::MAX_PERIOD)),
+            (offset_of!(Control, fast_below_ns), Floor::LOWEST),
             (offset_of!(Control, waker_period_ns), if found.has_wakers { governor::MAX_PERIOD } else { 0 }),
             (offset_of!(Control, slow_floor_ns), Floor::LOWEST),
-            (offset_of!(Control, waits_on), found.has_waits.into()),
             (offset_of!(Control, counters), found.counters as u64),
             (offset_of!(Control, dispatch_ns), found.dispatch_nanos as u64),
             (offset_of!(Control, probe_tid), budget.as_ref().map_or(0, |budget| budget.tid.into())),
@@ -163,7 +165,7 @@ impl Bpf {
     fn iterate(&self, claim_nanos: u64) -> Result<std::fs::File, Error> {
         let output = lock(&self.hooks).programs.iterate()?;
         self.control.set(offset_of!(Control, claim_ns), claim_nanos);
-        self.control.set(offset_of!(Control, clock_offset_ns), 0);
+        self.control.set(offset_of!(Control, wants_clock_offset), 1);
         // Asking for our own CPU time brings this CPU's scheduler clock up to date.
         crate::read_clock(ClockId::ThreadCPUTime);
         Ok(output)
@@ -171,6 +173,7 @@ impl Bpf {
 
     fn set_periods(&self, period: u64) {
         self.control.set(offset_of!(Control, wait_period_ns), period);
+        self.control.set(offset_of!(Control, fast_period_bits), governor::fast_period_bits(period));
         let for_wakers = if self.has_wakers { (period * WAKER_PERIODS).min(governor::MAX_PERIOD) } else { 0 };
         self.control.set(offset_of!(Control, waker_period_ns), for_wakers);
     }
@@ -205,6 +208,10 @@ impl Bpf {
                     deliver(time, Self::activity(&mut self.ledger, &mut self.stretch, report));
                     continue;
                 }
+                records::Record::LongerCall(call) => {
+                    deliver(time, Event::LongerCall { tid: call.tid, since: call.since_ns, nanos: call.length_ns });
+                    continue;
+                }
             };
             *(if let Cause::Cpu { .. } | Cause::Event { .. } = cause { &mut samples } else { &mut other_stacks }) += 1;
             // Only the wakeups within the time slices are seen.
@@ -212,17 +219,16 @@ impl Bpf {
             match &mut cause {
                 Cause::Cpu { .. } | Cause::Event { .. } | Cause::Probe { .. } => {}
                 Cause::SlowCall(_) => self.floor.count(),
-                Cause::Wait { blocked: None, queued_weight_nanos: 0, throttled_weight_nanos: 0, .. } => {
-                    self.floor.count()
-                }
+                Cause::Wait { blocked: None, queued: None, throttled: None, .. } => self.floor.count(),
                 Cause::Wait { blocked, .. } => {
                     self.governor.count();
                     for blocked in blocked.iter_mut() {
                         scale(&mut blocked.waker_weight_nanos);
                         // The last window has had its time, unless this was to be its site's first stack.
-                        if blocked.site.take_if(|site| !self.sites.is_current(*site)).is_some() {
-                            blocked.weight_nanos = if blocked.weight_nanos == 1 { blocked.nanos } else { 0 };
-                            blocked.waker_weight_nanos = blocked.waker_weight_nanos.min(blocked.weight_nanos);
+                        if matches!(blocked.weight.basis, Basis::Site(site) if !self.sites.is_current(site)) {
+                            let nanos = if blocked.weight.nanos == 1 { blocked.nanos } else { 0 };
+                            blocked.weight = Weight { nanos, basis: Basis::Exact };
+                            blocked.waker_weight_nanos = blocked.waker_weight_nanos.min(nanos);
                         }
                     }
                 }
@@ -235,7 +241,11 @@ impl Bpf {
         hooks.unwinding_nanos[0] += each * samples;
         hooks.unwinding_nanos[1] += each * other_stacks;
         self.governor.share = hooks.stack_share;
-        self.control.set(offset_of!(Control, slow_floor_ns), self.floor.adjust(horizon, hooks.stack_share));
+        let floor = self.floor.adjust(horizon, hooks.stack_share);
+        self.control.set(offset_of!(Control, slow_floor_ns), floor);
+        let fast_below = if hooks.calls.is_sliced() { SLOW_WAIT_NS } else { floor.min(SLOW_WAIT_NS) };
+        self.control.set(offset_of!(Control, fast_below_ns), fast_below);
+        self.control.set(offset_of!(Control, site_floor_ns), if hooks.stack_share < 1.0 { SITE_FLOOR } else { 0 });
         let period = self.governor.adjust(horizon);
         self.set_periods(period);
     }

@@ -47,8 +47,7 @@ const LIFECYCLE: &[Hook] = &[
     ("sojourn_free", "sched_process_free"),
 ];
 pub const SCHEDULER: &[Hook] = &[("sojourn_first", "sched_wakeup_new"), ("sojourn_switch", "sched_switch")];
-pub const WAKEUPS: &[Hook] = &[("sojourn_wakeup", "sched_wakeup")];
-pub const WAKERS: &[Hook] = &[("sojourn_waking", "sched_waking")];
+pub const WAKEUPS: &[Hook] = &[("sojourn_waking", "sched_waking")];
 pub const COUNTERS: &[Hook] = &[("sojourn_count", "sched_switch")];
 const RESUME: &[Hook] = &[("sojourn_resume", "sched_exit_tp")];
 pub const SYSCALLS: &[Hook] = &[("sojourn_exit", "sys_exit"), ("sojourn_enter", "sys_enter")];
@@ -60,7 +59,7 @@ const TALLY_END: &str = "sojourn_mark";
 pub enum Set {
     Lifecycle,
     Waits,
-    /// Waits can be timed without these, so they give way first.
+    /// Waits can be timed without it, so it gives way first.
     Wakeups,
     Calls,
     /// They count calls before each time slice.
@@ -110,7 +109,11 @@ fn settings(options: &Options, means: Means) -> io::Result<(abi::Settings, &[u32
         samples_read_counters: samples_may_read_counters().into(),
         find_subjects: options.subjects.into(),
         may_exclude: options.may_exclude.into(),
+        follows_roles: (options.may_exclude || cgroup.is_some()).into(),
         probes_take_stacks: options.probes.takes_stacks.into(),
+        times_waits: options.signals.contains(Signal::OffCpu).into(),
+        times_slow_calls: options.slices_calls().into(),
+        tick_ns: rustix::time::clock_getres(rustix::time::ClockId::MonotonicCoarse).tv_nsec.max(1) as u64,
         wait_of_syscall: syscalls::wait_table(),
         subject_of_syscall: syscalls::subject_table(),
     };
@@ -124,10 +127,9 @@ fn likely_hooks(options: &Options, means: Means) -> Vec<Hook> {
         (true, &[VISIT][..]),
         (true, LIFECYCLE),
         (cpu && means.read_user_memory, &[SAMPLE]),
-        (waits, SCHEDULER),
-        (waits, RESUME),
+        (waits || options.slices_calls(), SCHEDULER),
+        (waits || options.slices_calls(), RESUME),
         (waits, WAKEUPS),
-        (waits && options.wakers, WAKERS),
         (calls, SYSCALLS),
     ];
     all.into_iter().filter(|(is_wanted, _)| *is_wanted).flat_map(|(_, hooks)| hooks).copied().collect()

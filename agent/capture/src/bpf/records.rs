@@ -3,7 +3,8 @@
 use super::subject;
 use crate::abi::{self, Context, Report, Who};
 use crate::event::{
-    Blocked, Cause, Image, OpenWait, Predecessor, RecentSites, SiteId, Slow, Snapshot, Thread, UnreadableSpan,
+    Basis, Blocked, Cause, Image, OpenWait, Predecessor, RecentSites, SiteId, Slow, Snapshot, Thread, UnreadableSpan,
+    Weight,
 };
 use crate::{arch, syscalls};
 use sojourn_model::{Goroutine, Link, Notes, ProcessAddress, Reason, StackCopy, UserStack, Wait};
@@ -14,6 +15,7 @@ const _: () = assert!(abi::STACK_PAGE == StackCopy::PAGE && abi::MAX_STACK_PAGES
 pub enum Record<'a> {
     Stack(Cause, Snapshot<'a>),
     Totals(&'a Report),
+    LongerCall(&'a abi::LongerCall),
 }
 
 pub fn thread(who: &Who) -> Thread {
@@ -103,6 +105,7 @@ fn wait_cause(head: &abi::Snapshot) -> Cause {
         wait,
         awaited,
         call: None,
+        open_since: None,
         errno: None,
         subject,
         is_sampled,
@@ -112,22 +115,31 @@ fn wait_cause(head: &abi::Snapshot) -> Cause {
             slow(woken.saturating_sub(owed.blocked_ns), owed.blocked_ns, wait, subject::describe(&head.subject))
         }),
         (owed.queued_is_slow != 0).then(|| slow(woken, owed.queued_ns, queued, None)),
+        (owed.call_ns != 0).then(|| Slow {
+            call: Some(syscalls::name(head.call.abi, head.call.number)),
+            open_since: Some(head.amount),
+            ..slow(head.time_ns.saturating_sub(owed.call_ns), owed.call_ns, wait, subject::describe(&head.subject))
+        }),
     ];
+    let basis = |exact: u8| if owed.exact & u32::from(exact) != 0 { Basis::Exact } else { Basis::Sampled };
+    let weight = |nanos, exact| (nanos > 0).then_some(Weight { nanos, basis: basis(exact) });
     Cause::Wait {
         blocked: (owed.blocked_weight_ns | owed.waker_weight_ns != 0).then_some(Blocked {
             wait,
             awaited,
-            site: SiteId::new(head.site),
             recent_sites: RecentSites(head.recent_sites),
             since: owed.blocked_since_ns,
             start: woken.saturating_sub(owed.blocked_ns),
             nanos: owed.blocked_ns,
-            weight_nanos: owed.blocked_weight_ns,
+            weight: Weight {
+                nanos: owed.blocked_weight_ns,
+                basis: SiteId::new(head.site).map_or(basis(abi::EXACT_BLOCKED), Basis::Site),
+            },
             waker_weight_nanos: owed.waker_weight_ns,
         }),
         woken_from: (owed.blocked_ns > 0).then_some((wait, awaited, owed.blocked_ns)),
-        queued_weight_nanos: owed.queued_weight_ns,
-        throttled_weight_nanos: owed.throttled_weight_ns,
+        queued: weight(owed.queued_weight_ns, abi::EXACT_QUEUED),
+        throttled: weight(owed.throttled_weight_ns, abi::EXACT_THROTTLED),
         predecessor: match owed.predecessor_pid {
             0 => Predecessor::None,
             abi::NO_TARGET => Predecessor::NotProfiled,
@@ -144,6 +156,7 @@ fn slow_call(head: &abi::Snapshot) -> Slow {
         wait: syscalls::wait(head.which as usize),
         awaited: syscalls::awaited(head.awaits as u8),
         call: Some(syscalls::name(head.call.abi, head.call.number)),
+        open_since: None,
         errno: syscalls::errno_name(head.call.errno),
         subject: subject::describe(&head.subject),
         is_sampled: is_sampled(head),
@@ -155,6 +168,10 @@ pub fn decode(bytes: &[u8]) -> Option<(u64, Record<'_>)> {
     if let abi::RECORD_PARTING_TOTALS | abi::RECORD_LAST_TOTALS = kind {
         let report: &Report = bytemuck::try_from_bytes(bytes).ok()?;
         return Some((report.time_ns, Record::Totals(report)));
+    }
+    if kind == abi::RECORD_LONGER_CALL {
+        let call: &abi::LongerCall = bytemuck::try_from_bytes(bytes).ok()?;
+        return Some((call.time_ns, Record::LongerCall(call)));
     }
     let (head, pages) = bytes.split_at_checked(size_of::<abi::Snapshot>())?;
     let head: &abi::Snapshot = bytemuck::try_from_bytes(head).ok()?;

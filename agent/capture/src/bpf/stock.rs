@@ -1,6 +1,6 @@
 //! Reads the totals that the programs keep: each thread's, and the histograms of system calls and of probes.
 
-use super::{Bpf, Error, lock, records, scaling::Stretch};
+use super::{Bpf, Error, estimates::Stretch, lock, records};
 use crate::abi::{self, Control, Report};
 use crate::event::Event;
 use crate::probes::Tables;
@@ -46,11 +46,14 @@ impl Bpf {
     }
 
     pub fn collect_histograms(&mut self, deliver: &mut impl FnMut(Event<'_>)) {
-        self.histograms.collect(|calls| match &mut self.stretch {
+        self.histograms.collect(|calls, group| match (&mut self.stretch, group) {
             // The budget's own probe.
             _ if calls.image.pid == 0 => {}
-            Some(stretch) => stretch.hold(calls),
-            None => deliver(Event::Calls(calls)),
+            (Some(stretch), Some(group)) => stretch.hold(calls, group),
+            (stretch, _) => {
+                stretch.iter_mut().for_each(|stretch| stretch.note_exact(&calls));
+                deliver(Event::Calls(calls));
+            }
         });
         if let Some(probes) = &mut self.probes {
             probes.collect(|hits| deliver(Event::ProbeHits(hits)));
@@ -96,7 +99,9 @@ impl Bpf {
         let goes_on = |it: &Stretch| is_sliced && occasion != Occasion::LastWindow && !it.has_had_a_slice(time, closed);
         if let Some(stretch) = self.stretch.take_if(|stretch| !goes_on(stretch)) {
             let added_nanos = lock(&self.hooks).added.nanos();
-            stretch.end(time, closed, added_nanos).for_each(|calls| deliver(Event::Calls(calls)));
+            stretch
+                .end(time, closed, added_nanos, !self.ledger.is_sliced)
+                .for_each(|calls| deliver(Event::Calls(calls)));
         }
         if is_sliced {
             self.stretch.get_or_insert_with(|| Stretch::new(time, closed));

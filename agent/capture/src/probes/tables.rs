@@ -113,7 +113,7 @@ impl Tables {
         let names = self.groupings.get(usize::from(key.probe))?;
         let group = Group(names.iter().cloned().zip((0..).map(|nth| fields::describe(&key.groups, nth))).collect());
         let mut hits = Hits { count: *count, ..Hits::default() };
-        if key.octave != UNTIMED {
+        if key.octave != u16::from(UNTIMED) {
             // A bucket's index is that of its upper bound.
             let first = (i32::from(key.octave) - OCTAVE_BIAS as i32) * OCTAVE_STEPS as i32 + 1;
             hits.durations.counts.extend((first..).zip(*counts));

@@ -6,7 +6,9 @@ mod probe;
 pub use probe::{Added, time_call};
 
 use super::{Error, control::SharedControl, hooks::Hooks, lock, programs::Set};
-use crate::abi::{Control, METER_SAMPLES, METER_SCHEDULER, METER_STACKS, METER_SYSCALLS, METER_WAKEUPS, METERS};
+use crate::abi::{
+    Control, METER_RESUMES, METER_SAMPLES, METER_STACKS, METER_SWITCHES, METER_SYSCALLS, METER_WAKEUPS, METERS,
+};
 use aya::maps::{MapData, RingBuf};
 use plan::{PARTS, Planner, Round};
 use probe::Probe;
@@ -17,18 +19,12 @@ use std::thread::{self, JoinHandle};
 use std::{io, mem::offset_of, ops::ControlFlow, os::fd::OwnedFd, time::Duration};
 
 const SECOND: f64 = 1e9;
-/// Many short slices estimate a count best, and long ones can time long calls. So a round is shortest when its slice
-/// is too short for those anyway.
-const SHORTEST_ROUND: f64 = 0.2 * SECOND;
-const USUAL_ROUND: f64 = SECOND;
-const ROUND_PER_SHARE: f64 = 4.0 * SECOND;
+/// Many slices estimate a count best, but each takes this thread's time to attach.
+const USUAL_ROUND: f64 = 0.6 * SECOND;
 /// Attaching takes longer with many threads and CPUs. Rounds grow, up to the longest, to keep that to this part of
 /// the budget.
 const FOR_ATTACHING: f64 = 0.4;
 const LONGEST_ROUND: f64 = 5.0 * SECOND;
-
-/// One as a thread leaves its CPU, and one as the next goes on.
-const RUNS_PER_SWITCH: f64 = 2.0;
 
 /// What the thread works with.
 pub struct Setting {
@@ -89,7 +85,7 @@ impl Drop for Budget {
 struct Totals {
     time: u64,
     meters: [Vec<u64>; METERS],
-    scheduler_runs: Vec<u64>,
+    switches: Vec<u64>,
     closed: [u64; 3],
     unwinding: [u64; 2],
     threads: u64,
@@ -131,7 +127,7 @@ impl Keeper {
         Ok(Totals {
             time,
             meters: hooks.read_meters()?,
-            scheduler_runs: hooks.scheduler_runs()?,
+            switches: hooks.switches()?,
             closed: [hooks.waits, hooks.calls, hooks.wakeups].map(|gate| gate.closed_nanos(time)),
             unwinding: hooks.unwinding_nanos,
             threads: crate::read_clock(ClockId::ProcessCPUTime),
@@ -178,14 +174,16 @@ impl Keeper {
         };
         round.active[METER_SAMPLES] = nanos / self.thinning();
         round.active[METER_STACKS] = nanos * self.planner.shares[METER_STACKS];
-        for (at, sliced) in [METER_SCHEDULER, METER_SYSCALLS, METER_WAKEUPS].into_iter().enumerate() {
+        for (at, sliced) in [METER_SWITCHES, METER_SYSCALLS, METER_WAKEUPS].into_iter().enumerate() {
             round.active[sliced] = nanos - grown(before.closed[at], after.closed[at]);
         }
         for (at, unwound) in [METER_SAMPLES, METER_STACKS].into_iter().enumerate() {
             round.unwinding[unwound] = grown(before.unwinding[at], after.unwinding[at]);
         }
-        let runs = before.scheduler_runs.iter().zip(&after.scheduler_runs).map(|(&old, &new)| grown(old, new));
-        round.most_switches = runs.fold(0.0, f64::max) / RUNS_PER_SWITCH;
+        let runs = before.switches.iter().zip(&after.switches).map(|(&old, &new)| grown(old, new));
+        round.most_switches = runs.fold(0.0, f64::max);
+        let resumes = std::mem::take(&mut round.kernel[METER_RESUMES]);
+        round.kernel[METER_SWITCHES].iter_mut().zip(resumes).for_each(|(cost, more)| *cost += more);
         round
     }
 
@@ -195,7 +193,7 @@ impl Keeper {
         self.setting.control.set(offset_of!(Control, thinning), self.thinning() as u64);
         let shares = &mut self.planner.shares;
         if !self.can_slice_waits || !hooks.programs.has(Set::Waits) {
-            shares[METER_SCHEDULER] = 1.0;
+            shares[METER_SWITCHES] = 1.0;
             shares[METER_WAKEUPS] = 1.0;
         }
         hooks.wakeups.share = shares[METER_WAKEUPS];
@@ -204,7 +202,7 @@ impl Keeper {
         }
         let share = shares[METER_SYSCALLS];
         (hooks.stack_share, hooks.waits.share, hooks.calls.share) =
-            (shares[METER_STACKS], shares[METER_SCHEDULER], share);
+            (shares[METER_STACKS], shares[METER_SWITCHES], share);
         if (share < 1.0) != (self.share_at_stock < 1.0) || !(0.33..3.0).contains(&(share / self.share_at_stock)) {
             (self.share_at_stock, hooks.wants_stock) = (share, true);
             hooks.pause_calls();
@@ -214,10 +212,9 @@ impl Keeper {
 
     /// The slices of waits and of wakeups open a round. A tally and the calls' slice end it, so that none slows what another sees.
     fn run_round(&mut self) -> ControlFlow<End> {
-        let [waits, calls] = [METER_SCHEDULER, METER_SYSCALLS].map(|part| self.planner.shares[part]);
+        let [waits, calls] = [METER_SWITCHES, METER_SYSCALLS].map(|part| self.planner.shares[part]);
         let wakeups = self.planner.shares[METER_WAKEUPS].min(waits);
-        let length = (wakeups.min(calls) * ROUND_PER_SHARE).clamp(SHORTEST_ROUND, USUAL_ROUND);
-        let length = length.max(self.attaching / (FOR_ATTACHING * self.setting.limit)).min(LONGEST_ROUND);
+        let length = (self.attaching / (FOR_ATTACHING * self.setting.limit)).clamp(USUAL_ROUND, LONGEST_ROUND);
         // Of no fixed length, so that it can't fall in step with a workload's timer.
         let length = length * (0.5 + fastrand::f64());
 

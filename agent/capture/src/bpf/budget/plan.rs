@@ -1,6 +1,6 @@
 //! Decides from what each part has cost how much of it to run. Times are nanoseconds.
 
-use crate::abi::{METER_BETWEEN_SLICES, METER_SCHEDULER, METERS};
+use crate::abi::{METER_BETWEEN_SLICES, METER_SWITCHES, METER_WAKEUPS, METERS};
 
 /// The meters before that one are the parts that can be turned down.
 pub const PARTS: usize = METER_BETWEEN_SLICES;
@@ -8,9 +8,9 @@ pub const PARTS: usize = METER_BETWEEN_SLICES;
 const LEAST_SHARES: [f64; PARTS] = [1.0 / 64.0, 0.05, 0.002, 0.002, 0.02];
 /// The claims of those parts when they compete. Samples and exact waits are worth more than the others.
 const CLAIMS: [f64; PARTS] = [3.0, 1.0, 3.0, 1.0, 2.0];
-/// Slices of the switches would lose just the rare, slow waits that people look for. So for each percent of the budget,
-/// up to so many switches a second on each CPU are all seen, whatever else must give way.
-const SWITCHES_PER_PERCENT: f64 = 30_000.0;
+/// Slices would lose just the rare, slow waits that people look for. So for each percent of the budget, these hooks stay
+/// attached up to so many switches a second on each CPU, whatever else must give way.
+const SWITCHES_PER_PERCENT: [(usize, f64); 2] = [(METER_SWITCHES, 45_000.0), (METER_WAKEUPS, 30_000.0)];
 /// That holds only while they cost at most so many budgets, which a slow machine can pass.
 const MOST_FOR_SWITCHES: f64 = 5.0;
 /// The budget of this long may be spent at once, so a short burst stays exact.
@@ -80,7 +80,7 @@ impl Planner {
         for part in 0..PARTS {
             let costs = self.with_host(&round.kernel[part], round.unwinding[part]);
             let kept = if round.alarms[part] { 0.0 } else { (-round.nanos / MEMORY).exp() };
-            if part == METER_SCHEDULER {
+            if part == METER_SWITCHES {
                 self.switches = self.switches * kept + round.most_switches;
             }
             let demand = &mut self.demands[part];
@@ -99,6 +99,17 @@ impl Planner {
         self.credits.iter_mut().zip(spent).zip(fixed).map(room).collect()
     }
 
+    fn parts_that_stay_whole(&self) -> Vec<usize> {
+        let rate = self.switches * 1e9 / self.demands[METER_SWITCHES].active.max(1.0);
+        let mut cost = 0.0;
+        let fits = |&&(part, most): &&(usize, f64)| {
+            let Demand { active, costs } = &self.demands[part];
+            cost += costs.iter().copied().fold(0.0, f64::max) / active.max(1.0);
+            rate <= most * self.limit * 100.0 && cost <= MOST_FOR_SWITCHES * self.limit
+        };
+        SWITCHES_PER_PERCENT.iter().take_while(fits).map(|&(part, _)| part).collect()
+    }
+
     pub fn plan(&mut self, round: &Round) {
         let room = self.account(round);
         let is_exact = self.shares == [1.0; PARTS] && round.alarms == [false; PARTS];
@@ -109,18 +120,15 @@ impl Planner {
         let mut loads = self.demands.each_ref().map(|demand| -> Vec<f64> {
             demand.costs.iter().zip(&room).map(|(cost, room)| cost / demand.active.max(1.0) / room).collect()
         });
-        let Demand { active, costs } = &self.demands[METER_SCHEDULER];
-        let [rate, cost] =
-            [self.switches * 1e9, costs.iter().copied().fold(0.0, f64::max)].map(|it| it / active.max(1.0));
-        let sees_all_switches =
-            rate <= SWITCHES_PER_PERCENT * self.limit * 100.0 && cost <= MOST_FOR_SWITCHES * self.limit;
-        if sees_all_switches {
-            // As with what can't be turned down, the others keep half of their room.
-            loads[METER_SCHEDULER].iter_mut().for_each(|load| *load = load.min(0.5));
+        let stays_whole = self.parts_that_stay_whole();
+        // As with what can't be turned down, the others keep half of their room.
+        for at in 0..room.len() {
+            let whole: f64 = stays_whole.iter().map(|&part| loads[part][at]).sum();
+            stays_whole.iter().for_each(|&part| loads[part][at] *= 0.5 / whole.max(0.5));
         }
         // Cheap parts run in full, and the costly ones are cut to one level, by their claims: the highest at which all fit.
         let peaks = loads.each_ref().map(|load| load.iter().copied().fold(f64::MIN_POSITIVE, f64::max));
-        let is_whole = |part: usize| part == METER_SCHEDULER && sees_all_switches;
+        let is_whole = |part: usize| stays_whole.contains(&part);
         let share_at =
             |level: f64, part| if is_whole(part) { 1.0 } else { (CLAIMS[part] * level / peaks[part]).min(1.0) };
         let shares_at = |level: f64| std::array::from_fn(|part| share_at(level, part));
@@ -138,7 +146,7 @@ impl Planner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::abi::{METER_SAMPLES, METER_SYSCALLS, METER_WAKEUPS};
+    use crate::abi::{METER_SAMPLES, METER_SYSCALLS};
 
     const CPUS: usize = 64;
     const NANOS_PER_SWITCH: f64 = 400.0;
@@ -149,7 +157,7 @@ mod tests {
             let mut round = Round { nanos: 1e9, active: planner.shares.map(|share| share * 1e9), ..Round::default() };
             round.kernel.fill(vec![0.0; CPUS]);
             costs.iter().for_each(|&(part, cost)| round.kernel[part][0] = cost * round.active[part]);
-            round.most_switches = round.kernel[METER_SCHEDULER][0] / NANOS_PER_SWITCH;
+            round.most_switches = round.kernel[METER_SWITCHES][0] / NANOS_PER_SWITCH;
             planner.plan(&round);
             round.kernel.iter().map(|by_cpu| by_cpu[0]).sum::<f64>()
         });
@@ -159,21 +167,23 @@ mod tests {
     #[test]
     fn one_busy_cpu_of_many_is_protected_by_cutting_only_what_is_costly() {
         let mut planner = Planner::new(0.01, CPUS);
-        let cost = settle(&mut planner, &[(METER_SYSCALLS, 0.5), (METER_SCHEDULER, 0.002), (METER_SAMPLES, 0.001)]);
+        let cost = settle(&mut planner, &[(METER_SYSCALLS, 0.5), (METER_SWITCHES, 0.002), (METER_SAMPLES, 0.001)]);
         assert!((0.007..=0.01).contains(&cost), "{cost}");
-        assert_eq!([planner.shares[METER_SCHEDULER], planner.shares[METER_SAMPLES]], [1.0; 2]);
+        assert_eq!([planner.shares[METER_SWITCHES], planner.shares[METER_SAMPLES]], [1.0; 2]);
 
-        let cost = settle(&mut planner, &[(METER_SYSCALLS, 0.5), (METER_SCHEDULER, 0.1)]);
-        assert!((0.007..=0.01).contains(&cost) && planner.shares[METER_SCHEDULER] < 0.07, "{cost}");
+        let cost = settle(&mut planner, &[(METER_SYSCALLS, 0.5), (METER_SWITCHES, 0.1)]);
+        assert!((0.007..=0.01).contains(&cost) && planner.shares[METER_SWITCHES] < 0.07, "{cost}");
         settle(&mut planner, &[(METER_SYSCALLS, 0.002)]);
         assert_eq!(planner.shares, [1.0; PARTS]);
     }
 
     #[test]
-    fn at_25000_switches_a_second_all_else_gives_way_first() {
-        let mut planner = Planner::new(0.01, CPUS);
-        settle(&mut planner, &[(METER_SYSCALLS, 0.5), (METER_SCHEDULER, 0.01), (METER_WAKEUPS, 0.01)]);
-        assert!(planner.shares[METER_SCHEDULER] == 1.0 && planner.shares[METER_WAKEUPS] < 0.2, "{:?}", planner.shares);
+    fn past_25000_switches_a_second_the_wakers_give_way_first_and_then_the_switches() {
+        for (switches, whole) in [(25e3, [true, true]), (40e3, [true, false]), (60e3, [false, false])] {
+            let (mut planner, cost) = (Planner::new(0.01, CPUS), switches * NANOS_PER_SWITCH / 1e9);
+            settle(&mut planner, &[(METER_SYSCALLS, 0.5), (METER_SWITCHES, cost), (METER_WAKEUPS, cost / 2.0)]);
+            assert_eq!([METER_SWITCHES, METER_WAKEUPS].map(|part| planner.shares[part] == 1.0), whole, "{switches}");
+        }
     }
 
     #[test]
@@ -181,15 +191,15 @@ mod tests {
         let mut planner = Planner::new(0.01, 1);
         let mut round = Round { nanos: 1e9, active: [1e9; PARTS], most_switches: 5000.0, ..Round::default() };
         round.kernel.fill(vec![0.0]);
-        round.kernel[METER_SCHEDULER][0] = 0.2e9;
+        round.kernel[METER_SWITCHES][0] = 0.2e9;
         planner.plan(&round);
-        assert!(planner.shares[METER_SCHEDULER] < 0.1, "{:?}", planner.shares);
+        assert!(planner.shares[METER_SWITCHES] < 0.1, "{:?}", planner.shares);
     }
 
     #[test]
     fn all_stays_exact_up_to_the_budget_itself() {
         let mut planner = Planner::new(0.01, CPUS);
-        settle(&mut planner, &[(METER_SYSCALLS, 0.006), (METER_SCHEDULER, 0.0039)]);
+        settle(&mut planner, &[(METER_SYSCALLS, 0.006), (METER_SWITCHES, 0.0039)]);
         assert_eq!(planner.shares, [1.0; PARTS]);
     }
 
