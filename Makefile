@@ -7,7 +7,7 @@ export PATH := $(TOOLS)/go/bin:$(TOOLS)/kubernetes/bin:$(PATH):$(HOME)/.cargo/bi
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
 BENCHMARKS := bench-host bench-events bench-throughput bench-crowd bench-stacks bench-large bench-export bench-page
-.PHONY: run build dist image test test-tools test-kernels test-arm64 test-soak test-pyroscope lint test-install bench $(BENCHMARKS)
+.PHONY: run build dist image test test-tools test-kernels test-arm64 test-busy test-soak test-pyroscope lint test-install bench $(BENCHMARKS)
 STATIC := $(CARGO_TARGET_DIR)/x86_64-unknown-linux-musl/release
 
 # Pass flags as in: make run ARGS='--pyroscope-url http://127.0.0.1:4040'
@@ -52,6 +52,10 @@ test-arm64: test-tools
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc cargo build --locked --target aarch64-unknown-linux-gnu
 	scripts/test --ignored arm64:: --nocapture
 
+# Ten minutes beside two storms, and the shop without one.
+test-busy: test-tools dist
+	TEST_GUEST_PROGRAM=$(STATIC)/sojourn scripts/test --ignored busy::both findings::shop:: --nocapture
+
 # An hour of the static binary under churn.
 test-soak: test-tools dist
 	TEST_PROGRAM=$(STATIC)/sojourn scripts/test --ignored soak:: --nocapture
@@ -72,11 +76,12 @@ bench: $(BENCHMARKS)
 
 AS_ROOT := $(if $(SUDO),$(SUDO) -E env "PATH=$(PATH)" "HOME=$(HOME)")
 
-# Pass the peers as in: make bench OTEL=/opt/ebpf-profiler LIGHTSWITCH=/opt/lightswitch
+# Pass another build and the peers as in: make bench BASELINE=/usr/bin/sojourn OTEL=/opt/ebpf-profiler LIGHTSWITCH=/opt/lightswitch
 bench-host: dist test-tools
 	scripts/install-packages bench
 	cargo build --release --locked --target x86_64-unknown-linux-musl --example replay
-	$(AS_ROOT) bench/host $(STATIC)/sojourn --replay $(STATIC)/examples/replay $(OTEL:%=--otel %) $(LIGHTSWITCH:%=--lightswitch %) $(ARGS)
+	$(AS_ROOT) bench/host $(STATIC)/sojourn --replay $(STATIC)/examples/replay \
+	  $(BASELINE:%=--baseline %) $(OTEL:%=--otel %) $(LIGHTSWITCH:%=--lightswitch %) $(ARGS)
 
 # Pass their own arguments as in: make bench-events ARGS='--rounds 9'
 bench-events bench-throughput bench-crowd: bench-%: dist

@@ -113,16 +113,16 @@ def agent(sojourn: str, flags: str = "") -> Iterator[Process]:
         yield process
 
 
-def cpu_seconds(process: Process) -> float:
+def cpu_seconds(pid: int) -> float:
     """The process's own clock, which also has the threads that have ended."""
-    return time.clock_gettime(~process.pid << 3 | 2)
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def cpu_percent(process: Process, seconds: float) -> float:
     """Of one core, for the coming time."""
-    before = cpu_seconds(process)
+    before = cpu_seconds(process.pid)
     time.sleep(seconds)
-    return (cpu_seconds(process) - before) * 100 / seconds
+    return (cpu_seconds(process.pid) - before) * 100 / seconds
 
 
 def anonymous_mib(process: Process) -> float:

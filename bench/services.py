@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import socket
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -30,7 +31,9 @@ def web(name: str, server: str, address: str, connections: int = 2) -> Service:
 
 
 def redis_requests() -> int:
-    return sum(map(int, re.findall(r"total_commands_processed:(\d+)", run("redis-cli info stats 2>&1 || true"))))
+    with socket.create_connection(("127.0.0.1", 6379)) as server:
+        server.sendall(b"info stats\r\n")
+        return int(re.findall(rb"total_commands_processed:(\d+)", server.recv(4096))[0])
 
 
 def nginx_requests() -> int:

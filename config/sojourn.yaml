@@ -119,7 +119,7 @@ store:
 metrics:
   # The most series, counting each classic bucket: 200 and up. Lesser system calls add up under syscall="[other]" to
   # keep within it, and past that, whole workloads under service_name="[overflow]".
-  max_series: 10000
+  max_series: 12000
   # How long a workload's series stay after its last process. Keep it above the scrape interval.
   expiry: 2m
 

@@ -237,7 +237,7 @@ impl Assembly<'_> {
         let tally = self.tallies.entry(key).or_default();
         tally.add(Spent::Wait(verdict.wait), span, value.weight);
         let value = Value { weight: value.weight + scaled(unobserved, value.weight, tally.scalable), ..value };
-        let stack = kernel_stack::from("__schedule", stack, self.frames);
+        let stack = kernel_stack::of_wait(stack, self.frames);
         self.add(&ProfileKind::OffCpu, link::with(&verdict.label(labels), span), (stack, None, &[]), value);
     }
 
@@ -265,7 +265,7 @@ impl Assembly<'_> {
             false => format!("{}{service}, thread {thread}]", Frame::WOKEN_BY),
         };
         let labels = labels.with(labels::WAKER_SERVICE, service);
-        let woken = kernel_stack::from("__schedule", woken, self.frames);
+        let woken = kernel_stack::of_wait(woken, self.frames);
         self.add(&ProfileKind::Wakeups, labels, (wakers, Some(&marker), woken), value);
     }
 
@@ -304,7 +304,7 @@ impl Assembly<'_> {
             (labels::THREAD_ID, &tid),
             (labels::START_TIME, &start),
         ];
-        let stack = kernel_stack::from("__schedule", stack, self.frames);
+        let stack = kernel_stack::of_wait(stack, self.frames);
         let value = Value { samples: 0, weight: slow.nanos };
         self.add(&ProfileKind::Tail, labels.iter().chain(own).collect(), (stack, None, &[]), value);
     }

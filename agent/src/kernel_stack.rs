@@ -25,6 +25,11 @@ pub fn from<'a>(hooked: &str, stack: &'a [u32], frames: &[Vec<Frame>]) -> &'a [u
     &stack[names(stack, frames).position(|name| name == hooked).unwrap_or(0)..]
 }
 
+/// The same for a wait. A new thread's first one ends in another function.
+pub fn of_wait<'a>(stack: &'a [u32], frames: &[Vec<Frame>]) -> &'a [u32] {
+    from("schedule_tail", from("__schedule", stack, frames), frames)
+}
+
 /// Without the frames of a probe's program, and of what called that.
 pub fn without_probe<'a>(stack: &'a [u32], frames: &[Vec<Frame>]) -> &'a [u32] {
     let is_probe = |name: &&str| ["bpf_", "perf_trace_", "__traceiter_"].iter().any(|start| name.starts_with(start));

@@ -105,7 +105,8 @@ fn notes(kind: &ProfileKind, closing: &Closing, total: Option<EventTotal>) -> im
         _ => None,
     };
     let floor = closing.raised_floor_nanos.filter(|_| *kind == ProfileKind::Tail).map(Duration::from_nanos);
-    let of_floor = floor.map(|floor| format!("so much was slow that at times nothing under {floor:?} was looked at"));
+    let of_floor = floor
+        .map(|floor| format!("so much was slow that at times under {floor:?} only each service's slowest were kept"));
     let lacks_cpus =
         matches!(kind, ProfileKind::Cpu | ProfileKind::Event(_)) && closing.health.lost(Loss::UnwatchedCpu) > 0;
     let of_cpus = lacks_cpus.then_some("a CPU came online after capture began, and its samples may be missing");

@@ -157,7 +157,7 @@ impl Default for Config {
             idle: IdleRules { after: Duration::from_secs(60), functions: Vec::new(), never_functions: Vec::new() },
             symbols: Symbols { debuginfod_urls: Vec::new(), cache_dir: None, cache_bytes: 1 << 30, runtimes: true },
             store: Retention { max_bytes: 256 << 20, max_age: Duration::from_secs(24 * 3600) },
-            max_series: 10_000,
+            max_series: 12_000,
             series_expiry: Duration::from_secs(120),
             http: Http::default(),
             delivery: Delivery { max_bytes: 128 << 20, catch_up: 2, stagger: true },

@@ -92,3 +92,38 @@ impl Overhead {
         };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn said(overhead: &Overhead, name: &'static str) -> (State, String) {
+        let mut status = Status::new(name, State::Ok, "as at the start");
+        overhead.update(&mut status);
+        (status.state, status.reason)
+    }
+
+    #[test]
+    fn the_status_names_each_step_down_and_a_budget_that_is_passed() {
+        let mut overhead =
+            Overhead { nanos: 1000, cpus: 1, budget: Some(0.01), kernel_nanos: Some([3; 3]), ..Overhead::default() };
+        assert_eq!(said(&overhead, "budget").0, State::Ok);
+        assert!(["syscalls", "wakers", "offcpu"].iter().all(|name| said(&overhead, name).1 == "as at the start"));
+
+        overhead.unobserved_nanos[Signal::Syscalls as usize] = 990;
+        assert!(
+            said(&overhead, "syscalls")
+                .1
+                .ends_with("all counted and timed; faster ones are estimated from 1.0% of the time")
+        );
+        overhead.unobserved_wakeups_nanos = 500;
+        assert!(said(&overhead, "wakers").1.ends_with("estimated from 50.0% of the time"));
+        overhead.unobserved_nanos[Signal::OffCpu as usize] = 800;
+        assert!(said(&overhead, "offcpu").1.ends_with("estimated from 20.0% of the time"));
+        assert!(said(&overhead, "syscalls").1.contains("all calls are estimated"));
+
+        overhead.busiest_cpu_nanos = 23;
+        let past = "past the budget of 1.0%, at 0.90% of the host and 2.30% of one CPU";
+        assert_eq!(said(&overhead, "budget"), (State::Degraded, past.into()));
+    }
+}

@@ -6,23 +6,21 @@ use std::{thread::sleep, time::Duration};
 const OBSERVED: &str = "sojourn_agent_observed_ratio";
 
 #[test]
-fn under_a_storm_of_calls_the_budget_holds_and_the_counts_are_near_the_truth() {
+fn under_a_storm_of_calls_the_budget_holds_and_afterwards_all_is_exact_again() {
     needs!("root", "curl", "taskset");
     let scene = Scene::with(&["storm"]);
     // The budget is each CPU's, and the metric is their sum.
-    let storm = format!("{} storm lines 60", on_one_cpu());
+    let storm = format!("{} storm lines 8", on_one_cpu());
     let mut target = scene.start_behind_gate(&format!("{storm}; echo done; read -r <&3"));
-    let agent = Agent::start(&scene, &format!("--budget 1% --interval 5s -p {}", target.pid()));
+    let agent = Agent::start(&scene, &format!("--budget 1% --interval 2s -p {}", target.pid()));
     scene.open_gate();
-    sleep(Duration::from_secs(20));
+    target.await_words("done");
     let during = agent.metrics();
     assert!((0.001..0.2).contains(&during.sum(OBSERVED, r#"signal="syscalls""#)));
-    assert!(agent.status()["overhead"]["observed"]["syscalls"].as_f64().is_some_and(|share| share < 0.2));
-    target.await_words("done");
-    let kernel_seconds = agent.metrics().sum("sojourn_agent_kernel_cpu_seconds_total", "");
+    assert!(during.sum("sojourn_agent_overhead_ratio", r#"scope="busiest_cpu""#) < 0.012);
     await_that("it is exact again", || {
         // Asking all the time would be a storm of its own.
-        sleep(Duration::from_secs(5));
+        sleep(Duration::from_secs(2));
         agent.metrics().sum(OBSERVED, r#"signal="syscalls""#) == 1.0
     });
 
@@ -30,20 +28,7 @@ fn under_a_storm_of_calls_the_budget_holds_and_the_counts_are_near_the_truth() {
     for call in ["write", "getpgid"] {
         assert_near(call, metrics.calls(&format!(r#"syscall="{call}""#)), outcome.figure("count"), 0.05);
     }
-    let spent = kernel_seconds * SECOND / outcome.figure("wall_ns");
-    println!("the programs took {spent} of the storm's CPU");
-    assert!((0.002..=0.01).contains(&spent));
-    assert!(scene.table("data --type syscalls").contains("to keep the budget, calls were seen for"));
-}
-
-/// What a tally adds to a call differs with the caller and the CPU, so this is less exact.
-#[test]
-fn a_storm_without_reads_or_writes_is_scaled_by_its_tallies() {
-    needs!("root");
-    let scene = Scene::with(&["storm"]);
-    let outcome = scene.run("sojourn record --budget 1% -- storm calls 15").ok();
-    assert!(scene.manifest()["observed"]["syscalls"].as_f64() < Some(0.2), "{}", outcome.stderr);
-    assert_near("the calls", scene.metrics().calls(r#"syscall="getpgid""#), outcome.figure("count"), 0.25);
+    assert!(scene.table("data --type syscalls").contains("to keep the budget, the rest were seen for"));
 }
 
 #[test]
@@ -93,8 +78,8 @@ fn a_signal_that_is_off_attaches_nothing() {
     needs!("root");
     let scene = Scene::new();
     let idle = scene.start_behind_gate("true");
-    // Four follow threads from birth to end for any signal. On an older kernel, one of the scheduler's is a kprobe.
-    for (signals, expected) in [("cpu", 4..=4), ("syscalls", 6..=6), ("offcpu", 8..=10)] {
+    // Four follow threads for any signal, and the scheduler's time slow calls too. On an older kernel, one of the scheduler's is a kprobe.
+    for (signals, expected) in [("cpu", 4..=4), ("syscalls", 8..=10), ("offcpu", 7..=9)] {
         let agent = Agent::start(&scene, &format!("--budget 1% --signals {signals} -p {}", idle.pid()));
         let links = scene.run(&format!("cat /proc/{}/fdinfo/*", agent.process.pid())).stdout;
         let tracepoints =

@@ -11,6 +11,7 @@ mod arm64;
 mod backends;
 mod bounds;
 mod budget;
+mod busy;
 mod commands;
 mod corpus;
 mod cpu;

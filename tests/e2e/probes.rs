@@ -200,7 +200,7 @@ pub fn guest_script() -> String {
     )
 }
 
-pub fn assert_guests_findings(guest: &Guest) {
+pub fn assert_guests_findings(guest: &Parts) {
     let [fentry, kprobe, tracepoints, fib, switches] = Found::all(&guest.part("found"));
     fentry.says("fentry");
     kprobe.says("a kprobe");

@@ -108,6 +108,7 @@ COLD void add_slow_wait(struct task_struct *task, struct thread *thread, __u64 k
   struct Control *control = shared();
   if (!control)
     return;
+  note_command(task, thread);
   __u64 now = thread->phase_since_ns, blocked = now - since - queued;
   if (settings.times_waits) {
     __u64 throttled = throttled_so_far(task, thread, kind != WAIT_RUNQUEUE, queued, now);

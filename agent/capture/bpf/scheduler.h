@@ -182,18 +182,15 @@ GLOBAL int enter_call_in_tail(struct thread *thread) {
   if (!thread || !control)
     return 0;
   __u64 length = thread->owed.call_ns, window = control->window;
-  __u32 pid = thread->totals.who.pid;
   thread->owed.call_ns = 0;
   if (thread->in_tail.since_ns != thread->left_ns || thread->in_tail.window != window) {
-    if (length < control->slow_floor_ns)
-      return 0;
     __u32 contest = contest_of_call(bpf_get_current_task_btf(), thread);
-    if (enters_slowest(pid, contest, length, 0, window)) {
+    if (enters_slowest(thread, contest, length, 0, control->slow_floor_ns)) {
       thread->in_tail = (typeof(thread->in_tail)){thread->left_ns, length, window, contest};
       thread->owed.call_ns = length;
     }
   } else if (length - length / CALL_PRECISION > thread->in_tail.length_ns) {
-    enters_slowest(pid, thread->in_tail.contest, length, thread->in_tail.length_ns, window);
+    enters_slowest(thread, thread->in_tail.contest, length, thread->in_tail.length_ns, control->slow_floor_ns);
     thread->in_tail.length_ns = length;
     struct LongerCall call = {RECORD_LONGER_CALL, thread->totals.who.tid, bpf_ktime_get_ns(), thread->left_ns, length};
     if (bpf_ringbuf_output(&records, &call, sizeof(call), BPF_RB_NO_WAKEUP))

@@ -5,9 +5,10 @@
 
 #include "reason.h"
 #include "runtimes.h"
+#include "services.h"
 
 enum {
-  SITE_PROBES = 4,
+  SITE_PROBES = 8,
   // So much of the top of a stack is searched for return addresses.
   SITE_WORDS = 64,
   // A word is taken for a library's return address if it is this near the system call, and too odd to point to data.
@@ -17,7 +18,10 @@ enum {
   WAKER_MARKS = 4096,
   // In units of what wakes the reader, this is half of the ring.
   SITES_UNTIL_WAKES = 4,
-  // Once a window has had all its sites, each service may still take up this many.
+  // Once a window has had all its sites, there are so many more for long waits, which can't come often.
+  SITES_FOR_LONG_WAITS = 3000,
+  LONG_WAIT_NS = 250000000,
+  // And each service may still take up this many.
   RESERVED_SITES = 16,
   SERVICE_SLOTS = 256,
   // Beside a site's number: it has no stack yet.
@@ -126,12 +130,12 @@ INLINE __u64 site_key(struct task_struct *task, struct thread *thread, bool has_
 // Takes the room for one more site, in the current thread's service. A crowd of processes uses up the window's sites
 // and then its own reserve, but not its neighbours'.
 INLINE bool take_room_for_site(struct thread *thread, struct Control *control) {
-  if ((__s64)control->sites_left > 0) {
+  if ((__s64)control->sites_left > (thread->owed.blocked_ns >= LONG_WAIT_NS ? -SITES_FOR_LONG_WAITS : 0)) {
     __sync_fetch_and_add(&control->sites_left, -1);
     return 1;
   }
-  __u64 *name = (__u64 *)bpf_get_current_task_btf()->group_leader->comm, window = control->window;
-  __u32 slot = mix(mix(thread->cgroups + window, name[0]), name[1]) % SERVICE_SLOTS;
+  __u64 window = control->window;
+  __u32 slot = service_of(thread, window) % SERVICE_SLOTS;
   __u64 *used = bpf_map_lookup_elem(&site_reserves, &slot);
   if (!used || *used >= (window << 32) + RESERVED_SITES)
     return 0;
@@ -152,7 +156,7 @@ GLOBAL __u32 find_site(__u64 key, struct thread *thread) {
   __u32 half = control->window % 2 * WAIT_SITES;
 #pragma clang loop unroll(disable)
   for (__u32 probe = 0; probe < SITE_PROBES; probe++) {
-    __u32 place = half + ((key >> 32) + probe) % WAIT_SITES;
+    __u32 place = half + ((key >> 32) + probe * (key >> 16 | 1)) % WAIT_SITES;
     struct WaitSite *site = bpf_map_lookup_elem(&wait_sites, &place);
     if (!site || (!site->key && !take_room_for_site(thread, control)))
       return 0;

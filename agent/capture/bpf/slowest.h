@@ -2,6 +2,7 @@
 // Decides whether a wait or a system call is among its process's slowest of this window.
 #pragma once
 
+#include "services.h"
 #include "spans.h"
 
 enum {
@@ -31,17 +32,24 @@ INLINE __u32 contest_of_call(struct task_struct *task, struct thread *thread) {
 
 // `contest` is a kind of wait, or WAIT_KINDS plus a call's number, within the class of its span. `so_far_ns` is the
 // length with which this very call has entered before, or 0.
-GLOBAL int enters_slowest(__u32 pid, __u32 contest, __u64 length_ns, __u64 so_far_ns, __u64 window) {
-  __u64 entrant = (__u64)pid << 16 | contest;
-  __u32 place = entrant * 0x9e3779b97f4a7c15ULL >> (64 - BOARD_BITS);
+//
+// The floor is the whole host's. Under it, what is slow still enters if it clearly outdoes all of its service.
+GLOBAL int enters_slowest(struct thread *thread, __u32 contest, __u64 length_ns, __u64 so_far_ns, __u64 floor_ns) {
+  struct Control *control = shared();
+  if (!thread || !control || length_ns < lesser(floor_ns, SLOW_WAIT_NS))
+    return 0;
+  bool is_under = length_ns < floor_ns;
+  __u64 window = control->window;
+  __u64 owner = mix(is_under ? service_of(thread, window) : window << 32 | thread->totals.who.pid, contest);
+  __u32 place = owner >> (64 - BOARD_BITS);
   struct board *board = bpf_map_lookup_elem(&boards, &place);
   if (!board)
     return 0;
-  __u64 owner = window << 40 | entrant;
   if (board->owner != owner)
     *board = (struct board){.owner = owner};
   // By a margin, or waits of one length would keep outdoing each other.
-  if (length_ns - length_ns / 16 <= board->longest_ns[SLOWEST - 1])
+  if (is_under ? length_ns - length_ns / 4 <= board->longest_ns[0]
+               : length_ns - length_ns / 16 <= board->longest_ns[SLOWEST - 1])
     return 0;
   for (__u32 rank = 0; rank < SLOWEST && length_ns != so_far_ns; rank++) {
     __u64 held = board->longest_ns[rank];

@@ -65,6 +65,8 @@ struct thread {
   // A tag of 16 bits for each of the last four sites at which it waited, the latest lowest.
   __u64 recent_sites;
 
+  // A hash of its process's name, as of its last slow wait or call.
+  __u32 command;
   // With the kernel's count of its reads and writes, this tells a slow call from the next.
   __u64 call_hash;
   __u32 call_transfers;

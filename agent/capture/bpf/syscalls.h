@@ -105,7 +105,8 @@ INLINE void on_exit(void *context, long result) {
     return;
   __u32 is_burst = result < 0 ? shows_a_burst(thread) : 0;
   // A burst has no floor. Arithmetic in place of a branch spares the verifier a second path.
-  if (length < (control->slow_floor_ns & ((__u64)is_burst - 1)))
+  __u64 floor = control->slow_floor_ns & ((__u64)is_burst - 1);
+  if (length < lesser(floor, SLOW_WAIT_NS))
     return;
   // By now the socket has had its answer, so only what was noted as the call blocked still tells.
   __u8 awaits = thread->awaits;
@@ -113,7 +114,8 @@ INLINE void on_exit(void *context, long result) {
   if (is_idle(kind) && !is_burst)
     return;
   __u32 contest = contest_of_call(task, thread) + is_burst * (MAX_SYSCALL + 1);
-  if (!enters_slowest(thread->totals.who.pid, contest, length, 0, control->window))
+  note_command(task, thread);
+  if (!enters_slowest(thread, contest, length, 0, floor))
     return;
   struct Snapshot *snapshot = take_snapshot(context, task, thread);
   if (!snapshot) {

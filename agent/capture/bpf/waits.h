@@ -18,8 +18,7 @@ INLINE __u64 weigh(__u32 *credit, __u64 period_ns, __u64 length_ns) {
 }
 
 INLINE bool is_slow(struct thread *thread, struct Control *control, __u32 contest, __u64 length) {
-  return length >= greater(control->slow_floor_ns, control->fast_below_ns) &&
-         enters_slowest(thread->totals.who.pid, contest, length, 0, control->window);
+  return length >= control->fast_below_ns && enters_slowest(thread, contest, length, 0, control->slow_floor_ns);
 }
 
 // Leaves a wait to the samples. Its stack gets the `weight` of a period if it passes the end of one.

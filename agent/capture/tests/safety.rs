@@ -2,15 +2,16 @@
 #![allow(clippy::unwrap_used, reason = "a helper's panic fails its test, as it should")]
 
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 const MAP_UPDATE: i32 = 2;
 /// Of bytes, and of a string.
 const USER_READS: [i32; 2] = [112, 114];
 const TASK_STORAGE_GET: i32 = 156;
-/// Map lookup, clock, a random number, the CPU, the thread's name, a counter's value, probe reads of the kernel, storage
-/// lookup, a link's cookie, the current task's address, and jiffies. None allocates.
-const HARMLESS: [i32; 12] = [1, 5, 7, 8, 16, 55, 113, 115, TASK_STORAGE_GET, 174, 35, 118];
+/// Map lookup and update, clock, a random number, the CPU, the thread's name, a counter's value, probe reads of the
+/// kernel, storage lookup, a link's cookie, the current task's address, and jiffies. None allocates.
+const HARMLESS: [i32; 13] = [1, MAP_UPDATE, 5, 7, 8, 16, 55, 113, 115, TASK_STORAGE_GET, 174, 35, 118];
 /// Kernel stack, user reads, ring output, reserve, submit and query, the current task and its registers.
 const SNAPSHOT: [i32; 9] = [67, USER_READS[0], USER_READS[1], 130, 131, 132, 134, 158, 175];
 
@@ -53,8 +54,7 @@ fn may_create_storage(section: &str) -> bool {
 #[test]
 fn nothing_that_runs_under_the_run_queue_lock_allocates() {
     // `.text` holds the functions that they call.
-    let under_the_lock =
-        ["tp_btf/sched_switch", "tp_btf/sched_wakeup", "tp_btf/sched_wakeup_new", "kprobe/finish_task_switch", ".text"];
+    let under_the_lock = ["tp_btf/sched_switch", "tp_btf/sched_wakeup_new", "kprobe/finish_task_switch", ".text"];
     for section in under_the_lock.into_iter().chain([
         "tp_btf/sched_exit_tp",
         "tp_btf/sched_waking",
@@ -70,41 +70,47 @@ fn nothing_that_runs_under_the_run_queue_lock_allocates() {
         unknown.retain(|helper| !HARMLESS.contains(helper) && !SNAPSHOT.contains(helper));
         assert_eq!((unknown, may_create_storage(section)), (BTreeSet::new(), false), "{section}");
     }
-    // The checks do find allocation where it belongs.
-    assert!(may_create_storage("tp_btf/task_newtask") && helpers("tp_btf/sys_exit").contains(&MAP_UPDATE));
+    // The check does find allocation where it belongs.
+    assert!(may_create_storage("tp_btf/task_newtask"));
+    // An update allocates only in a map with this flag.
+    const NO_PREALLOC: u32 = 1;
+    let maps = aya_obj::Object::parse(sojourn_capture::BPF_OBJECT).unwrap().maps;
+    let allocating = maps.iter().filter(|(_, map)| map.map_flags() & NO_PREALLOC != 0).map(|(name, _)| name);
+    assert_eq!(Vec::from_iter(allocating), ["threads"]);
 }
 
+/// Whether these instructions of a section, or any function that they call, read user memory.
+fn reads_user_memory(file: &object::File<'_>, section: &str, range: Range<usize>) -> bool {
+    let (code, relocations) = (instructions(section), file.section_by_name(section).unwrap().relocations());
+    let relocated = |(offset, relocation): (u64, object::Relocation)| match relocation.target() {
+        RelocationTarget::Symbol(index) => (offset / 8, file.symbol_by_index(index).unwrap().address() / 8),
+        other => panic!("{other:?}"),
+    };
+    let bases: BTreeMap<_, _> = relocations.map(relocated).collect();
+    let text = file.section_by_name(".text").unwrap().index();
+    code.iter().zip(0u64..).take(range.end).skip(range.start).any(|(instruction, at)| {
+        if (instruction.code, instruction.source) != (0x85, 1) {
+            return helper(instruction).is_some_and(|helper| USER_READS.contains(&helper));
+        }
+        let start = bases.get(&at).unwrap_or(&at).strict_add_signed(i64::from(instruction.immediate) + 1);
+        let mut functions =
+            file.symbols().filter(|it| it.kind() == SymbolKind::Text && it.section_index() == Some(text));
+        let length = functions.find(|function| function.address() / 8 == start).unwrap().size() / 8;
+        reads_user_memory(file, ".text", start as usize..(start + length) as usize)
+    })
+}
+
+/// Each such read needs the guard that the end-to-end tests turn on.
 #[test]
-fn only_the_programs_that_take_snapshots_read_user_memory() {
+fn only_the_programs_that_must_read_user_memory_do() {
     let file = object::File::parse(sojourn_capture::BPF_OBJECT).unwrap();
     let programs = file.sections().filter(|section| section.kind() == object::SectionKind::Text);
-    let readers: BTreeSet<_> = programs
-        .map(|section| section.name().unwrap())
-        .filter(|name| USER_READS.iter().any(|read| helpers(name).contains(read)))
-        .collect();
-    // These share one function, whose guard the end-to-end tests turn on. `.text` holds its helpers, and
-    // all that the probes read with.
-    let takers = BTreeSet::from([
-        "perf_event",
-        "tp_btf/sched_exit_tp",
-        "kprobe/finish_task_switch",
-        "tp_btf/sched_waking",
-        "tp_btf/sys_exit",
-    ]);
-    assert_eq!(readers, &takers | &BTreeSet::from([".text"]));
-
-    let text = instructions(".text");
-    let calls_a_reader = |section: &object::Section<'_, '_>| {
-        section.relocations().any(|(_, relocation)| {
-            let RelocationTarget::Symbol(index) = relocation.target() else { return false };
-            let callee = file.symbol_by_index(index).unwrap();
-            let code = || &text[callee.address() as usize / 8..][..callee.size() as usize / 8];
-            callee.kind() == SymbolKind::Text && code().iter().filter_map(helper).any(|it| USER_READS.contains(&it))
-        })
-    };
-    let programs = file.sections().filter(|section| section.kind() == object::SectionKind::Text);
-    let callers: BTreeSet<_> = programs.filter(calls_a_reader).map(|section| section.name().unwrap()).collect();
-    // A thread that blocks in `poll` has its one descriptor read, behind the same guard. These find why one blocks.
-    let classifiers = BTreeSet::from(["tp_btf/sched_switch", "tp_btf/sched_wakeup", "iter/task"]);
-    assert_eq!(callers, &readers | &classifiers);
+    let names = programs.map(|section| section.name().unwrap()).filter(|&name| name != ".text");
+    let readers: BTreeSet<_> = names.filter(|name| reads_user_memory(&file, name, 0..usize::MAX)).collect();
+    let for_snapshots =
+        ["perf_event", "tp_btf/sched_exit_tp", "kprobe/finish_task_switch", "tp_btf/sched_waking", "tp_btf/sys_exit"];
+    let for_probes = ["tracepoint/probe", "kprobe/probe", "fentry/probe", "fexit/probe"];
+    // A thread that blocks in `poll` has its one descriptor read. These find why one blocks.
+    let for_reasons = ["tp_btf/sched_switch", "iter/task"];
+    assert_eq!(readers, [&for_snapshots[..], &for_probes, &for_reasons].concat().into_iter().collect());
 }

@@ -34,10 +34,37 @@ impl Tally {
 
 type Parts = Vec<((Spent, Option<Link>), u64)>;
 
-/// How each kind of wait was last divided, where the names overruled the kernel. A short wait earns a stack only in
-/// some windows, and must count as the same thing in the others.
 #[derive(Default)]
-pub struct Divisions(HashMap<(Threads, Spent), Parts>);
+struct Division {
+    /// A short wait earns a stack only in some windows, and must count as the same thing in the others.
+    parts: Parts,
+    /// Time that counted as idle while its waits were open, and that a later window must make up for.
+    owed_nanos: u64,
+}
+
+/// How each kind of wait was last divided, where the names overruled the kernel.
+#[derive(Default)]
+pub struct Divisions(HashMap<(Threads, Spent), Division>);
+
+/// Has the parts that hold work up get only the time that stacks stand for, and gives what they are still owed. The
+/// rest of `nanos` is of waits that are open and have no stack yet, and so counts as idle if any may be.
+fn settle(parts: &mut Parts, guess: Wait, nanos: u64, explained_nanos: u64, owed_nanos: u64) -> u64 {
+    let is_idle = |part: &Spent| matches!(part, Spent::Wait(wait) if wait.idle);
+    let sum = |idle: bool| parts.iter().filter(|((part, _), _)| is_idle(part) == idle).map(|it| it.1).sum::<u64>();
+    let (busy, idle) = (sum(false), sum(true));
+    let due = scaled(explained_nanos, busy, busy + idle) + owed_nanos;
+    if busy == 0 || (idle == 0 && !guess.idle) {
+        return 0;
+    }
+    let paid = due.min(nanos);
+    if nanos > 0 {
+        for ((part, _), weight) in parts.iter_mut() {
+            *weight = if is_idle(part) { scaled(nanos - paid, *weight, idle) } else { scaled(paid, *weight, busy) };
+        }
+        parts.extend((idle == 0).then_some(((Spent::Wait(guess), None), nanos - paid)));
+    }
+    due - paid
+}
 
 impl Assembly<'_> {
     /// What a stack of this weight gets of an event's count. The stacks' shares add up to the count exactly.
@@ -54,6 +81,11 @@ impl Assembly<'_> {
         for (key @ (threads, spent), entry) in ledger {
             let (labels, tally) = (self.labels(threads), self.tallies.remove(key).unwrap_or_default());
             let mut parts = Parts::from_iter(tally.parts);
+            let unexplained = Entry {
+                sampled_nanos: if tally.has_samples { 0 } else { entry.sampled_nanos },
+                unobserved_nanos: if tally.scalable > 0 { 0 } else { entry.unobserved_nanos },
+                ..*entry
+            };
             match *spent {
                 Spent::Event(nth) => {
                     let profile = events.get(nth).filter(|_| tally.all == 0).and_then(|(kind, _)| self.profile(kind));
@@ -64,22 +96,21 @@ impl Assembly<'_> {
                 Spent::Cpu if ledger.contains_key(&(threads.clone(), Spent::Interrupt)) => {
                     parts.retain(|((part, _), _)| *part == Spent::Cpu);
                 }
-                Spent::Wait(_) => {
-                    parts = if parts.is_empty() { earlier.remove(key).unwrap_or_default() } else { parts };
+                Spent::Wait(guess) => {
+                    let before = earlier.remove(key).unwrap_or_default();
+                    parts = if parts.is_empty() { before.parts } else { parts };
                     if parts.iter().any(|((part, _), _)| part != spent) {
-                        last.0.insert(key.clone(), without_spans(&parts));
+                        let (kept, explained) =
+                            (without_spans(&parts), tally.all + unexplained.sampled_nanos + entry.unobserved_nanos);
+                        let owed_nanos = settle(&mut parts, guess, entry.nanos, explained, before.owed_nanos);
+                        last.0.insert(key.clone(), Division { parts: kept, owed_nanos });
                     }
                 }
                 _ => {}
             }
-            if parts.is_empty() {
+            if parts.iter().all(|part| part.1 == 0) {
                 parts.push(((*spent, None), 1));
             }
-            let unexplained = Entry {
-                sampled_nanos: if tally.has_samples { 0 } else { entry.sampled_nanos },
-                unobserved_nanos: if tally.scalable > 0 { 0 } else { entry.unobserved_nanos },
-                ..*entry
-            };
             self.add_entry(&labels, *spent, &unexplained, &parts);
         }
     }
@@ -125,4 +156,25 @@ fn without_spans(parts: &Parts) -> Parts {
     let mut sums = Tally::default();
     parts.iter().for_each(|&((part, _), weight)| sums.add(part, None, weight));
     sums.parts.into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use sojourn_model::Reason;
+
+    #[test]
+    fn waits_that_are_open_without_a_stack_never_swell_those_that_hold_work_up() {
+        let (busy, guess) = (Wait::new(Reason::Lock), Wait { reason: Reason::Lock, idle: true });
+        let mut owed = 0;
+        // The ledger's time, that of the busy and the idle stacks, and what the busy get.
+        for (nanos, stacks, expected) in
+            [(250, [50, 0], 50), (250, [50, 400], 50), (50, [20, 0], 20), (50, [70, 0], 50), (50, [25, 0], 45)]
+        {
+            let parts = [busy, guess].map(|wait| (Spent::Wait(wait), None)).into_iter().zip(stacks);
+            let mut parts: Parts = parts.filter(|part| part.1 > 0).collect();
+            owed = settle(&mut parts, guess, nanos, stacks.iter().sum(), owed);
+            assert_eq!(Vec::from_iter(parts.iter().map(|part| part.1)), [expected, nanos - expected]);
+        }
+    }
 }

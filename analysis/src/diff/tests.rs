@@ -1,5 +1,5 @@
 use super::*;
-use sojourn_model::{Frame, Labels, ProfileKind, Span};
+use sojourn_model::{Frame, Labels, ProfileKind, Span, SyscallUsage, Syscalls};
 
 const MILLISECOND: u64 = 1_000_000;
 
@@ -94,4 +94,27 @@ fn what_cannot_be_judged_or_compared_says_so() {
     let others = [Profile::new(ProfileKind::Cpu), profile(1, [("a", 1)])];
     assert_eq!(refusal(&others[..1]).unwrap_err(), "there are no samples after");
     assert_eq!(refusal(&others[1..]).unwrap_err(), "one profile measures time, and another cpu");
+}
+
+/// Ten seconds of one call, of which the agent ran for those after the gap.
+fn calls(millis: u64, error_millis: u64, gap_seconds: u64) -> [Profile; 1] {
+    let mut usage = SyscallUsage::default();
+    (usage.ok.sum_nanos, usage.estimate.nanos_error) = (millis * MILLISECOND, error_millis * MILLISECOND);
+    let (span, gap_nanos) = (Span { start: 0, end: 10_000 * MILLISECOND }, gap_seconds * 1000 * MILLISECOND);
+    let rows = [((Labels::default(), "read".into()), usage)].into();
+    [syscalls::profile(&Syscalls { span, gap_nanos, rows, ..Syscalls::default() })]
+}
+
+#[test]
+fn a_change_within_the_error_of_an_estimate_is_none() {
+    let exact = calls(1000, 0, 0);
+    assert!(found(&compare(&exact, &calls(1300, 150, 0))).is_empty());
+    assert_eq!(found(&compare(&exact, &calls(1300, 15, 0))), ["the total", "read"]);
+}
+
+#[test]
+fn the_time_in_which_no_agent_ran_is_no_change() {
+    let runs = [calls(1000, 0, 0), calls(400, 0, 6)];
+    let [before, after] = runs.each_ref().map(|runs| Side { runs, count: None });
+    assert_eq!(Comparison::new(before, after, Per::Second, true).unwrap().total.relative(), 0.0);
 }

@@ -56,7 +56,7 @@ fn the_defaults_fit_a_node_of_110_pods_however_it_fills() {
         // With 30 services of the host, and a sidecar in every other pod.
         let servers = (0..30 + pods + pods / 2).map(|nth| (format!("server{nth}"), server()));
         metrics.add(&window(second, servers.chain((0..pods).map(|nth| (format!("pause{nth}"), pause.clone())))));
-        assert!(lines(&metrics, "sojourn_").len() <= 10_000);
+        assert!(lines(&metrics, "sojourn_").len() <= Config::default().max_series);
     }
     assert_eq!(metrics.workloads.overflowed, 0);
     // The first to come have given up their lesser calls, and what room is left goes to one call of a service each.

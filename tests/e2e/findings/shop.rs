@@ -100,6 +100,12 @@ const FAULTS: [Fault; 30] = [
     shift(2, 0, fault("c-disk", Http(3, 500, 0), "disk", ["append_ledger", "`fsync`"], Blocked(3.0))),
 ];
 
+const STORM: &str = "storm";
+
+fn is_healthy(service: &str) -> bool {
+    service != STORM && FAULTS.iter().all(|fault| fault.service != service)
+}
+
 fn port(nth: usize, is_twin: bool) -> usize {
     8001 + 2 * nth + usize::from(is_twin)
 }
@@ -119,7 +125,7 @@ fn command(service: &str, port: usize, is_twin: bool) -> String {
 }
 
 fn open() -> Option<Site> {
-    let (scene, cpus) = (Scene::new(), two_cpus()?);
+    let (scene, cpus) = (Scene::with(&["storm"]), two_cpus()?);
     scene.run(&format!("cp '{}'/* .", workload("shop").display())).ok();
     scene.build("cc", "shop/service.c", "c-service", "-g");
     let javac = prepared("runtimes/openjdk-debian/bin/javac");
@@ -190,7 +196,6 @@ fn judge(site: &Site, agent: &Agent, shift: Option<usize>, wait: impl FnOnce() -
         let average = before[nth].zip(after[nth]).map(|(before, after)| (after - before) / (end - start));
         Expected { service, reason, function, words, average }.mismatch(&found)
     };
-    let is_healthy = |service: &str| FAULTS.iter().all(|fault| fault.service != service);
     faults.iter().enumerate().filter_map(mismatch).chain(false_alarms(&found, is_healthy)).collect()
 }
 
@@ -219,14 +224,29 @@ fn wrong_alerts(prometheus: &Prometheus) -> Vec<String> {
         let silent = &BTreeSet::from_iter(faulty) - &fired(&format!("SojournWorkload{alert}"));
         wrong.extend(silent.into_iter().map(|service| format!("{service} is not called {alert}")));
     }
-    let healthy = fired(".+").into_iter().filter(|service| FAULTS.iter().all(|fault| fault.service != service));
+    let healthy = fired(".+").into_iter().filter(|service| is_healthy(service));
     wrong.into_iter().chain(healthy.map(|service| format!("{service} is healthy, but has an alert"))).collect()
 }
 
 #[test]
+#[ignore = "the next test asks the same of a harder host: make test-busy"]
 fn each_fault_is_its_services_first_finding_and_the_healthy_have_none() {
+    check_shop(false);
+}
+
+#[test]
+fn the_findings_are_the_same_beside_a_storm_of_calls() {
+    check_shop(true);
+}
+
+fn check_shop(has_storm: bool) {
     needs!("root", "go", "nginx", "redis-server", "pgbench", "/usr/lib/postgresql", "prometheus", &node());
-    let Some(site) = open() else { return };
+    let Some(mut site) = open() else { return };
+    if has_storm {
+        site.serve(STORM, "./storm calls 9999");
+        // With an equal share of two CPUs, it would make the healthy queue for real.
+        site.cgroups.weigh_cpu_of(STORM, 0.05);
+    }
     // The peers hang before the agent comes.
     let _loads = start_loads(&site, None);
     std::thread::sleep(std::time::Duration::from_secs(2));
@@ -245,6 +265,7 @@ fn each_fault_is_its_services_first_finding_and_the_healthy_have_none() {
     });
     println!("{}", site.scene.table(&format!("{} --percent-limit 2", agent.url)));
     wrong.extend(of_whole_time.into_iter().chain(wrong_alerts(&prometheus)));
+    assert!(!has_storm || agent.metrics().sum("sojourn_agent_observed_ratio", r#"signal="syscalls""#) < 0.05);
     // By now they have hung for longer than `idle.after`.
     let hung = site
         .scene

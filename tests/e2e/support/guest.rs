@@ -1,6 +1,6 @@
 //! The distribution's own kernel in QEMU.
 
-use super::{Run, Scene, copy_libraries, in_checkout, prepared};
+use super::{Parts, Run, Scene, copy_libraries, in_checkout, prepared};
 use std::path::PathBuf;
 
 /// In seconds.
@@ -19,8 +19,7 @@ chmod 777 / /tmp; cd /tmp
 part() { printf '\n=== %s\n' "$1"; }
 "#;
 
-/// What a guest's script wrote.
-pub struct Guest(String);
+pub struct Guest;
 
 impl Guest {
     pub fn kernel() -> PathBuf {
@@ -28,14 +27,14 @@ impl Guest {
     }
 
     /// Runs a shell script as a bare guest's first process. It starts each part of its output with `part NAME`.
-    pub fn run(scene: &Scene, cpus: u32, script: &str, programs: &str) -> Self {
+    pub fn run(scene: &Scene, cpus: u32, script: &str, programs: &str) -> Parts {
         Self::boot(scene, cpus, &format!("{PROLOGUE}{script}part end; sleep 1; poweroff -f\n"), programs)
     }
 
     /// Boots the scene's folder `root`, with `init`, and with the agent, busybox and `programs` in `/bin`.
     ///
     /// The guest writes to its second serial port, starts each part with `=== NAME`, and ends with the part `end`.
-    pub fn boot(scene: &Scene, cpus: u32, init: &str, programs: &str) -> Self {
+    pub fn boot(scene: &Scene, cpus: u32, init: &str, programs: &str) -> Parts {
         scene.write("init", init);
         let programs = format!("./sojourn $(command -v busybox) {programs}");
         let lay_out =
@@ -53,7 +52,7 @@ impl Guest {
     }
 
     /// As [`run`](Self::run), with the build for arm64. The scene's folder `root` must hold the script's programs.
-    pub fn run_arm64(scene: &Scene, script: &str) -> Self {
+    pub fn run_arm64(scene: &Scene, script: &str) -> Parts {
         scene.write("init", format!("{}{script}part end; sleep 1; poweroff -f\n", PROLOGUE.replace("ttyS1", "ttyS0")));
         let (tools, agent) = (prepared("arm64"), in_checkout("target/aarch64-unknown-linux-gnu/debug/sojourn"));
         let (tools, agent) = (tools.display(), agent.display());
@@ -70,7 +69,7 @@ impl Guest {
         Self::watch(scene, &format!("qemu-system-aarch64 {machine} {boot}"))
     }
 
-    fn watch(scene: &Scene, emulator: &str) -> Self {
+    fn watch(scene: &Scene, emulator: &str) -> Parts {
         let console = scene.shell(&format!("timeout --foreground {PATIENCE} {emulator}")).start().wait_without_limit();
         let console = console.stdout + &console.stderr;
 
@@ -78,10 +77,6 @@ impl Guest {
         println!("{console}{output:.4000}");
         let last = output.rsplit("=== ").next().unwrap();
         assert!(last.starts_with("end") && !console.to_lowercase().contains("call trace"), "it ended in {last:.4000}");
-        Self(output)
-    }
-
-    pub fn part(&self, name: &str) -> String {
-        self.0.split(&format!("=== {name}\n")).nth(1).unwrap().split("\n=== ").next().unwrap().to_owned()
+        Parts(output)
     }
 }

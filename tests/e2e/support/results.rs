@@ -12,6 +12,19 @@ pub fn assert_near(what: &str, measured: f64, expected: f64, tolerance: f64) {
     );
 }
 
+/// The output of a script that starts each part of it with a line `=== NAME`.
+pub struct Parts(pub String);
+
+impl Parts {
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains(&format!("=== {name}\n"))
+    }
+
+    pub fn part(&self, name: &str) -> String {
+        self.0.split(&format!("=== {name}\n")).nth(1).unwrap().split("\n=== ").next().unwrap().to_owned()
+    }
+}
+
 /// Folded stacks.
 #[derive(Debug)]
 pub struct Stacks(pub Vec<(String, f64)>);
