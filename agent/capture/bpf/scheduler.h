@@ -169,8 +169,8 @@ GLOBAL __u32 site_of_wait(struct thread *thread) {
   number = site ? add_to_site(&thread->owed, site, number, control) : 0;
   if (!number)
     do_without_site(thread);
-  else if (site && !site->has_waker && !thread->owed.waker_weight_ns && control->waker_period_ns)
-    ask_for_waker(thread, control);
+  else if (site && site->waker_asks < WAKER_ASKS && !thread->owed.waker_weight_ns && control->waker_period_ns)
+    ask_for_waker(thread, site, control);
   thread->owed.awaits_site = 0;
   remember_site(thread, key);
   return number;

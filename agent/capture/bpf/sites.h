@@ -16,6 +16,8 @@ enum {
   DATA_ALIGNMENT = HAS_LINK_REGISTER ? 8 : 4,
   SITE_FRAMES = 8,
   WAKER_MARKS = 4096,
+  // The waker that a site asks for can go to another at the same place, as all of Go's are.
+  WAKER_ASKS = 3,
   // In units of what wakes the reader, this is half of the ring.
   SITES_UNTIL_WAKES = 4,
   // Once a window has had all its sites, there are so many more for long waits, which can't come often.
@@ -200,7 +202,8 @@ GLOBAL int snapshot_for_site(struct Owed *owed, __u32 number, int is_taken) {
   if (number & FIRST_AT_SITE)
     __sync_fetch_and_add(&site->total_ns, owed->blocked_ns);
   site->has_stack = 1;
-  site->has_waker |= owed->waker_weight_ns != 0;
+  if (owed->waker_weight_ns)
+    site->waker_asks = WAKER_ASKS;
   return 0;
 }
 
@@ -218,7 +221,8 @@ INLINE __u64 *waker_mark(struct thread *thread) {
 }
 
 // Has the next wait like the current thread's last one take its waker's stack.
-INLINE void ask_for_waker(struct thread *thread, struct Control *control) {
+INLINE void ask_for_waker(struct thread *thread, struct WaitSite *site, struct Control *control) {
+  site->waker_asks++;
   __u64 *mark = waker_mark(thread);
   if (mark)
     *mark = 2 * (control->window + 1);

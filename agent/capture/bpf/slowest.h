@@ -7,13 +7,14 @@
 
 enum {
   BOARD_BITS = 12,
+  BOARD_PROBES = 4,
   // Calls within spans have contests of their own, so that slower ones outside leave a histogram its exemplars.
   CONTESTS_PER_CLASS = 1 << 14,
 };
 
-// When two processes share a board, or two CPUs write to one, the price is a stack too many.
+// When a contest loses its board, or two CPUs write to one, the price is a stack too many.
 struct board {
-  __u64 owner;
+  __u32 owner, window;
   __u64 longest_ns[SLOWEST];
 };
 
@@ -23,6 +24,23 @@ struct {
   __type(key, __u32);
   __type(value, struct board);
 } boards SEC(".maps");
+
+// Two busy contests on one board would reset it for each other all the time.
+INLINE struct board *board_of(__u64 hash, __u32 window) {
+  struct board *board = 0;
+#pragma clang loop unroll(disable)
+  for (__u32 probe = 0; probe < BOARD_PROBES; probe++) {
+    __u32 place = ((hash >> 32) + probe) % (1 << BOARD_BITS);
+    board = bpf_map_lookup_elem(&boards, &place);
+    if (!board || board->window != window)
+      break;
+    if (board->owner == (__u32)hash)
+      return board;
+  }
+  if (board)
+    *board = (struct board){hash, window, {}};
+  return board;
+}
 
 // For the current thread.
 INLINE __u32 contest_of_call(struct task_struct *task, struct thread *thread) {
@@ -40,13 +58,11 @@ GLOBAL int enters_slowest(struct thread *thread, __u32 contest, __u64 length_ns,
     return 0;
   bool is_under = length_ns < floor_ns;
   __u64 window = control->window;
-  __u64 owner = mix(is_under ? service_of(thread, window) : window << 32 | thread->totals.who.pid, contest);
-  __u32 place = owner >> (64 - BOARD_BITS);
-  struct board *board = bpf_map_lookup_elem(&boards, &place);
+  __u64 entrant = is_under ? service_of(thread, window) : (__u64)thread->totals.who.pid << 32;
+  // No window is 0, as an unused board's is.
+  struct board *board = board_of(mix(entrant, contest), window + 1);
   if (!board)
     return 0;
-  if (board->owner != owner)
-    *board = (struct board){.owner = owner};
   // By a margin, or waits of one length would keep outdoing each other.
   if (is_under ? length_ns - length_ns / 4 <= board->longest_ns[0]
                : length_ns - length_ns / 16 <= board->longest_ns[SLOWEST - 1])

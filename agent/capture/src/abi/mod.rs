@@ -465,7 +465,8 @@ shared! {
         /// The time that it left to the samples, before it was worth a stack.
         early_ns: u64,
         has_stack: u32,
-        has_waker: u32,
+        /// How often it has asked for a waker. Having one counts as asking enough.
+        waker_asks: u32,
     }
 
     /// The file or peer of a system call.
