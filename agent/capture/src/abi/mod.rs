@@ -171,6 +171,7 @@ shared! {
     const SLOW_WAIT_NS: u64 = 1_000_000;
     /// In each half of their table. Windows take turns at the halves.
     const WAIT_SITES: usize = 8192;
+    const FIRST_OCTAVES: usize = 64;
     /// Which of a stack's weights are a wait's own length, and no sample's share.
     const EXACT_BLOCKED: u8 = 1;
     const EXACT_QUEUED: u8 = 2;
@@ -598,6 +599,12 @@ shared! {
     struct SyscallOctave {
         sum_ns: u64,
         counts: [u32; OCTAVE_STEPS],
+    }
+
+    /// It is free while its pid is 0.
+    struct FirstOctave {
+        key: SyscallKey,
+        octave: SyscallOctave,
     }
 
     /// How to read one of a probe's fields. Offsets count from the program's context.

@@ -4,11 +4,12 @@
 
 use super::{Error, batch, control::SharedControl};
 use crate::abi::{
-    Control, OCTAVE_BIAS, OCTAVE_STEPS, SLICE_GROUPS, SyscallKey, SyscallOctave, UNKNOWN_RESULT, UNTIMED,
+    Control, FIRST_OCTAVES, FirstOctave, OCTAVE_BIAS, OCTAVE_STEPS, SLICE_GROUPS, SyscallKey, SyscallOctave,
+    UNKNOWN_RESULT, UNTIMED,
 };
 use crate::event::{CallResult, Calls, Image};
 use crate::syscalls;
-use aya::maps::{Map, MapData};
+use aya::maps::{Map, MapData, PerCpuArray, PerCpuValues};
 use rustix::thread::{MembarrierCommand, membarrier};
 use sojourn_model::{Estimate, Histogram};
 use std::{mem::offset_of, os::fd::AsFd, time::Duration};
@@ -18,16 +19,19 @@ pub fn capacity(cpus: usize) -> u32 {
     if cpus <= 2 { 16 << 10 } else { 32 << 10 }
 }
 
+const FIRST_WORDS: usize = FIRST_OCTAVES * size_of::<FirstOctave>() / size_of::<u64>();
+
 pub struct Histograms {
     map: MapData,
+    first_octaves: PerCpuArray<MapData, [u64; FIRST_WORDS]>,
     capacity: u32,
     filling: u16,
 }
 
 impl Histograms {
-    pub fn new(map: Map, cpus: usize) -> Result<Self, Error> {
+    pub fn new(map: Map, first_octaves: Map, cpus: usize) -> Result<Self, Error> {
         let Map::HashMap(map) = map else { return Err(Error::Missing("histograms")) };
-        Ok(Self { map, capacity: capacity(cpus), filling: 0 })
+        Ok(Self { map, first_octaves: first_octaves.try_into()?, capacity: capacity(cpus), filling: 0 })
     }
 
     pub fn are_filling(&self, control: &SharedControl) -> bool {
@@ -48,15 +52,24 @@ impl Histograms {
         }
     }
 
+    fn take_first_octaves(&mut self) -> Result<Vec<FirstOctave>, Error> {
+        let sealed = u32::from(self.filling ^ 1);
+        let by_cpu = self.first_octaves.get(&sealed, 0)?;
+        self.first_octaves.set(sealed, PerCpuValues::try_from(vec![[0; FIRST_WORDS]; by_cpu.len()])?, 0)?;
+        let all = by_cpu.iter().flat_map(|words| bytemuck::cast_slice::<_, FirstOctave>(words));
+        Ok(all.filter(|first| first.key.pid != 0).copied().collect())
+    }
+
     /// Calls that were seen in time slices come with their slices' group.
     #[allow(unsafe_code, reason = "the kernel copies entries by the map's own sizes")]
     pub fn collect(&mut self, mut deliver: impl FnMut(Calls, Option<usize>)) {
-        let is_sealed = |key: &SyscallKey| key.epoch != self.filling;
         let group = |key: &SyscallKey| Some(usize::from(key.group)).filter(|&group| group < SLICE_GROUPS);
-        let deliver = |key, octave| deliver(calls(key, octave), group(&key));
+        let mut deliver = |key, octave| deliver(calls(key, octave), group(&key));
+        let first = self.take_first_octaves().map(|all| all.into_iter().for_each(|it| deliver(it.key, it.octave)));
+        let is_sealed = |key: &SyscallKey| key.epoch != self.filling;
         // SAFETY: the map is declared with these two types, whose layout both sides assert.
         let taken = unsafe { batch::take(self.map.fd().as_fd(), is_sealed, deliver) };
-        if let Err(error) = taken {
+        if let Err(error) = first.and(taken.map_err(Error::from)) {
             // What stays is counted when its epoch is next sealed.
             tracing::warn!("cannot read the syscall histograms: {error}");
         }

@@ -104,7 +104,8 @@ impl Bpf {
         let control = Arc::new(SharedControl::map(programs.take_map("control")?, size_of::<Control>())?);
         let ring = RingBuf::try_from(programs.take_map("records")?)?;
         let alarms = RingBuf::try_from(programs.take_map("alarms")?)?;
-        let histograms = Histograms::new(programs.take_map("histograms")?, cpus.len())?;
+        let histograms =
+            Histograms::new(programs.take_map("histograms")?, programs.take_map("first_octaves")?, cpus.len())?;
         let exclusions = Exclusions::new(programs.take_map("exclusions")?)?;
         let sites = Sites::new(programs.take_map("wait_sites")?)?;
         let recipes = programs.take_map("recipes")?.try_into()?;
