@@ -79,7 +79,7 @@ fn a_signal_that_is_off_attaches_nothing() {
     let scene = Scene::new();
     let idle = scene.start_behind_gate("true");
     // Four follow threads for any signal, and the scheduler's time slow calls too. On an older kernel, one of the scheduler's is a kprobe.
-    for (signals, expected) in [("cpu", 4..=4), ("syscalls", 8..=10), ("offcpu", 7..=9)] {
+    for (signals, expected) in [("cpu", 4..=4), ("syscalls", 8..=12), ("offcpu", 7..=9)] {
         let agent = Agent::start(&scene, &format!("--budget 1% --signals {signals} -p {}", idle.pid()));
         let links = scene.run(&format!("cat /proc/{}/fdinfo/*", agent.process.pid())).stdout;
         let tracepoints =

@@ -22,6 +22,7 @@ struct {
 } first_octaves SEC(".maps");
 
 INLINE void note_call(struct task_struct *task, struct thread *thread, long number) {
+  thread->is_counted = 0;
   thread->call.abi = syscall_abi(task, number);
   thread->call.number = (__u64)number < MAX_SYSCALL ? number : MAX_SYSCALL;
 }

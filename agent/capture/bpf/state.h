@@ -73,6 +73,8 @@ struct thread {
   // Its calls that have failed for a cause that programs don't expect.
   __u32 failures;
   struct Call call;
+  // Whether the hook on its own function has counted that call already.
+  __u8 is_counted;
   // 0 outside a system call whose entry was seen.
   __u64 syscall_since_ns;
   // 0 until it has returned from one, if it was born within one.

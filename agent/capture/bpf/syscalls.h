@@ -9,27 +9,28 @@
 
 enum { FAILURES_PER_STACK = 61 };
 
-INLINE void on_entry(long number) {
+// `is_watched` is for the hooks on one call's own function, which stay attached between time slices.
+INLINE void on_entry(long number, bool is_watched) {
   struct task_struct *task = bpf_get_current_task_btf();
   struct thread *thread = known(task);
   struct Control *control = shared();
   // An armed command becomes a target within its exec, which then counts.
-  if (!thread || thread->role < ARMED || !control || !control->calls_since_ns)
+  if (!thread || thread->role < ARMED || !control || !(is_watched || control->calls_since_ns))
     return;
-  if (thread->syscall_since_ns >= control->calls_since_ns)
+  if (!is_watched && thread->syscall_since_ns >= control->calls_since_ns)
     COUNT(missed_events);
   if (settings.times_slow_calls && thread->left_ns) {
     count_slow_call(thread);
     thread->left_ns = 0;
   }
-  note_call(task, thread, number);
+  note_call(task, thread, is_watched ? current_syscall(user_registers(task)) : number);
   thread->awaits = AWAITS_UNKNOWN;
   thread->syscall_since_ns = bpf_ktime_get_ns();
 }
 
 SEC("tp_btf/sys_enter")
 int sojourn_enter(__u64 *arguments) {
-  METERED(METER_SYSCALLS, on_entry((long)arguments[1]));
+  METERED(METER_SYSCALLS, on_entry((long)arguments[1], 0));
   return 0;
 }
 
@@ -39,7 +40,7 @@ GLOBAL int identify_call(struct thread *thread, int failed) {
   struct task_struct *task = bpf_get_current_task_btf();
   struct registers *registers = user_registers(task);
   struct Control *control = shared();
-  if (!thread || !control)
+  if (!thread || !control || (thread->is_counted && thread->call.number == current_syscall(registers)))
     return 0;
   bool has_stayed = thread->left_ns && may_be_in_same_call(task, control->switched_flag, !thread->has_slow_call);
   if (has_stayed && thread->has_slow_call && thread->call_hash == hash_of_call(registers) && !control->waits_sliced)
@@ -57,10 +58,11 @@ GLOBAL int identify_call(struct thread *thread, int failed) {
 }
 
 // Counts the call, and gives its length if that is known and the scheduler's hook hasn't entered it in the tail.
-INLINE __u64 end_call(struct thread *thread, struct Control *control, long result) {
-  __u64 since = thread->syscall_since_ns, open_since = control->calls_since_ns;
+INLINE __u64 end_call(struct thread *thread, struct Control *control, long result, bool is_watched) {
+  __u64 since = thread->syscall_since_ns, open_since = is_watched ? 1 : control->calls_since_ns;
+  __u32 group = is_watched ? ALL_COUNTED : control->slice_group;
   thread->syscall_since_ns = 0;
-  if (thread->role < TARGET || !open_since)
+  if (thread->role < TARGET || !open_since || (is_watched && !since))
     return 0;
   __u64 now = bpf_ktime_get_ns();
   bool failed = result < 0 && result >= -MAX_ERRNO, is_timed = since >= open_since;
@@ -68,16 +70,17 @@ INLINE __u64 end_call(struct thread *thread, struct Control *control, long resul
   thread->syscall_ended_ns = now;
   if (!counts)
     return 0;
+  thread->is_counted = is_watched;
   bool has_result = thread->call.abi != ABI_NATIVE || thread->call.number != SYSCALL_RT_SIGRETURN;
   thread->call.errno = has_result && failed ? -result : 0;
   __u64 length = is_timed ? greater(now - since, 1) : 0;
   if (!settings.times_slow_calls || !thread->left_ns) {
-    count_call(thread, length, control->slice_group, 1);
+    count_call(thread, length, group, !is_watched);
     return length;
   }
   __u64 left = thread->left_ns;
-  count_call(thread, length ?: time_away(thread),
-             thread->has_slow_call && !control->waits_sliced ? ALL_COUNTED : control->slice_group, 1);
+  count_call(thread, length ?: time_away(thread), thread->has_slow_call && !control->waits_sliced ? ALL_COUNTED : group,
+             !is_watched);
   thread->left_ns = 0;
   thread->has_slow_call = 0;
   return thread->in_tail.since_ns == left ? 0 : length;
@@ -89,18 +92,22 @@ INLINE bool is_routine(__u32 errno) {
          errno >= ERESTARTSYS;
 }
 
-// Failures are mostly too fast to be among the slowest, so of a burst a few have a contest of their own.
+// Failures are mostly too fast to be among the slowest, so of a burst a few have a contest of their own. One that a
+// time slice sees stands for many.
 GLOBAL int shows_a_burst(struct thread *thread) {
-  return thread && !is_routine(thread->call.errno) && ++thread->failures % FAILURES_PER_STACK == 0;
+  struct Control *control = shared();
+  if (!thread || !control || is_routine(thread->call.errno))
+    return 0;
+  return ++thread->failures % FAILURES_PER_STACK == 0 || (control->slice_group != ALL_COUNTED && !thread->is_counted);
 }
 
-INLINE void on_exit(void *context, long result) {
+INLINE void on_exit(void *context, long result, bool is_watched) {
   struct task_struct *task = bpf_get_current_task_btf();
   struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
   struct Control *control = shared();
   if (!thread || !control)
     return;
-  __u64 length = end_call(thread, control, result);
+  __u64 length = end_call(thread, control, result, is_watched);
   if (!length || thread->role != TARGET)
     return;
   __u32 is_burst = result < 0 ? shows_a_burst(thread) : 0;
@@ -132,6 +139,26 @@ INLINE void on_exit(void *context, long result) {
 
 SEC("tp_btf/sys_exit")
 int sojourn_exit(__u64 *arguments) {
-  METERED(METER_SYSCALLS, on_exit(arguments, (long)arguments[1]));
+  METERED(METER_SYSCALLS, on_exit(arguments, (long)arguments[1], 0));
+  return 0;
+}
+
+INLINE bool are_calls_sliced(void) {
+  struct Control *control = shared();
+  return control && control->slice_group != ALL_COUNTED;
+}
+
+// A refused connection is fast and often rare, yet a fault. And `connect` does so much that these two add little.
+SEC("fentry/connect")
+int sojourn_dial(void *context __attribute__((unused))) {
+  if (are_calls_sliced())
+    METERED(METER_BETWEEN_SLICES, on_entry(0, 1));
+  return 0;
+}
+
+SEC("fexit/connect")
+int sojourn_dialed(__u64 *arguments) {
+  if (are_calls_sliced())
+    METERED(METER_BETWEEN_SLICES, on_exit(arguments, (long)arguments[1], 1));
   return 0;
 }

@@ -242,6 +242,9 @@ impl Starter<'_> {
             // Without it, slow calls are still counted, and their stacks count as lost.
             let _ = programs.attach_resume();
         }
+        if let Err(error) = programs.watch_connect() {
+            tracing::debug!("`connect` is estimated as other calls are: {error:?}");
+        }
         programs.prepare_slices()
     }
 

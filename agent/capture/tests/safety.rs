@@ -107,8 +107,14 @@ fn only_the_programs_that_must_read_user_memory_do() {
     let programs = file.sections().filter(|section| section.kind() == object::SectionKind::Text);
     let names = programs.map(|section| section.name().unwrap()).filter(|&name| name != ".text");
     let readers: BTreeSet<_> = names.filter(|name| reads_user_memory(&file, name, 0..usize::MAX)).collect();
-    let for_snapshots =
-        ["perf_event", "tp_btf/sched_exit_tp", "kprobe/finish_task_switch", "tp_btf/sched_waking", "tp_btf/sys_exit"];
+    let for_snapshots = [
+        "perf_event",
+        "tp_btf/sched_exit_tp",
+        "kprobe/finish_task_switch",
+        "tp_btf/sched_waking",
+        "tp_btf/sys_exit",
+        "fexit/connect",
+    ];
     let for_probes = ["tracepoint/probe", "kprobe/probe", "fentry/probe", "fexit/probe"];
     // A thread that blocks in `poll` has its one descriptor read. These find why one blocks.
     let for_reasons = ["tp_btf/sched_switch", "iter/task"];

@@ -43,14 +43,17 @@ pub fn findings(calls: &Syscalls, tail: &Option<Profile>, seconds: f64) -> Vec<F
     let finding = |(key @ [service, call, errno], (count, time, estimate)): ([&str; 3], (u64, f64, Estimate))| {
         let (rate, least) = (count as f64 / seconds, if errno::is_answer(errno) { LEAST_ANSWERS } else { LEAST });
         let is_startup = errno::is_answer(errno) && count <= starts[service].saturating_mul(ANSWERS_PER_EXEC);
-        if count < least.0 || 10.0 * observed * (count as f64) < least.0 as f64 || rate < least.1 || is_startup {
+        // Where not even slow calls were seen, a row needn't say that it is estimated.
+        let estimated = if calls.slow_unobserved_nanos > 0 { count } else { count.min(estimate.calls) };
+        let seen = count as f64 - (1.0 - observed) * estimated as f64;
+        if count < least.0 || 10.0 * seen < least.0 as f64 || rate < least.1 || is_startup {
             return None;
         }
         let function = tail.as_ref().and_then(|tail| caller(tail, key));
         let place = function.map(|function| format!(" in {function}")).unwrap_or_default();
         // A part of the estimated calls has a larger error for its size than all of them have.
         let margin = estimate.calls_margin() as f64 * (count as f64 / estimate.calls.max(1) as f64).min(1.0).sqrt();
-        let often = match calls.unobserved_nanos {
+        let often = match estimated {
             0 => format!("{rate:.0}"),
             _ if margin == 0.0 => format!("about {rate:.0}"),
             _ => format!("about {rate:.0} (±{:.0})", (margin / seconds).ceil()),

@@ -89,6 +89,11 @@ pub fn one_slow_fsync_is_in_the_histogram_and_the_tail(host: &Host) {
     assert!(tail.contains("save_ledger"), "{tail}");
 }
 
+pub fn every_refused_connection_is_counted_once(host: &Host) {
+    let (calls, count) = (host.calls("refused", "connect"), host.truth("refused", "count"));
+    assert_eq!([calls.timed(), calls.sum("/errors/ECONNREFUSED")], [count; 2]);
+}
+
 pub fn nothing_is_impossible(host: &Host) {
     // A program can't time its own start and end.
     const START_AND_END: f64 = 1.02;

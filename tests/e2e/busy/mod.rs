@@ -19,6 +19,7 @@ macro_rules! beside {
             a_crowd_of_processes_has_its_stacks
             the_storms_fast_calls_are_estimated_within_a_tenth
             one_slow_fsync_is_in_the_histogram_and_the_tail
+            every_refused_connection_is_counted_once
             nothing_is_impossible
             all_outputs_tell_estimates_from_exact_figures
         );

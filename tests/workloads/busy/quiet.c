@@ -6,9 +6,11 @@
 //   threads    NUMBER threads make a fast call between sleeps of 0.5 to 2 s
 //   processes  NUMBER processes do the same
 //   brief      every 40 ms a new thread sleeps for 300 ms, and ends
+//   refused    connects to a closed port twenty times in a row, ten times a second
 //   fsync      half-way, one fsync takes 200 ms, as the FUSE server NUMBER is stopped meanwhile
 #include "../common.h"
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -166,6 +168,19 @@ static void run_processes(long count) {
     continue;
 }
 
+FRAME static void dial(void) {
+  struct sockaddr_in closed = {AF_INET, htons(1), {htonl(INADDR_LOOPBACK)}, {0}};
+  int peer = socket(AF_INET, SOCK_STREAM, 0);
+  TIMED(if (!connect(peer, (struct sockaddr *)&closed, sizeof closed)) exit(1));
+  close(peer);
+}
+
+static void dial_in_bursts(void) {
+  for (; now() < end_ns; usleep(100000))
+    for (int nth = 0; nth < 20; nth++)
+      dial();
+}
+
 static pid_t server;
 
 static void resume_server(void) {
@@ -203,6 +218,8 @@ int main(int argc, char **argv) {
     run_processes(number);
   if (IS("brief"))
     start_brief_threads();
+  if (IS("refused"))
+    dial_in_bursts();
   if (IS("fsync"))
     sync_once();
   printf("count %lld\nwait_ns %lld\nlongest_ns %lld\nlives_ns %lld\n", truth->count, truth->wait_ns, truth->longest_ns,

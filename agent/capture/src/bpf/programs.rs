@@ -52,6 +52,8 @@ pub const COUNTERS: &[Hook] = &[("sojourn_count", "sched_switch")];
 const RESUME: &[Hook] = &[("sojourn_resume", "sched_exit_tp")];
 pub const SYSCALLS: &[Hook] = &[("sojourn_exit", "sys_exit"), ("sojourn_enter", "sys_enter")];
 const TALLY: &[Hook] = &[("sojourn_turn", "sched_switch"), ("sojourn_tally", "sys_enter")];
+const CONNECT_FUNCTION: &str = if sojourn_model::IS_ARM64 { "__arm64_sys_connect" } else { "__x64_sys_connect" };
+const CONNECT: [Hook; 2] = [("sojourn_dialed", CONNECT_FUNCTION), ("sojourn_dial", CONNECT_FUNCTION)];
 const TALLY_END: &str = "sojourn_mark";
 
 /// Programs that are attached and detached together.
@@ -131,6 +133,7 @@ fn likely_hooks(options: &Options, means: Means) -> Vec<Hook> {
         (waits || options.slices_calls(), RESUME),
         (waits, WAKEUPS),
         (calls, SYSCALLS),
+        (options.slices_calls(), &CONNECT),
     ];
     all.into_iter().filter(|(is_wanted, _)| *is_wanted).flat_map(|(_, hooks)| hooks).copied().collect()
 }
@@ -236,6 +239,13 @@ impl Programs {
         self.with(TALLY_END, |program: &mut RawTracePoint, _| program.load())?;
         self.sets[Set::Tally as usize].0.extend(TALLY.iter().map(|&(name, _)| name));
         Ok(())
+    }
+
+    /// Has every `connect` counted between the slices too.
+    pub fn watch_connect(&mut self) -> Result<(), Error> {
+        self.load_hooks(&CONNECT)?;
+        self.with(CONNECT[0].0, |program: &mut FExit, _| program.attach().map(drop))?;
+        self.with(CONNECT[1].0, |program: &mut FEntry, _| program.attach().map(drop))
     }
 
     /// Has whichever thread runs on `cpu` count its turn up to the tally's end.

@@ -14,6 +14,8 @@ pub fn load(program: &mut Program, point: &str, btf: &Btf) -> Result<(), Program
     match program {
         _ if program.fd().is_ok() => Ok(()),
         Program::BtfTracePoint(program) => program.load(point, btf),
+        Program::FEntry(program) => program.load(point, btf),
+        Program::FExit(program) => program.load(point, btf),
         Program::Iter(program) => program.load(point, btf),
         Program::PerfEvent(program) => program.load(),
         _ => Err(ProgramError::UnexpectedProgramType),
