@@ -27,8 +27,10 @@ split 1000 >/dev/null & spinner=$!
 echo $spinner >/sys/fs/cgroup/limited/cgroup.procs
 sojourn record --signals offcpu -d 4s -p $spinner; kill $spinner
 part limited; sojourn report --format folded --type wall 2>/dev/null
-part storm; sojourn record --budget 0.1% -- storm switches 6
+part storm; sojourn record --budget 0.5% -- storm switches 6
 part storm_wall; sojourn report --format folded --type wall 2>/dev/null
+part connects; ip link set lo up; sojourn record --budget 0.1% -- sh -c 'storm calls 3 >/dev/null & quiet refused 2; wait'
+part connects_metrics; cat sojourn.data/metrics.prom
 part slow_path
 split 1000 >/dev/null & bystander=$!
 SOJOURN_CAPTURE_USER_MEMORY=never sojourn record --cgroup /shop.service -- \
@@ -66,8 +68,9 @@ fn the_distributions_kernel_gives_the_same_answers_and_its_refusals_are_explaine
     needs!("qemu-system-x86_64", "busybox", "cpio", Guest::kernel());
     let scene = Scene::with(&["split", "sleeper", "opens", "storm", "probed"]);
     scene.run(&format!("install -Dt root '{}'", Guest::kernel().with_file_name("modules/brd.ko").display())).ok();
+    scene.build("cc", "busy/quiet.c", "quiet", "");
     let programs = format!(
-        "./split ./sleeper ./opens ./storm ./probed $(command -v setpriv) '{}'",
+        "./quiet ./split ./sleeper ./opens ./storm ./probed $(command -v setpriv) '{}'",
         prepared("apparmor_parser").display()
     );
     let guest = Guest::run(&scene, 1, &INIT.replace("PROBES", &probes::guest_script()), &programs);
@@ -112,6 +115,10 @@ fn the_distributions_kernel_gives_the_same_answers_and_its_refusals_are_explaine
         storm.figure("wall_ns"),
         0.03,
     );
+
+    let (connects, counted) = (Outcome::printed(part("connects")), Metrics(part("connects_metrics")));
+    assert!(connects.stdout.contains("syscalls scaled up"), "{connects:?}");
+    assert_eq!(counted.calls(r#"syscall="connect",result="error""#), connects.figure("count"));
 
     // It was loaded after the agent had read the kernel's symbols.
     Stacks::parse(&part("module")).assert_share("brd_submit_bio_[k]", 0.5..);

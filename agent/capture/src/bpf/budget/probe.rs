@@ -3,7 +3,16 @@
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use std::collections::VecDeque;
 
-const CALLS: u32 = 50;
+/// Several, as on some CPUs a call's time moves in steps of 50 ns. Two go through the C library, as a workload's do.
+const CALLS: [fn(); 6] = [
+    || _ = std::os::unix::process::parent_id(),
+    || _ = std::process::id(),
+    || _ = rustix::process::getpgid(None),
+    || _ = rustix::process::getsid(None),
+    || _ = rustix::process::getuid(),
+    || _ = rustix::thread::gettid(),
+];
+const REPEATS: usize = 10;
 const BATCHES: usize = 3;
 const REMEMBERED: usize = 48;
 /// In nanoseconds. A longer visit was held up by a thread of higher priority, and drew its tally out.
@@ -19,11 +28,10 @@ fn median(mut values: Vec<f64>) -> f64 {
 pub fn time_call() -> f64 {
     let batch = |_| {
         let start = crate::now();
-        // Through the C library, as a workload does. The programs also slow the return from its function.
-        for _ in 0..CALLS {
-            std::hint::black_box(std::os::unix::process::parent_id());
+        for call in std::hint::black_box(CALLS) {
+            (0..REPEATS).for_each(|_| call());
         }
-        (crate::now() - start) as f64 / f64::from(CALLS)
+        (crate::now() - start) as f64 / (REPEATS * CALLS.len()) as f64
     };
     median((0..BATCHES).map(batch).collect())
 }
