@@ -42,6 +42,8 @@ struct Work {
     seen_transfers: Seen,
     blocks: u64,
     seen_blocks: Seen,
+    /// Whether any of this is of the present stretch.
+    is_recent: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,6 +80,13 @@ struct Slices {
 }
 
 impl Work {
+    /// Whether it did so much that the slices only missed it by chance, as they can where they are few.
+    fn was_missed(&self, share: f64) -> bool {
+        let most = self.transfers.saturating_sub(self.exact_transfers).max(self.blocks);
+        let is_busy = most as f64 * share >= ENOUGH || self.tallied_calls >= BUSY_CALLS;
+        self.is_recent && is_busy && sum(self.seen_calls) + sum(self.seen_blocks) == 0
+    }
+
     /// It has made as many calls as its CPU time holds at the tallies' rate, without what counting added.
     fn scale_by_cpu_time(&self, added_nanos: f64) -> Option<Scale> {
         if self.tallied_calls.min(sum(self.seen_calls) * 10) < BUSY_CALLS || self.tallied_nanos == 0 {
@@ -152,6 +161,7 @@ impl Stretch {
 
     pub fn note(&mut self, activity: &Activity) {
         let work = self.work.entry(activity.thread.image).or_default();
+        work.is_recent = true;
         work.cpu_nanos += activity.cpu_nanos;
         work.tallied_nanos += activity.tallied_nanos;
         work.tallied_calls += activity.tallied_calls;
@@ -164,9 +174,20 @@ impl Stretch {
         now - self.since > closed - self.closed_before
     }
 
-    pub fn end(self, now: u64, closed: u64, added_nanos: f64, sees_every_block: bool) -> impl Iterator<Item = Calls> {
+    fn share(&self, now: u64, closed: u64) -> f64 {
         let nanos = (now - self.since).max(1);
-        let share = nanos.saturating_sub(closed - self.closed_before).max(1) as f64 / nanos as f64;
+        nanos.saturating_sub(closed - self.closed_before).max(1) as f64 / nanos as f64
+    }
+
+    /// The stretch after this one. The calls of a process that was missed count there, and not as none.
+    pub fn next(&self, now: u64, closed: u64) -> Self {
+        let missed = self.work.iter().filter(|(_, work)| work.was_missed(self.share(now, closed)));
+        let work = missed.map(|(&image, &work)| (image, Work { is_recent: false, ..work })).collect();
+        Self { work, ..Self::new(now, closed) }
+    }
+
+    pub fn end(self, now: u64, closed: u64, added_nanos: f64, sees_every_block: bool) -> impl Iterator<Item = Calls> {
+        let share = self.share(now, closed);
         self.held.into_iter().map(move |((image, name, result), held)| {
             let work = self.work.get(&image).copied().unwrap_or_default();
             let scale = work.scale(transfers_of(&name, &result) > 0, Slices { share, added_nanos, sees_every_block });
@@ -213,6 +234,19 @@ mod tests {
         ] {
             assert_eq!([true, false].map(|is_transfer| work.scale(is_transfer, SLICES).factor), factors);
         }
+    }
+
+    #[test]
+    fn the_work_of_a_busy_process_that_no_slice_saw_counts_in_the_next_stretch() {
+        let mut stretch = Stretch::new(0, 0);
+        for (pid, transfers, seen_calls) in [(1, 900, [0, 0]), (2, 900, [0, 1]), (3, 90, [0, 0])] {
+            stretch
+                .work
+                .insert(Image { pid, time: 0 }, Work { transfers, seen_calls, is_recent: true, ..Work::default() });
+        }
+        let next = stretch.next(1000, 990);
+        assert_eq!(Vec::from_iter(next.work.iter().map(|(image, work)| (image.pid, work.transfers))), [(1, 900)]);
+        assert!(next.next(2000, 1980).work.is_empty());
     }
 
     #[test]

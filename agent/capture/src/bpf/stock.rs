@@ -98,6 +98,7 @@ impl Bpf {
         let Stock { time, closed, is_sliced, occasion } = *stock;
         let goes_on = |it: &Stretch| is_sliced && occasion != Occasion::LastWindow && !it.has_had_a_slice(time, closed);
         if let Some(stretch) = self.stretch.take_if(|stretch| !goes_on(stretch)) {
+            self.stretch = is_sliced.then(|| stretch.next(time, closed));
             let added_nanos = lock(&self.hooks).added.nanos();
             stretch
                 .end(time, closed, added_nanos, !self.ledger.is_sliced)
