@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 const CALLS: [fn(); 6] = [
     || _ = std::os::unix::process::parent_id(),
     || _ = std::process::id(),
-    || _ = rustix::process::getpgid(None),
-    || _ = rustix::process::getsid(None),
+    || _ = rustix::process::getpriority_process(None),
+    || _ = rustix::process::getrlimit(rustix::process::Resource::Stack),
     || _ = rustix::process::getuid(),
     || _ = rustix::thread::gettid(),
 ];
