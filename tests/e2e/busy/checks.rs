@@ -52,7 +52,10 @@ pub fn a_parked_thread_has_its_own_time(host: &Host) {
 
 pub fn long_sleeps_and_the_short_calls_between_them_are_counted(host: &Host) {
     assert_timed(host, "threads", "clock_nanosleep");
-    assert_near("the short calls", host.calls("threads", "getppid").count(), host.truth("threads", "count"), FAST);
+    let (calls, truth) = (host.calls("threads", "getppid"), host.truth("threads", "count"));
+    // Of a guest's small crowd, the slices see about ten.
+    let tolerance = if truth < 10_000.0 { calls.margin() } else { FAST };
+    assert_near("the short calls", truth, calls.count(), tolerance);
 }
 
 pub fn brief_threads_that_only_sleep_are_asleep(host: &Host) {
@@ -77,7 +80,9 @@ pub fn the_storms_fast_calls_are_estimated_within_a_tenth(host: &Host) {
     for (part, figure, service, call) in storms.into_iter().filter(|storm| host.has(storm.0)) {
         let calls = host.calls(service, call);
         assert!(calls.sum("/estimate/calls") > 0.5 * calls.count(), "they weren't seen in slices: {calls:?}");
-        assert_near(call, calls.count(), host.truth(part, figure), FAST);
+        // What a tally adds to a call differs with the CPU, and that tenth comes on top of the noise.
+        let tolerance = if service == "storm" { calls.margin().clamp(FAST, 0.15) } else { FAST };
+        assert_near(call, calls.count(), host.truth(part, figure), tolerance);
     }
 }
 

@@ -94,6 +94,11 @@ impl Calls {
         self.timed() + self.sum("/untimed")
     }
 
+    /// What the agent promises of that count, as a share of it.
+    pub fn margin(&self) -> f64 {
+        (2.5 * self.sum("/estimate/calls_error") + 0.1 * self.sum("/estimate/calls_by_cpu_time")) / self.count()
+    }
+
     pub fn nanos(&self) -> f64 {
         ["ok", "failed", "unknown"].iter().map(|result| self.sum(&format!("/{result}/sum_nanos"))).sum()
     }

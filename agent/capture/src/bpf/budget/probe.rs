@@ -13,7 +13,7 @@ const CALLS: [fn(); 6] = [
     || _ = rustix::thread::gettid(),
 ];
 const REPEATS: usize = 10;
-const BATCHES: usize = 3;
+const BATCHES: usize = 4;
 const REMEMBERED: usize = 48;
 /// In nanoseconds. A longer visit was held up by a thread of higher priority, and drew its tally out.
 const LONGEST_VISIT: u64 = 100_000_000;
@@ -33,7 +33,8 @@ pub fn time_call() -> f64 {
         }
         (crate::now() - start) as f64 / (REPEATS * CALLS.len()) as f64
     };
-    median((0..BATCHES).map(batch).collect())
+    // The first have cold caches, and a loop of calls hasn't.
+    (0..BATCHES).map(batch).fold(f64::MAX, f64::min)
 }
 
 /// Times calls on the CPU where the programs cost most, as CPUs differ in speed with their clocks and siblings' work.
