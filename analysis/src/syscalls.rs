@@ -46,7 +46,8 @@ fn note_on_slices(syscalls: &Syscalls) -> Option<String> {
 }
 
 pub(crate) fn notes(syscalls: &Syscalls) -> impl Iterator<Item = String> {
-    let of_rows: [(fn(&SyscallUsage) -> u64, &str); 3] = [
+    type Count = fn(&SyscallUsage) -> u64;
+    let of_rows: [(Count, &str); 3] = [
         (|calls| calls.estimate.calls, "± is the margin of an estimate, which holds about 19 times in 20"),
         (|calls| calls.unknown.count(), "a call with no result was timed by the scheduler's hook, and may have failed"),
         (

@@ -45,7 +45,7 @@ INLINE struct board *board_of(__u64 hash, __u32 window) {
 // For the current thread.
 INLINE __u32 contest_of_call(struct task_struct *task, struct thread *thread) {
   __u32 class = settings.read_user_memory ? class_of_span(&thread->totals.who, tls_base(task), thread->go_m) : 0;
-  return WAIT_KINDS + thread->call.number + CONTESTS_PER_CLASS * class;
+  return (__u32)WAIT_KINDS + thread->call.number + CONTESTS_PER_CLASS * class;
 }
 
 // `contest` is a kind of wait, or WAIT_KINDS plus a call's number, within the class of its span. `so_far_ns` is the

@@ -122,9 +122,9 @@ impl Planner {
         });
         let stays_whole = self.parts_that_stay_whole();
         // As with what can't be turned down, the others keep half of their room.
-        for at in 0..room.len() {
-            let whole: f64 = stays_whole.iter().map(|&part| loads[part][at]).sum();
-            stays_whole.iter().for_each(|&part| loads[part][at] *= 0.5 / whole.max(0.5));
+        let whole = Vec::from_iter((0..room.len()).map(|at| stays_whole.iter().map(|&it| loads[it][at]).sum::<f64>()));
+        for &part in &stays_whole {
+            loads[part].iter_mut().zip(&whole).for_each(|(load, whole)| *load *= 0.5 / whole.max(0.5));
         }
         // Cheap parts run in full, and the costly ones are cut to one level, by their claims: the highest at which all fit.
         let peaks = loads.each_ref().map(|load| load.iter().copied().fold(f64::MIN_POSITIVE, f64::max));
