@@ -52,9 +52,9 @@ test-arm64: test-tools
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc cargo build --locked --target aarch64-unknown-linux-gnu
 	scripts/test --ignored arm64:: --nocapture
 
-# Ten minutes beside two storms, and the shop without one.
+# A minute beside each storm, ten beside both, and the shop without one.
 test-busy: test-tools dist
-	TEST_GUEST_PROGRAM=$(STATIC)/sojourn scripts/test --ignored busy::both findings::shop:: --nocapture
+	TEST_GUEST_PROGRAM=$(STATIC)/sojourn scripts/test --ignored busy::redis busy::calls busy::ten_minutes findings::shop:: --nocapture
 
 # An hour of the static binary under churn.
 test-soak: test-tools dist

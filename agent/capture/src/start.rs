@@ -242,8 +242,10 @@ impl Starter<'_> {
             // Without it, slow calls are still counted, and their stacks count as lost.
             let _ = programs.attach_resume();
         }
-        if let Err(error) = programs.watch_connect() {
-            tracing::debug!("`connect` is estimated as other calls are: {error:?}");
+        if programs.watch_connect().is_err() {
+            tracing::info!(
+                "on a busy host `connect` is estimated as other calls are: the kernel takes no fentry program"
+            );
         }
         programs.prepare_slices()
     }

@@ -95,8 +95,8 @@ pub fn one_slow_fsync_is_in_the_histogram_and_the_tail(host: &Host) {
 }
 
 pub fn every_refused_connection_is_counted_once(host: &Host) {
-    if !host.has("trampolines") {
-        return say_untested("BPF trampolines");
+    if host.part("log").contains(NO_FENTRY) {
+        return say_untested("fentry");
     }
     let (calls, count) = (host.calls("refused", "connect"), host.truth("refused", "count"));
     assert_eq!([calls.timed(), calls.sum("/errors/ECONNREFUSED")], [count; 2]);

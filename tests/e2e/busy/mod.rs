@@ -40,8 +40,9 @@ macro_rules! beside {
     };
 }
 
-beside!(redis: Host::here("redis", 60));
-beside!(calls: Host::here("calls", 60));
-beside!(both_for_ten_minutes: Host::here("redis calls", 600), ignore = "it is long: make test-busy");
+beside!(both: Host::here("redis calls", 60));
+beside!(redis: Host::here("redis", 60), ignore = "it is long: make test-busy");
+beside!(calls: Host::here("calls", 60), ignore = "it is long: make test-busy");
+beside!(ten_minutes: Host::here("redis calls", 600), ignore = "it is long: make test-busy");
 beside!(guest_redis: Host::in_guest("redis"), ignore = "it is long: make test-kernels");
 beside!(guest_calls: Host::in_guest("calls"), ignore = "it is long: make test-kernels");

@@ -272,8 +272,8 @@ fn check_shop(has_storm: bool) {
         .report(&format!(r#"{} --from -5s --type offcpu --selector 'service=~"[cp].*hung",idle="false"'"#, agent.url));
     assert!(hung.under("fetch_rates") > 45.0 * SECOND, "{hung:?}");
     // Only time slices then see its short bursts, and can miss them all.
-    if has_storm && !std::fs::exists("/proc/sys/kernel/ftrace_enabled").unwrap() {
-        say_untested("BPF trampolines, to count each refused connection");
+    if has_storm && agent.process.stderr().contains(NO_FENTRY) {
+        say_untested("fentry, to count each refused connection");
         wrong.retain(|words| words != "c-refused has no finding");
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));

@@ -28,6 +28,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub const SECOND: f64 = 1e9;
+/// What an agent logs if it can't count each `connect` on a busy host.
+pub const NO_FENTRY: &str = "the kernel takes no fentry program";
 
 /// Ends the test early if something that it needs is missing: `"root"`, a tool on the path, or a file.
 macro_rules! needs {
