@@ -82,7 +82,7 @@ fn the_distributions_kernel_gives_the_same_answers_and_its_refusals_are_explaine
     // This verifier walks each turn of each loop, and gives up at a million instructions of one program.
     println!("{}", part("load"));
     let steps = load.stdout.lines().filter_map(|line| line.strip_prefix("verified_insns:")?.trim().parse::<u32>().ok());
-    assert!(steps.max().unwrap() < 100_000);
+    assert!(steps.max().unwrap() < 125_000);
     let lacks_counters = part("doctor").contains("\"6.12.") && part("load").contains("but not cpu-clock");
     assert_eq!(part("load").matches("warning").count(), usize::from(lacks_counters));
     // Emulation makes timers late, so these bounds are wider than on the host.

@@ -54,7 +54,7 @@ pub fn long_sleeps_and_the_short_calls_between_them_are_counted(host: &Host) {
     assert_timed(host, "threads", "clock_nanosleep");
     let (calls, truth) = (host.calls("threads", "getppid"), host.truth("threads", "count"));
     // Of a guest's small crowd, the slices see about ten.
-    let tolerance = if truth < 10_000.0 { calls.margin() } else { FAST };
+    let tolerance = if host.is_emulated { calls.margin() } else { FAST };
     assert_near("the short calls", truth, calls.count(), tolerance);
 }
 
@@ -80,8 +80,13 @@ pub fn the_storms_fast_calls_are_estimated_within_a_tenth(host: &Host) {
     for (part, figure, service, call) in storms.into_iter().filter(|storm| host.has(storm.0)) {
         let calls = host.calls(service, call);
         assert!(calls.sum("/estimate/calls") > 0.5 * calls.count(), "they weren't seen in slices: {calls:?}");
-        // What a tally adds to a call differs with the CPU, and that tenth comes on top of the noise.
-        let tolerance = if service == "storm" { calls.margin().clamp(FAST, 0.15) } else { FAST };
+        let tolerance = match (host.is_emulated, service) {
+            (false, "redis-server") => FAST,
+            // What a tally adds to a call differs with the CPU, and that tenth comes on top of the noise.
+            (false, _) => calls.margin().clamp(FAST, 0.15),
+            // Attaching is slow there, so a minute has a dozen slices, and the emulator translates code anew for each.
+            (true, _) => calls.margin().max(0.35),
+        };
         assert_near(call, calls.count(), host.truth(part, figure), tolerance);
     }
 }

@@ -5,7 +5,10 @@ use serde_json::Value;
 
 const TOOLS: [&str; 6] = ["root", "busybox", "bindfs", "redis-server", "redis-cli", "redis-benchmark"];
 
-pub struct Host(Parts);
+pub struct Host {
+    parts: Parts,
+    pub is_emulated: bool,
+}
 
 fn scene() -> Scene {
     let scene = Scene::with(&["storm"]);
@@ -22,7 +25,7 @@ impl Host {
         let scene = scene();
         scene.run(r#"[ -z "$TEST_GUEST_PROGRAM" ] || ln -sf "$TEST_GUEST_PROGRAM" sojourn"#).ok();
         let line = format!("unshare --net --pid --fork --kill-child --mount-proc ./host '{storms}' {seconds} 1000");
-        Some(Self::new(Parts(scene.shell(&line).start().wait_without_limit().ok().stdout)))
+        Some(Self::new(Parts(scene.shell(&line).start().wait_without_limit().ok().stdout), false))
     }
 
     /// An emulated CPU is some ten times slower, so its crowds are a tenth.
@@ -31,22 +34,24 @@ impl Host {
             return None;
         }
         let (scene, module) = (scene(), Guest::kernel().with_file_name("modules/fuse.ko"));
-        scene.run(&format!("install -Dt root host '{}'", module.display())).ok();
+        // Some kernels have it built in.
+        let module = if module.exists() { format!("'{}'", module.display()) } else { String::new() };
+        scene.run(&format!("install -Dt root host {module}")).ok();
         let programs = format!("./storm ./quiet $(command -v {})", TOOLS[2..].join(" "));
-        Some(Self::new(Guest::run(&scene, 1, &format!("insmod /fuse.ko; /host {storms} 60 100\n"), &programs)))
+        Some(Self::new(Guest::run(&scene, 1, &format!("insmod /fuse.ko; /host {storms} 60 100\n"), &programs), true))
     }
 
-    fn new(parts: Parts) -> Self {
+    fn new(parts: Parts, is_emulated: bool) -> Self {
         println!("{}", parts.part("log"));
-        Self(parts)
+        Self { parts, is_emulated }
     }
 
     pub fn part(&self, name: &str) -> String {
-        self.0.part(name)
+        self.parts.part(name)
     }
 
     pub fn has(&self, service: &str) -> bool {
-        self.0.has(service)
+        self.parts.has(service)
     }
 
     pub fn json(&self, name: &str) -> Value {
