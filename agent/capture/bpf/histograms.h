@@ -38,41 +38,46 @@ INLINE struct SyscallOctave *octave_for(struct SyscallKey *key, struct Control *
   return bpf_map_lookup_elem(&histograms, key);
 }
 
-// Null if another key has its place.
-INLINE struct SyscallOctave *first_octave_for(struct SyscallKey *key) {
-  __u32 epoch = key->epoch;
-  struct FirstOctave *first = bpf_map_lookup_elem(&first_octaves, &epoch);
-  if (!first)
-    return 0;
-  __u64 *wanted = (__u64 *)key, place = ((wanted[1] * 31 + wanted[2]) * 0x9e3779b97f4a7c15ULL >> 48) % FIRST_OCTAVES;
-  __u64 *held = (__u64 *)&first[place].key;
-  if (!first[place].key.pid)
-    first[place].key = *key;
-  return (held[0] ^ wanted[0]) | (held[1] ^ wanted[1]) | (held[2] ^ wanted[2]) ? 0 : &first[place].octave;
+INLINE struct SyscallKey key_of_call(struct thread *thread, struct Control *control, __u32 octave, __u32 group) {
+  return (struct SyscallKey){
+      .image_ns = thread->totals.who.image_ns,
+      .call = thread->call,
+      .pid = thread->totals.who.pid,
+      .octave = octave,
+      .group = group,
+      .epoch = control->epoch,
+  };
 }
 
-// Counts the thread's `call`. `length` is 0 if it is unknown. Only the program on exits may say `is_exit`: the kernel
-// never runs it twice at once on a CPU.
-GLOBAL int count_call(struct thread *thread, __u64 length, __u32 group, __u32 is_exit) {
+// Counts the thread's timed `call`, unless another key has its place. Only the program on exits may, as the kernel
+// never runs that twice at once on a CPU.
+INLINE bool count_as_first(struct thread *thread, struct Control *control, __u64 length, __u32 group) {
+  __u32 eighths = eighths_of_octaves(length);
+  struct SyscallKey key = key_of_call(thread, control, eighths / OCTAVE_STEPS, group);
+  __u32 epoch = key.epoch;
+  struct FirstOctave *first = bpf_map_lookup_elem(&first_octaves, &epoch);
+  if (!first || !key.pid)
+    return 0;
+  __u64 *wanted = (__u64 *)&key;
+  first += ((wanted[1] * 31 + wanted[2]) * 0x9e3779b97f4a7c15ULL >> 48) % FIRST_OCTAVES;
+  __u64 *held = (__u64 *)&first->key;
+  if (!first->key.pid)
+    first->key = key;
+  if ((held[0] ^ wanted[0]) | (held[1] ^ wanted[1]) | (held[2] ^ wanted[2]))
+    return 0;
+  first->octave.counts[eighths % OCTAVE_STEPS]++;
+  first->octave.sum_ns += length;
+  return 1;
+}
+
+// Counts the thread's `call`. `length` is 0 if it is unknown.
+GLOBAL int count_call(struct thread *thread, __u64 length, __u32 group) {
   struct Control *control = shared();
   if (!thread || !control)
     return 0;
   __u32 eighths = eighths_of_octaves(length);
-  struct SyscallKey key = {
-      .image_ns = thread->totals.who.image_ns,
-      .call = thread->call,
-      .pid = thread->totals.who.pid,
-      .octave = length ? eighths / OCTAVE_STEPS : UNTIMED,
-      .group = group,
-      .epoch = control->epoch,
-  };
-  struct SyscallOctave *octave = is_exit && key.pid ? first_octave_for(&key) : 0;
-  if (octave) {
-    octave->counts[eighths % OCTAVE_STEPS]++;
-    octave->sum_ns += length;
-    return 0;
-  }
-  octave = octave_for(&key, control);
+  struct SyscallKey key = key_of_call(thread, control, length ? eighths / OCTAVE_STEPS : UNTIMED, group);
+  struct SyscallOctave *octave = octave_for(&key, control);
   if (!octave) {
     __sync_fetch_and_add(&control->lost_syscalls, 1);
     thread->totals.lost_calls++;

@@ -20,7 +20,7 @@ GLOBAL int count_slow_call(struct thread *thread) {
   thread->has_slow_call = 0;
   thread->call.errno = UNKNOWN_RESULT;
   __u64 length = time_away(thread);
-  return length && !control->waits_sliced && count_call(thread, length, ALL_COUNTED, 0);
+  return length && !control->waits_sliced && count_call(thread, length, ALL_COUNTED);
 }
 
 // The thread has just got a CPU. `was_blocked` is false if it was preempted.

@@ -75,12 +75,13 @@ INLINE __u64 end_call(struct thread *thread, struct Control *control, long resul
   thread->call.errno = has_result && failed ? -result : 0;
   __u64 length = is_timed ? greater(now - since, 1) : 0;
   if (!settings.times_slow_calls || !thread->left_ns) {
-    count_call(thread, length, group, !is_watched);
+    if (is_watched || !length || !count_as_first(thread, control, length, group))
+      count_call(thread, length, group);
     return length;
   }
   __u64 left = thread->left_ns;
-  count_call(thread, length ?: time_away(thread), thread->has_slow_call && !control->waits_sliced ? ALL_COUNTED : group,
-             !is_watched);
+  count_call(thread, length ?: time_away(thread),
+             thread->has_slow_call && !control->waits_sliced ? ALL_COUNTED : group);
   thread->left_ns = 0;
   thread->has_slow_call = 0;
   return thread->in_tail.since_ns == left ? 0 : length;
