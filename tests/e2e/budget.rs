@@ -10,14 +10,16 @@ fn under_a_storm_of_calls_the_budget_holds_and_afterwards_all_is_exact_again() {
     needs!("root", "curl", "taskset");
     let scene = Scene::with(&["storm"]);
     // The budget is each CPU's, and the metric is their sum.
-    let storm = format!("{} storm lines 8", on_one_cpu());
+    let storm = format!("{} storm lines 30", on_one_cpu());
     let mut target = scene.start_behind_gate(&format!("{storm}; echo done; read -r <&3"));
     let agent = Agent::start(&scene, &format!("--budget 1% --interval 2s -p {}", target.pid()));
     scene.open_gate();
-    target.await_words("done");
+    sleep(Duration::from_secs(20));
     let during = agent.metrics();
     assert!((0.001..0.2).contains(&during.sum(OBSERVED, r#"signal="syscalls""#)));
-    assert!(during.sum("sojourn_agent_overhead_ratio", r#"scope="busiest_cpu""#) < 0.012);
+    assert!(agent.status()["overhead"]["observed"]["syscalls"].as_f64().is_some_and(|share| share < 0.2));
+    target.await_words("done");
+    let kernel_seconds = agent.metrics().sum("sojourn_agent_kernel_cpu_seconds_total", "");
     await_that("it is exact again", || {
         // Asking all the time would be a storm of its own.
         sleep(Duration::from_secs(2));
@@ -28,6 +30,9 @@ fn under_a_storm_of_calls_the_budget_holds_and_afterwards_all_is_exact_again() {
     for call in ["write", "getpgid"] {
         assert_near(call, metrics.calls(&format!(r#"syscall="{call}""#)), outcome.figure("count"), 0.05);
     }
+    let spent = kernel_seconds * SECOND / outcome.figure("wall_ns");
+    println!("the programs took {spent} of the storm's CPU");
+    assert!((0.002..=0.01).contains(&spent));
     assert!(scene.table("data --type syscalls").contains("to keep the budget, the rest were seen for"));
 }
 
