@@ -12,8 +12,8 @@ use ledger::{Divisions, Tally};
 use sojourn_capture::{Basis, Slow};
 use sojourn_config::IdleRules;
 use sojourn_model::{
-    Exemplar, Frame, FrameId, FrameKind, Labels, Link, Loss, Profile, ProfileKind, Reason, Value, Wait, Window, errno,
-    labels, link, probe, slowest,
+    Exemplar, Frame, FrameId, FrameKind, Labels, Link, Loss, Profile, ProfileKind, Value, Window, errno, labels, link,
+    probe, slowest,
 };
 
 /// Once a window's stacks have this many frames, the rest go without their inlined calls.
@@ -55,8 +55,7 @@ fn spent_by(what: &What) -> Option<Spent> {
     match what {
         What::Cpu => Some(Spent::Cpu),
         What::Event(nth) => Some(Spent::Event(*nth)),
-        What::Wait(waited) => Some(Spent::Wait(waited.wait)),
-        What::QueuedBehind(..) => Some(Spent::Wait(Wait::new(Reason::RunQueue))),
+        What::Wait(_) | What::QueuedBehind(..) => what.waited().map(|waited| Spent::Wait(waited.wait)),
         What::Probe(_) | What::Wakeup { .. } | What::Slow { .. } => None,
     }
 }

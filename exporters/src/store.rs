@@ -144,7 +144,8 @@ impl<'a> Files<'a> {
     }
 
     fn note_on_gaps(&self) -> Option<String> {
-        let (gaps, whole) = (self.gaps(), self.gaps() + self.covered());
+        let gaps = self.gaps();
+        let whole = gaps + self.covered();
         (gaps >= (whole / 100).max(Duration::from_secs(1)))
             .then(|| format!("no window covers {} s of these {} s", gaps.as_secs(), whole.as_secs()))
     }
@@ -247,10 +248,7 @@ pub fn query_syscalls_within(
     let note = windows.visit(files::read_syscalls, |calls| {
         let known = merged.rows.len();
         merged.merge_with(&calls, &select);
-        let buckets = merged
-            .rows
-            .values()
-            .map(|row| [&row.ok, &row.failed, &row.unknown].map(|it| it.buckets().count()).iter().sum::<usize>());
+        let buckets = merged.rows.values().map(|row| row.histograms().map(|it| it.buckets().count()).sum::<usize>());
         let bytes = || buckets.map(|count| ROW_BYTES + count * BUCKET_BYTES).sum::<usize>();
         if room < usize::MAX && bytes() > room { Err(Error::TooMuch(known)) } else { within_bound(merged.rows.len()) }
     })?;

@@ -16,7 +16,7 @@ pub struct Estimate {
 
 impl Estimate {
     /// The bound of that bias.
-    pub const CPU_TIME_BIAS: f64 = 0.1;
+    const CPU_TIME_BIAS: f64 = 0.1;
     /// In standard errors. That is more than the normal curve's 2, as a few windows give only a rough error.
     const MARGIN: f64 = 2.5;
 

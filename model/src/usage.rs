@@ -28,7 +28,7 @@ impl SyscallUsage {
         self.exemplars.truncate(Self::MAX_EXEMPLARS);
     }
 
-    fn histograms(&self) -> impl Iterator<Item = &Histogram<3>> {
+    pub fn histograms(&self) -> impl Iterator<Item = &Histogram<3>> {
         [&self.ok, &self.failed, &self.unknown].into_iter()
     }
 
