@@ -33,6 +33,7 @@ fn main() -> Result<()> {
         counters: Vec::new(),
         budget: None,
         may_exclude: false,
+        replaces: None,
         frame_pointers_only: false,
         probes: Default::default(),
     };

@@ -119,14 +119,16 @@ store:
 metrics:
   # The most series, counting each classic bucket: 200 and up. Lesser system calls add up under syscall="[other]" to
   # keep within it, and past that, whole workloads under service_name="[overflow]".
-  max_series: 12000
-  # How long a workload's series stay after its last process. Keep it above the scrape interval.
+  max_series: 30000
+  # How long a workload's series stay after its last process. Keep it at twice the scrape interval or more.
   expiry: 2m
 
 http:
-  # A file with a bearer token. Clients beyond loopback need it for profiles and status.
+  # Over loopback, root, the agent's user, whoever started it with sudo, and this group may read profiles and status.
+  group: sojourn-readers
+  # A file with a bearer token. All other clients need it for those.
   token_file:
-  # Whether clients on loopback need it too.
+  # Whether those users need it too.
   token_on_loopback: false
   # Whether /metrics needs it too.
   token_for_metrics: false

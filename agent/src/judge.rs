@@ -1,7 +1,7 @@
 //! What becomes of a process: joins what it says of itself with what is known of its container, and applies the rules.
 
 use sojourn_config::{Candidate, Rules, Verdict};
-use sojourn_metadata::{Answer, Directory};
+use sojourn_metadata::{Answer, Data, Directory};
 use sojourn_model::{Labels, labels};
 use sojourn_process::{NamedBy, Placement, Process};
 use std::sync::Arc;
@@ -14,6 +14,7 @@ pub struct Subject {
     cgroups: Arc<str>,
     placement: Placement,
     named_by: NamedBy,
+    pub data: Data,
 }
 
 impl Subject {
@@ -24,6 +25,7 @@ impl Subject {
             cgroups: process.cgroup_paths(),
             placement: process.placement(),
             named_by: process.named_by(),
+            data: Data::Fresh,
         }
     }
 
@@ -34,7 +36,8 @@ impl Subject {
             NamedBy::Unit => found.get(labels::POD).is_none(),
             NamedBy::Program => false,
         };
-        let kept = |name: &str| name == labels::SERVICE_VERSION || (keeps_name && name == labels::SERVICE_NAME);
+        let of_service = [labels::SERVICE_VERSION, labels::SERVICE_NAMESPACE, labels::SERVICE_INSTANCE];
+        let kept = |name: &str| of_service.contains(&name) || (keeps_name && name == labels::SERVICE_NAME);
         if *found == Labels::default() {
             self.labels.clone()
         } else {
@@ -63,7 +66,7 @@ impl Judge {
 
     /// With its labels before relabelling. `None` while its container's answer is pending.
     pub fn verdict(&self, subject: &Subject, matched: &mut [bool]) -> Option<(Verdict, Labels)> {
-        let labels = match self.directory.ask(&subject.placement) {
+        let labels = match self.directory.ask(&subject.placement, subject.data) {
             Answer::Labels(found) => subject.labels_with(&found),
             Answer::Unwanted => return Some((Verdict::CgroupExcluded, Labels::default())),
             Answer::Pending => return None,

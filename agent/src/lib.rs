@@ -37,11 +37,12 @@ pub use sojourn_debuginfod::Options as DebuginfodOptions;
 pub use sojourn_metadata::Options as MetadataOptions;
 pub use sojourn_process::is_alive;
 
+use holding::{Backlog, Holding};
 use judge::Judge;
 use pipeline::{Command, Guard, Pipeline};
 use rustix::event::{EventfdFlags, eventfd};
 use sojourn_binary::Files;
-use sojourn_capture::Capture;
+use sojourn_capture::{Calibration, Capture};
 use sojourn_config::{IdleRules, Kubernetes, Rules};
 use sojourn_debuginfod::Debuginfod;
 use sojourn_metadata::Directory;
@@ -138,13 +139,35 @@ impl Remote {
     }
 }
 
+type Sink = Box<dyn FnMut(Window) + Send>;
+
 pub struct Agent {
     statuses: Vec<Status>,
     features: Vec<Status>,
     kinds: Vec<ProfileKind>,
     method: Method,
+    calibration: Calibration,
     remote: Remote,
-    threads: [JoinHandle<()>; 2],
+    capturing: JoinHandle<()>,
+    naming: JoinHandle<Backlog>,
+    /// The naming thread waits for this.
+    begin: mpsc::Sender<(Sink, Backlog)>,
+}
+
+/// An agent that captures beside another, and keeps nothing until it takes over.
+pub struct Standby(Agent);
+
+impl Standby {
+    /// Ends `old` at the moment from which this one counts. `sink` is made once the old one's has had its last window.
+    pub fn take_over<S: FnMut(Window) + Send + 'static>(
+        self,
+        old: Agent,
+        sink: impl FnOnce() -> S,
+    ) -> Result<Agent, Error> {
+        let backlog = old.end(Command::HandOver(self.0.remote()))?;
+        self.0.begin.send((Box::new(sink()), backlog)).map_err(|_| Error::Crashed)?;
+        Ok(self.0)
+    }
 }
 
 impl Agent {
@@ -154,10 +177,21 @@ impl Agent {
         settings: Settings,
         sink: impl FnMut(Window) + Send + 'static,
     ) -> Result<Self, Error> {
+        let agent = Self::launch(options, settings)?;
+        agent.begin.send((Box::new(sink), Backlog::default())).map_err(|_| Error::Crashed)?;
+        Ok(agent)
+    }
+
+    /// Starts one that is to replace this one, which runs on meanwhile.
+    pub fn start_successor(&self, options: Options, settings: Settings) -> Result<Standby, Error> {
+        Self::launch(Options { replaces: Some(self.calibration), ..options }, settings).map(Standby)
+    }
+
+    fn launch(options: Options, settings: Settings) -> Result<Self, Error> {
         memory::forbid_core_dumps()?;
         memory::keep_heap_small();
         let Settings { symbols, idle, rules, metadata, interval, sheds } = settings;
-        let host = host_name(&metadata.kubernetes);
+        let (host, data_dir) = (host_name(&metadata.kubernetes), metadata.data_dir.clone());
         let directory = Directory::start(MetadataOptions { needs_all: rules.need_metadata(), ..metadata })?;
         let judge = Arc::new(Judge { rules, directory, host });
         let options = Options { may_exclude: judge.selects(), ..options };
@@ -179,11 +213,12 @@ impl Agent {
         };
         let seen = symbols.runtimes.then_some(seen);
         let guard = Guard(sheds.then(limit::Limit::find).flatten(), remote.memory.clone());
-        let holding = holding::Holding::new(judge.clone());
+        let mut holding = Holding::new(judge.clone(), data_dir);
 
         let capturing = thread::Builder::new().name("sojourn-capture".into()).spawn(move || {
             let pipeline = Capture::start(&options).map_err(Error::from).and_then(|mut capture| {
-                let outcome = (capture.statuses().to_vec(), capture.features().to_vec(), capture.method());
+                let outcome =
+                    (capture.statuses().to_vec(), capture.features().to_vec(), capture.method(), capture.calibration());
                 let wants_only_probes = options.signals.iter().next().is_none() && !options.probes.specs.is_empty();
                 if !outcome.0.iter().any(Status::works) && !wants_only_probes {
                     return Err(Error::NoSignal(outcome.0));
@@ -203,12 +238,15 @@ impl Agent {
                 Err(error) => drop(report.send(Err(error))),
             }
         })?;
-        let ((statuses, features, method), kinds) = started.recv().map_err(|_| Error::Crashed)??;
+        let ((statuses, features, method, calibration), kinds) = started.recv().map_err(|_| Error::Crashed)??;
         let samples_cpu = kinds.contains(&ProfileKind::Cpu);
+        let (begin, begun) = mpsc::channel::<(Sink, _)>();
         let naming = thread::Builder::new().name("sojourn-naming".into()).spawn(move || {
+            let Ok((sink, backlog)) = begun.recv() else { return Backlog::default() };
+            holding.backlog = backlog;
             naming::run(&to_name, (supplier, symbols.code), holding, idle, (interval, samples_cpu), sink)
         })?;
-        Ok(Self { statuses, features, kinds, method, remote, threads: [capturing, naming] })
+        Ok(Self { statuses, features, kinds, method, calibration, remote, capturing, naming, begin })
     }
 
     /// One for each signal.
@@ -235,12 +273,17 @@ impl Agent {
     }
 
     pub fn has_crashed(&self) -> bool {
-        self.threads.iter().any(JoinHandle::is_finished)
+        self.capturing.is_finished() || self.naming.is_finished()
     }
 
     /// Returns once the sink has had the last window, and all is detached from the kernel.
     pub fn stop(self) -> Result<(), Error> {
-        self.remote.send(Command::Stop);
-        self.threads.map(JoinHandle::join).into_iter().try_for_each(|ended| ended.map_err(|_| Error::Crashed))
+        self.end(Command::Stop).map(drop)
+    }
+
+    fn end(self, command: Command) -> Result<Backlog, Error> {
+        self.remote.send(command);
+        let captured = self.capturing.join();
+        self.naming.join().ok().filter(|_| captured.is_ok()).ok_or(Error::Crashed)
     }
 }

@@ -10,6 +10,10 @@ const SHED_EVERY: Duration = Duration::from_secs(3);
 /// After this long below that share, one comes back.
 const LOW: f64 = 0.7;
 const CALM: Duration = Duration::from_secs(60);
+/// Below this share a second capture fits beside the first, with what loading its programs takes.
+const ROOM_TO_DOUBLE: f64 = 0.35;
+/// Our page tables, open files and threads' stacks.
+const OWN_KERNEL_BYTES: u64 = 2 << 20;
 /// cgroup v1 writes "none" as nearly 2^63.
 const UNLIMITED: u64 = 1 << 60;
 const STEPS: [Shed; 4] = [Shed::Nothing, Shed::Caches, Shed::Syscalls, Shed::WaitStacks];
@@ -39,15 +43,18 @@ impl Cgroup {
         fs::read_to_string(self.folder.join(file)).ok()?.trim().parse().ok()
     }
 
-    /// The limit, and the share of it that the kernel can't reclaim. That has our BPF maps too.
-    fn read(&self) -> Option<(u64, f64)> {
+    /// The limit, and the share of it that the kernel can't reclaim. That has our BPF maps too, of about `kernel_bytes`.
+    fn read(&self, kernel_bytes: u64) -> Option<(u64, f64)> {
         let limit = self.number(self.limit).filter(|&limit| (1..UNLIMITED).contains(&limit))?;
         let mut used = self.number(self.usage)?;
-        if used as f64 >= LOW * limit as f64 {
+        if used as f64 >= ROOM_TO_DOUBLE * limit as f64 {
             let stat = fs::read_to_string(self.folder.join("memory.stat")).ok()?;
             let figures = stat.lines().filter_map(|line| line.strip_prefix(self.total)?.split_once(' '));
-            let cache = figures.filter(|(name, _)| ["active_file", "inactive_file"].contains(name));
+            let cache = figures.filter(|(name, _)| ["active_file", "inactive_file", "slab_reclaimable"].contains(name));
             used = used.saturating_sub(cache.filter_map(|(_, bytes)| bytes.parse::<u64>().ok()).sum());
+            // cgroup v1 has only one figure for all of the kernel's memory. What isn't ours is cached dentries and inodes.
+            let of_kernel = self.number("memory.kmem.usage_in_bytes").unwrap_or(0);
+            used = used.saturating_sub(of_kernel.saturating_sub(kernel_bytes + OWN_KERNEL_BYTES));
         }
         Some((limit, used as f64 / limit as f64))
     }
@@ -83,15 +90,31 @@ impl Limit {
     }
 
     /// `None` while there is no limit.
-    pub fn check(&mut self) -> Option<Memory> {
-        let (limit_bytes, share) = self.cgroup.read()?;
-        Some(Memory { limit_bytes, shed: self.policy.step(share, Instant::now()) })
+    pub fn check(&mut self, kernel_bytes: u64) -> Option<Memory> {
+        let (limit_bytes, share) = self.cgroup.read(kernel_bytes)?;
+        let has_room_to_double = share < ROOM_TO_DOUBLE;
+        Some(Memory { limit_bytes, shed: self.policy.step(share, Instant::now()), has_room_to_double })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::{Shed::*, *};
+
+    #[test]
+    fn cached_files_dentries_and_inodes_are_not_held_in_either_version() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name, content: String| fs::write(folder.path().join(name), content).unwrap();
+        let share =
+            |total| Cgroup { folder: folder.path().into(), limit: "limit", usage: "usage", total }.read(8 << 20);
+        write("limit", (100 << 20).to_string());
+        write("usage", (99 << 20).to_string());
+        write("memory.stat", format!("inactive_file {}\nslab_reclaimable {}\nslab {}\n", 9 << 20, 60 << 20, 62 << 20));
+        assert_eq!(share(""), Some((100 << 20, 0.3)));
+        write("memory.stat", format!("total_inactive_file {}\n", 9 << 20));
+        write("memory.kmem.usage_in_bytes", (70 << 20).to_string());
+        assert_eq!(share("total_"), Some((100 << 20, 0.3)));
+    }
 
     #[test]
     fn things_go_in_order_and_come_back_only_after_a_calm_minute() {

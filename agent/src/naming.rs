@@ -1,7 +1,8 @@
 //! The naming thread: gives a closed window its function names and labels.
 
+use crate::holding::{Backlog, Holding};
 use crate::raw::{Closed, Early, RawFrame};
-use crate::{CodeKeeper, assembly::Assembler, holding::Holding};
+use crate::{CodeKeeper, assembly::Assembler};
 use foldhash::{HashMap, HashSet};
 use sojourn_binary::{Binary, BinaryId, Place};
 use sojourn_config::IdleRules;
@@ -25,6 +26,7 @@ pub enum Work {
     Early(Vec<(RawFrame, Early)>),
 }
 
+/// Gives what is still held when capture ends.
 pub fn run(
     inbox: &Receiver<Work>,
     (debuginfod, code): (Option<Debuginfod>, Option<CodeKeeper>),
@@ -32,7 +34,7 @@ pub fn run(
     idle: IdleRules,
     (interval, samples_cpu): (Duration, bool),
     mut sink: impl FnMut(Window) + Send,
-) {
+) -> Backlog {
     let mut namer = Namer {
         elf: ElfNames::default(),
         kernel: KernelNames::default(),
@@ -61,6 +63,7 @@ pub fn run(
             }
         }
     }
+    holding.backlog
 }
 
 struct Namer {

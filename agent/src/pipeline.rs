@@ -2,33 +2,49 @@
 
 use crate::raw::{Closed, Early};
 use crate::{
-    judge::Judge, limit::Limit, naming::Work, probes::Prober, recorder::Recorder, rounds::Rounds, runtimes::Board,
+    Remote, judge::Judge, limit::Limit, naming::Work, probes::Prober, recorder::Recorder, rounds::Rounds,
+    runtimes::Board,
 };
 use sojourn_binary::Files;
-use sojourn_capture::{Capture, Closing, EventTotal, Options};
+use sojourn_capture::{Capture, Closing, EventTotal, Handover, Options};
 use sojourn_debuginfod::Debuginfod;
 use sojourn_model::{Loss, Memory, Profile, ProfileKind, Shed, Signal, Span, State, Status, Window, probe};
 use std::sync::mpsc::{Receiver, Sender, SyncSender, TryRecvError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 use std::{io, os::fd::OwnedFd};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// If the two clocks differ by more over a window, the wall clock was stepped.
 const CLOCK_STEP: Duration = Duration::from_millis(100);
+/// How long a last window may go on for the time slice from which its fast system calls are estimated.
+const SLICE_TIMEOUT: Duration = Duration::from_secs(2);
+const SLICE_POLL: Duration = Duration::from_millis(20);
 
 pub enum Command {
     /// Close the window now, and answer with its sequence number.
     Cut(Sender<u64>),
     Stop,
+    /// Stop, at the moment from which that other pipeline counts.
+    HandOver(Remote),
+    /// For a pipeline that stands by: discard all so far, and count from now on.
+    TakeOver(Arc<Joint>),
+}
+
+/// What the two sides of a handover share.
+#[derive(Default)]
+pub struct Joint {
+    handover: Handover,
+    /// In Unix nanoseconds.
+    moment: OnceLock<u64>,
 }
 
 /// The memory limit that is watched, and where to tell of it.
 pub struct Guard(pub Option<Limit>, pub Arc<Mutex<Option<Memory>>>);
 
 impl Guard {
-    fn check(&mut self, so_far: Shed) -> Shed {
-        let memory = self.0.as_mut().and_then(Limit::check);
+    fn check(&mut self, so_far: Shed, kernel_bytes: u64) -> Shed {
+        let memory = self.0.as_mut().and_then(|limit| limit.check(kernel_bytes));
         *self.1.lock().unwrap_or_else(PoisonError::into_inner) = memory;
         match memory {
             Some(memory) if memory.shed > so_far => tracing::warn!("{}", memory.status()),
@@ -52,6 +68,8 @@ pub struct Pipeline {
     event_kinds: Vec<ProfileKind>,
     sequence: u64,
     opened: (Instant, u64),
+    /// It closes no window before it takes over.
+    stands_by: bool,
 }
 
 fn blank_profiles(capture: &Capture, period_nanos: u64, event_kinds: &[ProfileKind]) -> Vec<Profile> {
@@ -139,6 +157,7 @@ impl Pipeline {
             event_kinds,
             sequence: 0,
             opened,
+            stands_by: options.replaces.is_some(),
         })
     }
 
@@ -164,7 +183,7 @@ impl Pipeline {
             if round >= sweep_due {
                 self.recorder.sweep(sojourn_capture::now());
                 self.name_orphans(naming);
-                shed = guard.check(shed);
+                shed = guard.check(shed, self.capture.kernel_bytes());
                 sweep_due = round + SWEEP_INTERVAL;
             }
 
@@ -173,16 +192,36 @@ impl Pipeline {
                 received => Some(received.unwrap_or(Command::Stop)),
             };
             // A window has all of a signal or none of it. Closing one also frees its memory.
-            if command.is_none() && round < due && shed == self.recorder.shed() {
+            due = if self.stands_by { round + interval } else { due };
+            if command.is_none() && (self.stands_by || (round < due && shed == self.recorder.shed())) {
                 let patience = if self.capture.has_pending() { Some(Duration::ZERO) } else { self.recorder.patience() };
                 self.rounds.wait(round, due, patience);
                 continue;
             }
-            let last = matches!(command, Some(Command::Stop));
-            let closed = self.close(last);
-            let closed = Closed { is_last: last, sheds_caches: shed >= Shed::Caches, ..closed };
+            let closed = match &command {
+                Some(Command::TakeOver(joint)) => {
+                    drop(self.close(true, Some(joint)));
+                    self.recorder.start_window(shed);
+                    (self.stands_by, self.sequence, due) = (false, 0, self.opened.0 + interval);
+                    continue;
+                }
+                Some(Command::Stop) if self.stands_by => return,
+                Some(Command::Stop) => {
+                    self.await_slice();
+                    Closed { is_last: true, ..self.close(true, None) }
+                }
+                Some(Command::HandOver(successor)) => {
+                    self.await_slice();
+                    let joint = Arc::new(Joint::default());
+                    successor.send(Command::TakeOver(joint.clone()));
+                    self.close(true, Some(&joint))
+                }
+                Some(Command::Cut(_)) | None => self.close(false, None),
+            };
+            let closed = Closed { sheds_caches: shed >= Shed::Caches, ..closed };
             self.recorder.start_window(shed);
-            if naming.send(Work::Window(closed.into())).is_err() || last {
+            let is_ending = matches!(command, Some(Command::Stop | Command::HandOver(_)));
+            if naming.send(Work::Window(closed.into())).is_err() || is_ending {
                 return;
             }
             if let Some(Command::Cut(reply)) = command {
@@ -193,6 +232,14 @@ impl Pipeline {
             while due <= Instant::now() {
                 due += interval;
             }
+        }
+    }
+
+    fn await_slice(&mut self) {
+        let start = Instant::now();
+        while self.capture.awaits_slice() && start.elapsed() < SLICE_TIMEOUT {
+            std::thread::sleep(SLICE_POLL);
+            self.capture.drain(&mut |event| self.recorder.record(event));
         }
     }
 
@@ -219,11 +266,17 @@ impl Pipeline {
         }
     }
 
-    fn close(&mut self, last: bool) -> Closed {
-        let time = self.capture.collect(last, &mut |event| self.recorder.record(event));
-        let span = self.next_span(Duration::from_nanos(sojourn_capture::now() - time));
+    fn close(&mut self, last: bool, joint: Option<&Joint>) -> Closed {
+        let time = match joint {
+            Some(joint) => self.capture.collect_in_step(&joint.handover, &mut |event| self.recorder.record(event)),
+            None => self.capture.collect(last, &mut |event| self.recorder.record(event)),
+        };
+        let span = self.next_span(Duration::from_nanos(sojourn_capture::now() - time), joint);
         self.recorder.read_open_waits();
-        self.capture.drain(&mut |event| self.recorder.record(event));
+        match joint {
+            Some(joint) => self.capture.drain_in_step(&joint.handover, &mut |event| self.recorder.record(event)),
+            None => self.capture.drain(&mut |event| self.recorder.record(event)),
+        }
 
         self.sequence += 1;
         let closing = self.capture.close();
@@ -247,14 +300,16 @@ impl Pipeline {
             overhead: closing.overhead,
             rules: Default::default(),
             late: Vec::new(),
+            part: 0,
         };
         self.recorder.close(window, events, &closing.site_nanos, span.end.wrapping_sub(time))
     }
 
     /// It ended `ago`. Windows follow each other without a gap, and keep their true length when the wall clock is
     /// stepped.
-    fn next_span(&mut self, ago: Duration) -> Span {
+    fn next_span(&mut self, ago: Duration, joint: Option<&Joint>) -> Span {
         let (now, end) = (Instant::now() - ago, Span::nanos(SystemTime::now() - ago));
+        let end = joint.map_or(end, |joint| *joint.moment.get_or_init(|| end));
         let (opened, last_end) = std::mem::replace(&mut self.opened, (now, end));
         let start = end.saturating_sub((now - opened).as_nanos() as u64);
         Span {

@@ -48,8 +48,9 @@ impl Replay {
             return Err(Error::NoSignal(capture.statuses().to_vec()));
         }
         let (to_name, inbox) = mpsc::sync_channel(3);
-        let naming =
-            thread::spawn(move || naming::run(&inbox, (None, None), Holding::new(judge), idle, (length, true), sink));
+        let naming = thread::spawn(move || {
+            drop(naming::run(&inbox, (None, None), Holding::new(judge, None), idle, (length, true), sink))
+        });
         Ok(Self { recorder, snapshots, next: 0, to_name, naming })
     }
 

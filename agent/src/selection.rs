@@ -5,6 +5,7 @@ use crate::judge::{Judge, Ruling, Subject};
 use foldhash::{HashMap, HashSet};
 use sojourn_capture::{Capture, Image, Thread};
 use sojourn_config::Verdict;
+use sojourn_metadata::Data;
 use sojourn_model::{Labels, RuleUse};
 use sojourn_process::Process;
 use std::sync::Arc;
@@ -44,7 +45,7 @@ impl Selection {
         if !self.judge.selects() {
             // Its container may be removed before the window closes.
             if self.noticed.insert(process.id) {
-                self.judge.directory.ask(&process.placement());
+                self.judge.directory.ask(&process.placement(), Data::Fresh);
             }
             return false;
         }

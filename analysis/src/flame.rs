@@ -41,7 +41,7 @@ pub fn flame_graph(profile: &Profile) -> io::Result<Vec<u8>> {
     options.subtitle = (!remarks.is_empty()).then(|| remarks.join("; "));
     (options.factor, options.count_name) = match total {
         1_000_000.. if profile.measure.is_time() => (1e-3, "µs".into()),
-        _ => (1.0, profile.measure.unit.to_string()),
+        _ => ((profile.measure.plain_unit().1 as f64).recip(), profile.measure.plain_unit().0.into()),
     };
     // This palette shows the kernel in orange, and C++ and Rust in yellow.
     options.colors = Palette::Multi(MultiPalette::Java);
@@ -94,7 +94,7 @@ mod tests {
         profile.notes.push("<b>".into());
         let svg = String::from_utf8(flame_graph(&profile).unwrap()).unwrap();
         assert!(!svg.contains("<script>x") && !svg.contains("<b>"));
-        assert!(svg.contains("&lt;script&gt;x&lt;/script&gt; (30 nanoseconds, 30.00%)"));
-        assert!(svg.contains("worker\u{a0}7 (70 nanoseconds, 70.00%)"));
+        assert!(svg.contains("&lt;script&gt;x&lt;/script&gt; (30 samples, 30.00%)"));
+        assert!(svg.contains("worker\u{a0}7 (70 samples, 70.00%)"));
     }
 }

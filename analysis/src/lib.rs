@@ -9,6 +9,7 @@ pub mod folded;
 mod header;
 pub mod own;
 pub mod page;
+pub mod perf_script;
 mod selector;
 pub mod statistics;
 pub mod syscalls;
@@ -35,7 +36,7 @@ pub use wall::{parts_of, put_together};
 /// A weight for people: `1.50 s` for time, and the bare number with its unit otherwise.
 pub fn describe_weight(weight: u64, measure: &sojourn_model::Measure) -> String {
     match weight {
-        _ if !measure.is_time() => format!("{weight} {}", measure.unit),
+        _ if !measure.is_time() => format!("{} {}", measure.decimal(weight), measure.plain_unit().0),
         ..1000 => format!("{weight} ns"),
         1000..1_000_000 => format!("{:.1} µs", weight as f64 / 1e3),
         1_000_000..1_000_000_000 => format!("{:.1} ms", weight as f64 / 1e6),

@@ -1,9 +1,14 @@
 //! perf's table: for each function, the share of stacks that hold it (Children) and that end in it (Self).
 
-use crate::{describe_symbol, folded, header::Header, own::from_own_line};
+use crate::{
+    describe_symbol, folded,
+    header::Header,
+    own::{OwnCode, from_own_line},
+};
 use foldhash::{HashMap, HashSet};
-use sojourn_model::{Frame, FrameKind, Labels, Profile, labels};
-use std::{cmp::Reverse, fmt, str::FromStr};
+use hashbrown::{HashTable, hash_table::Entry};
+use sojourn_model::{Frame, FrameId, FrameKind, Labels, Profile, labels};
+use std::{borrow::Cow, cmp::Reverse, fmt, hash::BuildHasher, str::FromStr};
 
 /// What a row stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,13 +71,22 @@ pub struct Weights {
     pub own: u64,
 }
 
+/// A file can have millions, so each keeps only the way to its key.
+#[derive(Clone, Copy)]
+struct Row {
+    owner: u32,
+    frame: FrameId,
+    weights: Weights,
+}
+
 pub struct Table<'a> {
     profile: &'a Profile,
-    /// What the header is of. If `profile` has only the program's own functions, this has all frames.
-    whole: &'a Profile,
     columns: &'a [Column],
     with_children: bool,
-    rows: Vec<(Key<'a>, Weights)>,
+    has_only_own_functions: bool,
+    /// The parts of keys that come from a stack's labels.
+    owners: Vec<Key<'a>>,
+    rows: Vec<Row>,
     /// The names of source files that lie in more than one folder.
     ambiguous: HashSet<&'a str>,
 }
@@ -114,49 +128,83 @@ pub(crate) fn file_name(path: &str) -> &str {
 
 impl<'a> Table<'a> {
     pub fn new(profile: &'a Profile, columns: &'a [Column], with_children: bool) -> Self {
-        let by_source = columns.iter().any(|column| matches!(column, Column::SourceLine | Column::SourceFile));
-        let charged = |location| if by_source { from_own_line(location, |&id| profile.frame(id)) } else { location };
-        // Each row has the last stack that counted in it. Numbers lead there, as comparing names for each frame is slow.
-        let mut rows = Vec::<(Key, Weights, usize)>::new();
-        let (mut owners, mut by_key, mut by_frame) = (HashMap::default(), HashMap::default(), HashMap::default());
-        for (nth, (stack, value)) in (1..).zip(profile.stacks()) {
-            let (owner, next) = (owner_key(columns, &stack.labels), owners.len());
-            let number = *owners.entry(owner).or_insert(next);
-            for (depth, &id) in profile.locations(&stack.frames).flat_map(charged).enumerate() {
-                let place = *by_frame.entry((number, id)).or_insert_with(|| {
-                    *by_key.entry(key(columns, owner, profile.frame(id))).or_insert_with_key(|&key| {
-                        rows.push((key, Weights::default(), 0));
-                        rows.len() - 1
-                    })
-                });
-                let (_, row, last) = &mut rows[place];
+        Self::build(profile, columns, with_children, None)
+    }
+
+    /// Of the program's own functions, ranked by Self.
+    pub fn of_own_functions(profile: &'a Profile) -> Self {
+        use Column::{Reason, Service, SourceFile, Symbol};
+        let has_waits = profile.stacks().any(|(stack, _)| stack.labels.get(labels::REASON).is_some());
+        let columns: &[_] =
+            if has_waits { &[Service, Reason, Symbol, SourceFile] } else { &[Service, Symbol, SourceFile] };
+        Self::build(profile, columns, true, Some(OwnCode::new(profile)))
+    }
+
+    fn build(profile: &'a Profile, columns: &'a [Column], with_children: bool, own: Option<OwnCode<'_>>) -> Self {
+        let (owners, rows, ambiguous) = Default::default();
+        let mut table =
+            Self { profile, columns, with_children, has_only_own_functions: own.is_some(), owners, rows, ambiguous };
+        table.add_up(own.as_ref());
+        let mut paths = HashMap::default();
+        let files = table.rows().filter_map(|(key, _)| key.file);
+        table.ambiguous =
+            files.filter(|&path| *paths.entry(file_name(path)).or_insert(path) != path).map(file_name).collect();
+        let mut rows = std::mem::take(&mut table.rows);
+        let rank = |row: &Row| if with_children { row.weights.children } else { row.weights.own };
+        let order =
+            |row: &Row| (Reverse(if own.is_some() { row.weights.own } else { 0 }), Reverse(rank(row)), row.weights.own);
+        rows.retain(|row| rank(row) > 0);
+        rows.sort_unstable_by(|a, b| order(a).cmp(&order(b)).then_with(|| table.key(a).cmp(&table.key(b))));
+        Self { rows, ..table }
+    }
+
+    fn key(&self, row: &Row) -> Key<'a> {
+        key(self.columns, self.owners[row.owner as usize], self.profile.frame(row.frame))
+    }
+
+    fn add_up(&mut self, own: Option<&OwnCode<'_>>) {
+        let profile = self.profile;
+        let by_source = self.columns.iter().any(|column| matches!(column, Column::SourceLine | Column::SourceFile));
+        let (mut owners, mut by_key, hasher) =
+            (HashMap::default(), HashTable::<u32>::new(), foldhash::fast::RandomState::default());
+        // Comparing names is slow, so each frame remembers its last owner and row. Each row has its last stack.
+        let (mut last_rows, mut last_stacks) = (vec![(u32::MAX, 0); profile.frames().len()], Vec::new());
+        for (nth, (stack, value)) in (1u32..).zip(profile.stacks()) {
+            let owner = *owners.entry(owner_key(self.columns, &stack.labels)).or_insert_with_key(|&key| {
+                self.owners.push(key);
+                self.owners.len() as u32 - 1
+            });
+            let frames = own.map_or(Cow::Borrowed(&*stack.frames), |own| own.fold(stack).into());
+            let charged = profile
+                .locations(&frames)
+                .flat_map(|at| if by_source { from_own_line(at, |&id| profile.frame(id)) } else { at });
+            for (depth, &frame) in charged.enumerate() {
+                if last_rows[frame.index()].0 != owner {
+                    let row = Row { owner, frame, weights: Weights::default() };
+                    let (key, key_at) = (self.key(&row), |&at: &u32| self.key(&self.rows[at as usize]));
+                    let place = match by_key.entry(
+                        hasher.hash_one(key),
+                        |at| key_at(at) == key,
+                        |at| hasher.hash_one(key_at(at)),
+                    ) {
+                        Entry::Occupied(known) => *known.get(),
+                        Entry::Vacant(new) => {
+                            self.rows.push(row);
+                            last_stacks.push(0);
+                            *new.insert(self.rows.len() as u32 - 1).get()
+                        }
+                    };
+                    last_rows[frame.index()] = (owner, place);
+                }
+                let place = last_rows[frame.index()].1 as usize;
                 // A recursive function counts once for each stack.
-                if std::mem::replace(last, nth) != nth {
+                if std::mem::replace(&mut last_stacks[place], nth) != nth {
+                    let row = &mut self.rows[place].weights;
                     row.children = row.children.saturating_add(value.weight);
                     row.own = row.own.saturating_add(if depth == 0 { value.weight } else { 0 });
                 }
             }
         }
-        let mut paths = HashMap::default();
-        let files = rows.iter().filter_map(|(key, ..)| key.file);
-        let ambiguous =
-            files.filter(|&path| *paths.entry(file_name(path)).or_insert(path) != path).map(file_name).collect();
-        let rank = |row: &Weights| if with_children { row.children } else { row.own };
-        let mut rows: Vec<_> =
-            rows.into_iter().map(|(key, row, _)| (key, row)).filter(|(_, row)| rank(row) > 0).collect();
-        rows.sort_by_key(|&(key, row)| (Reverse(rank(&row)), row.own, key));
-        Self { profile, whole: profile, columns, with_children, rows, ambiguous }
-    }
-
-    /// Of the program's own functions, ranked by Self. `own` is [`whole`, folded](crate::own::folded).
-    pub fn of_own_functions(own: &'a Profile, whole: &'a Profile) -> Self {
-        use Column::{Reason, Service, SourceFile, Symbol};
-        let has_waits = whole.stacks().any(|(stack, _)| stack.labels.get(labels::REASON).is_some());
-        let columns: &[_] =
-            if has_waits { &[Service, Reason, Symbol, SourceFile] } else { &[Service, Symbol, SourceFile] };
-        let mut table = Self { whole, ..Self::new(own, columns, true) };
-        table.rows.sort_by_key(|&(_, row)| Reverse(row.own));
-        table
     }
 
     pub fn columns(&self) -> &'a [Column] {
@@ -166,16 +214,17 @@ impl<'a> Table<'a> {
     /// Without the rows below this share of the total, and those of other functions than `symbols` if there are any.
     pub fn narrowed(mut self, share: f64, symbols: &[String]) -> Self {
         let least = share * self.profile.total().weight as f64;
-        self.rows.retain(|(key, row)| {
-            (if self.with_children { row.children } else { row.own }) as f64 >= least
-                && (symbols.is_empty() || symbols.iter().any(|symbol| symbol == key.symbol))
+        let mut rows = std::mem::take(&mut self.rows);
+        rows.retain(|row| {
+            (if self.with_children { row.weights.children } else { row.weights.own }) as f64 >= least
+                && (symbols.is_empty() || symbols.iter().any(|symbol| symbol == self.key(row).symbol))
         });
-        self
+        Self { rows, ..self }
     }
 
     /// The heaviest first.
-    pub fn rows(&self) -> &[(Key<'a>, Weights)] {
-        &self.rows
+    pub fn rows(&self) -> impl Iterator<Item = (Key<'a>, Weights)> {
+        self.rows.iter().map(|row| (self.key(row), row.weights))
     }
 
     /// A row's text for one of the table's columns. A symbol comes without its `[k]` or `[.]`.
@@ -196,8 +245,8 @@ impl<'a> Table<'a> {
 
 impl fmt::Display for Table<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Header(self.whole).fmt(out)?;
-        if !std::ptr::eq(self.whole, self.profile) {
+        Header(self.profile).fmt(out)?;
+        if self.has_only_own_functions {
             writeln!(
                 out,
                 "# Self has the library and kernel code that a function calls. --sort comm,dso,symbol shows that too."
@@ -205,20 +254,27 @@ impl fmt::Display for Table<'_> {
         }
         let total = self.profile.total().weight as f64;
         let share = |weight: u64| format!("{:.2}%", 100.0 * weight as f64 / total);
-        let headings: Vec<String> = self.columns.iter().map(|&column| COLUMNS[column as usize].2.into()).collect();
-        let mut lines = vec![("#", ["Children".into(), "Self".into()], headings)];
-        for (key, weights) in &self.rows {
+        let headings = self.columns.iter().map(|&column| COLUMNS[column as usize].2.to_owned());
+        let cells = |key: Key<'_>| {
             let cell = |&column: &Column| match column {
                 Column::Symbol => describe_symbol(key.symbol, key.is_kernel),
-                _ => self.cell(key, column),
+                _ => self.cell(&key, column),
             };
-            lines.push((" ", [share(weights.children), share(weights.own)], self.columns.iter().map(cell).collect()));
-        }
+            Vec::from_iter(self.columns.iter().map(cell))
+        };
         // One long name must not push the next column off the screen for all.
-        let width = |at: usize| lines.iter().map(|line| line.2[at].chars().count()).max().unwrap_or(0).min(40);
-        let widths: Vec<usize> = (0..self.columns.len()).map(width).collect();
+        let mut widths: Vec<_> = headings.clone().map(|heading| heading.len()).collect();
+        for (key, _) in self.rows() {
+            widths
+                .iter_mut()
+                .zip(cells(key))
+                .for_each(|(width, cell)| *width = cell.chars().count().min(40).max(*width));
+        }
         writeln!(out, "#")?;
-        for (mark, shares, cells) in &lines {
+        let rows = self.rows().map(|(key, weights)| (" ", [share(weights.children), share(weights.own)], cells(key)));
+        for (mark, shares, cells) in
+            [("#", ["Children".into(), "Self".into()], headings.collect())].into_iter().chain(rows)
+        {
             let shares = shares.iter().skip(usize::from(!self.with_children)).map(|share| format!("{share:>9}"));
             let cells = cells.iter().zip(&widths).map(|(cell, width)| format!("  {cell:width$}"));
             writeln!(out, "{mark}{}", shares.chain(cells).collect::<String>().trim_end())?;

@@ -79,9 +79,9 @@ impl Recent {
                 let profile = if all_frames { profile } else { own::folded(&profile) };
                 let (table, total) =
                     (Table::new(&profile, &[Column::Binary, Column::Symbol], with_children), profile.total().weight);
-                let rows = table.rows().iter().map(|(key, weights)| {
+                let rows = table.rows().map(|(key, weights)| {
                     let (binary, symbol) =
-                        (table.cell(key, Column::Binary), describe_symbol(key.symbol, key.is_kernel));
+                        (table.cell(&key, Column::Binary), describe_symbol(key.symbol, key.is_kernel));
                     vec![percent(weights.children, total), percent(weights.own, total), binary, symbol]
                 });
                 List { headings: vec!["Children", "Self", "Shared Object", "Symbol"], rows: rows.collect() }

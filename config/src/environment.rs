@@ -37,7 +37,11 @@ fn standard(variable: impl Fn(&str) -> Option<String>) -> Vec<(String, String, S
         found.extend(value.map(|value| (name.into(), key.into(), value)))
     };
     let service = variable("OTEL_SERVICE_NAME").map(|name| format!("service.name={}", values::escaped(&name)));
-    let attributes: Vec<_> = variable("OTEL_RESOURCE_ATTRIBUTES").into_iter().chain(service).collect();
+    let given = variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
+    // The specification allows an empty value here, and it is the same as none.
+    let has_value =
+        |pair: &&str| !pair.trim().is_empty() && pair.split_once('=').is_none_or(|it| !it.1.trim().is_empty());
+    let attributes: Vec<_> = given.split(',').filter(has_value).map(String::from).chain(service).collect();
     add("OTEL_RESOURCE_ATTRIBUTES", "otlp.resource_attributes", (!attributes.is_empty()).then(|| attributes.join(",")));
     let interval = "OTEL_METRIC_EXPORT_INTERVAL";
     add(interval, "otlp.health.interval", variable(interval).map(|millis| millis + "ms"));

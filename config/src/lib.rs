@@ -29,7 +29,7 @@ pub use rules::{Candidate, Rules, Verdict};
 pub use schema::schema;
 pub use secret::{Secret, read_file, read_headers};
 pub use url::Url;
-pub use values::{budget, duration, frequency};
+pub use values::{budget, duration, frequency, is_this_host};
 
 /// The commented example, with every key at its default.
 pub const EXAMPLE: &str = include_str!("../sojourn.yaml");
@@ -113,14 +113,24 @@ pub struct Retention {
 }
 
 /// Who may use the routes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Http {
+    /// Its members may read profiles over loopback.
+    pub group: String,
     pub token_file: Option<PathBuf>,
     pub token_on_loopback: bool,
     pub token_for_metrics: bool,
     /// Both or neither.
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
+}
+
+impl Default for Http {
+    fn default() -> Self {
+        let (token_file, token_on_loopback, token_for_metrics, cert_file, key_file) = Default::default();
+        // Not `sojourn`, which systemd needs for the unit's own user.
+        Self { group: "sojourn-readers".into(), token_file, token_on_loopback, token_for_metrics, cert_file, key_file }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -157,7 +167,7 @@ impl Default for Config {
             idle: IdleRules { after: Duration::from_secs(60), functions: Vec::new(), never_functions: Vec::new() },
             symbols: Symbols { debuginfod_urls: Vec::new(), cache_dir: None, cache_bytes: 1 << 30, runtimes: true },
             store: Retention { max_bytes: 256 << 20, max_age: Duration::from_secs(24 * 3600) },
-            max_series: 12_000,
+            max_series: 30_000,
             series_expiry: Duration::from_secs(120),
             http: Http::default(),
             delivery: Delivery { max_bytes: 128 << 20, catch_up: 2, stagger: true },

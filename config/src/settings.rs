@@ -123,6 +123,7 @@ pub(crate) static ROWS: &[Row<Config>] = &[
     time!("store.max_age", store.max_age, TEN_YEARS),
     number!("metrics.max_series", max_series, 200..=10_000_000),
     time!("metrics.expiry", series_expiry, 86_400),
+    row("http.group", Text, |c, v| put(&mut c.http.group, values::line(v)), |c| c.http.group.clone()),
     row("http.token_file", File, |c, v| path(&mut c.http.token_file, v), |c| show_path(&c.http.token_file)),
     switch!("http.token_on_loopback", http.token_on_loopback),
     switch!("http.token_for_metrics", http.token_for_metrics),

@@ -67,6 +67,8 @@ fn an_error_names_the_key_and_its_line() {
         ("relabel: [source_labels: [a]]", "relabel[0].target_label: this action needs one"),
         ("relabel: [target_label: reason]", "relabel[0].target_label: the agent sets the label reason itself"),
         ("labels: {k8s.cluster: a}", "labels: \"k8s.cluster\" is no label name"),
+        ("labels: {zone: }", "labels: zone has no value"),
+        ("labels: {zone: ''}", "labels: zone has no value"),
         ("labels: {service_name: a}", "labels: each process has its own service_name"),
         ("otlp: {metrics: {protocol: http/json}}", "otlp.metrics.protocol: \"http/json\" is neither"),
         ("just words", "line 1: expected settings"),
@@ -122,7 +124,7 @@ fn a_signals_own_variables_beat_the_shared_ones() {
         ("OTEL_EXPORTER_OTLP_COMPRESSION", "none"),
         ("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "https://localhost/api/v1/otlp/v1/metrics"),
         ("OTEL_EXPORTER_OTLP_METRICS_PROTOCOL", "http/protobuf"),
-        ("OTEL_RESOURCE_ATTRIBUTES", "service.name=a,zone=b"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "service.name=a,rack=,zone=b"),
         ("OTEL_SERVICE_NAME", "c,d"),
         ("OTEL_SDK_DISABLED", "true"),
     ]);

@@ -4,7 +4,8 @@ use crate::{Secret, UserMemory};
 use bytesize::ByteSize;
 use percent_encoding::percent_decode_str;
 use sojourn_model::{Labels, Signals, labels, text};
-use std::{fmt, net::SocketAddr, ops::RangeInclusive, path::PathBuf, str::FromStr, time::Duration};
+use std::net::{IpAddr, SocketAddr};
+use std::{fmt, ops::RangeInclusive, path::PathBuf, str::FromStr, time::Duration};
 use url::Url;
 
 pub(crate) type Parsed<T> = Result<T, String>;
@@ -68,6 +69,13 @@ pub(crate) fn base_url(text: &str) -> Parsed<Url> {
     url.ok_or_else(|| "expected a URL that starts with http:// or https://".into())
 }
 
+/// Whether a URL's host is this machine in any network. A proxy would get such a request's credentials, and can't pass it on.
+pub fn is_this_host(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse().map(|address: IpAddr| address.to_canonical());
+    let top_level = host.trim_end_matches('.').rsplit('.').next().unwrap_or_default();
+    address.is_ok_and(|it| it.is_loopback() || it.is_unspecified()) || top_level.eq_ignore_ascii_case("localhost")
+}
+
 /// Parted by commas, or by spaces as in `DEBUGINFOD_URLS`.
 pub(crate) fn base_urls(text: &str) -> Parsed<Vec<Url>> {
     text.split([',', ' ']).filter(|url| !url.is_empty()).map(base_url).collect()
@@ -125,6 +133,7 @@ pub(crate) fn attributes(text: &str) -> Parsed<Labels> {
     let clean = |text: &str| text::clean(text.as_bytes(), text::MAX_LABEL);
     let check = |pair: Parsed<(&str, String)>| match pair? {
         ("", _) => Err("a name is empty".into()),
+        (name, value) if value.is_empty() => Err(format!("{} has no value; give it one, or remove it", clean(name))),
         (name, value) if name.len().max(value.len()) <= text::MAX_LABEL => Ok((clean(name), clean(&value))),
         (name, _) => Err(format!("{} has more than {} bytes", clean(name), text::MAX_LABEL)),
     };

@@ -14,7 +14,11 @@ pub enum Error {
     #[error("cannot use {0}: {1}")]
     Unusable(PathBuf, String),
     #[error("the answer has more than {0} stacks or rows; ask for a shorter time, or add a selector")]
-    TooMuch(usize),
+    TooManyStacks(usize),
+    #[error("the answer would take more than {} MiB of memory; ask for a shorter time, or add a selector", .0.div_ceil(1 << 20))]
+    TooLarge(usize),
+    #[error("the client has left")]
+    Cancelled,
 }
 
 pub(crate) fn failed<'a>(action: &'static str, path: &'a Path) -> impl FnOnce(io::Error) -> Error + 'a {

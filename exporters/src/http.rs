@@ -2,22 +2,16 @@
 
 use crate::access::{Credentials, Pems};
 use reqwest::{Client, ClientBuilder, Response, redirect};
-use sojourn_config::{Destination, Url};
+use sojourn_config::{Destination, Url, is_this_host};
 use sojourn_model::text;
-use std::{error::Error, net::IpAddr, time::Duration};
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.to_canonical().is_loopback())
-}
+use std::{error::Error, time::Duration};
 
 pub(crate) fn builder(url: &Url, timeout: Duration) -> ClientBuilder {
     // A redirect would carry our headers to a host that nobody configured.
     let builder = Client::builder().timeout(timeout).redirect(redirect::Policy::none());
     // Plain HTTP must work on a host that has no certificates.
     let builder = if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
-    // A proxy would get our token, and can't reach this host's loopback anyway.
-    let builder = if is_loopback(url) { builder.no_proxy() } else { builder };
+    let builder = if url.host_str().is_some_and(is_this_host) { builder.no_proxy() } else { builder };
     builder.user_agent(concat!("sojourn/", env!("CARGO_PKG_VERSION")))
 }
 

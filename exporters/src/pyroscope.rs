@@ -1,6 +1,7 @@
 //! Pyroscope's push API: pprof files inside a Connect request.
 
-use crate::{Protocol, delivery::halves, pprof, split::split};
+use crate::split::{split, time_of_part};
+use crate::{Protocol, delivery::halves, pprof};
 use prost::Message;
 use sojourn_model::{Frame, FrameKind, Labels, Profile, ProfileKind, labels, link};
 use std::collections::BTreeMap;
@@ -12,7 +13,6 @@ pub static PUSH: Protocol = Protocol {
     grpc_path: "push.v1.PusherService/Push",
     content_type: "application/proto",
     gzipped: false,
-    is_retryable: |status| matches!(status, 408 | 429 | 500..),
     rejected_part: |_| None,
     reason: |answer| Some(serde_json::from_slice::<serde_json::Value>(answer).ok()?.get("message")?.as_str()?.into()),
     halve,
@@ -24,6 +24,8 @@ pub static PUSH: Protocol = Protocol {
 const REQUEST_BYTES: usize = 512 << 10;
 /// Past this many locations it would cut off a stack's leaf, which is where the time went.
 const MAX_DEPTH: usize = 1000;
+/// Of the 30 that it takes, two are for the type and three for a wait.
+const MAX_SERIES_LABELS: usize = 25;
 
 #[derive(Clone, Message)]
 struct PushRequest {
@@ -57,7 +59,12 @@ struct RawProfile {
 pub fn encode<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Vec<Vec<u8>> {
     let (mut requests, mut size) = (Vec::<PushRequest>::new(), REQUEST_BYTES);
     for (labels, profile) in profiles.into_iter().flat_map(by_series) {
-        for part in split(&profile, REQUEST_BYTES) {
+        let parts = split(&profile, REQUEST_BYTES);
+        let count = parts.len();
+        for (nth, mut part) in parts.into_iter().enumerate() {
+            if count > 1 {
+                part.to_mut().span = time_of_part(profile.span, nth, count);
+            }
             let plain = pprof::encode_plain(&part);
             if size + plain.len() > REQUEST_BYTES {
                 requests.push(PushRequest::default());
@@ -74,6 +81,12 @@ pub fn encode<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Vec<Vec<u8
     requests.iter().map(Message::encode_to_vec).collect()
 }
 
+/// The config's limit on added labels leaves no room for these two, which few processes have.
+fn fitting(series: Labels) -> Labels {
+    let is_surplus = |name: &str| matches!(name, labels::SERVICE_NAMESPACE | labels::SERVICE_INSTANCE);
+    if series.iter().count() > MAX_SERIES_LABELS { series.filter(|name| !is_surplus(name)) } else { series }
+}
+
 fn by_series(profile: &Profile) -> impl Iterator<Item = (Labels, Profile)> {
     // A wait's labels stay on its samples, so that a workload's frames are sent once. The server splits by them.
     let of_wait = |name: &str| matches!(name, labels::REASON | labels::IDLE | labels::WAKER_SERVICE);
@@ -84,7 +97,7 @@ fn by_series(profile: &Profile) -> impl Iterator<Item = (Labels, Profile)> {
     let of_series = |name: &str| !of_sample(name) && !dropped.contains(&name);
     let mut groups = BTreeMap::<Labels, Vec<_>>::new();
     for (stack, value) in profile.stacks() {
-        groups.entry(stack.labels.filter(of_series)).or_default().push((
+        groups.entry(fitting(stack.labels.filter(of_series))).or_default().push((
             stack.labels.filter(of_sample),
             &*stack.frames,
             value,
@@ -121,13 +134,14 @@ fn halve(body: &[u8]) -> Option<Vec<Vec<u8>>> {
         profile.kind = ProfileKind::Event(profile.measure.name.clone());
     }
     let stacks: Vec<_> = profile.stacks().map(|(stack, value)| (stack.labels.clone(), &*stack.frames, value)).collect();
-    let request = |stacks| {
+    let request = |(nth, stacks)| {
         let mut half = profile.emptied();
+        half.span = time_of_part(profile.span, nth, 2);
         half.copy_from(&profile, stacks);
         let samples = vec![RawProfile { pprof: pprof::encode(&half) }];
         PushRequest { series: vec![Series { labels: series.labels.clone(), samples }] }.encode_to_vec()
     };
-    Some(halves(&stacks, |stacks| Some(stacks))?.map(request).into())
+    Some(halves(&stacks, |stacks| Some(stacks))?.into_iter().enumerate().map(request).collect())
 }
 
 /// Its rate limit takes or refuses each series on its own, and its answer doesn't say which.
@@ -141,6 +155,7 @@ mod tests {
     use super::*;
     use crate::testing;
     use proptest::prelude::*;
+    use std::collections::BTreeSet;
 
     fn read(bodies: &[Vec<u8>]) -> impl Iterator<Item = (Series, Profile)> {
         let all = bodies.iter().flat_map(|body| PushRequest::decode(&body[..]).unwrap().series);
@@ -153,6 +168,7 @@ mod tests {
         let names = (0..40_000).map(|nth| Frame::named(format!("{nth:0100}"), FrameKind::User));
         let frames: Vec<_> = names.map(|frame| profile.intern(frame)).collect();
         let value = sojourn_model::Value { samples: 0, weight: 1 };
+        profile.span = sojourn_model::Span { start: 1_000_000_000, end: 11_000_000_000 };
         frames.iter().for_each(|&frame| profile.add(Labels::default(), [frame], value));
         profile.add(Labels::default(), &frames[..1500], value);
 
@@ -160,6 +176,9 @@ mod tests {
         let parts: Vec<_> = read(&bodies).map(|(_, part)| part).collect();
         assert!(parts.iter().all(|part| part.stacks().len() <= 16_000 && pprof::encode_plain(part).len() < 1 << 20));
         assert_eq!(parts.iter().map(|part| part.total().weight).sum::<u64>(), 40_001);
+        let halved: Vec<_> = bodies.iter().flat_map(|body| halve(body).unwrap()).collect();
+        let starts: BTreeSet<_> = read(&halved).map(|(_, part)| part.span.start / 1_000_000).collect();
+        assert!(parts.len() > 5 && starts.len() == read(&halved).count(), "{starts:?}");
         let ends = |part: &Profile| {
             let frames = &part.stacks().find(|(stack, _)| stack.frames.len() > 1)?.0.frames;
             Some((frames.len(), [frames[0], frames[frames.len() - 1]].map(|id| part.frame(id).name.to_string())))
@@ -177,11 +196,13 @@ mod tests {
             for step in steps {
                 bodies = bodies.into_iter().flat_map(|body| if step { halve(&body) } else { separate(&body) }.unwrap_or(vec![body])).collect();
             }
-            let (mut pushed, mut held) = (BTreeMap::new(), BTreeMap::new());
+            let (mut pushed, mut held, mut rows) = (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
             for (series, part) in read(&bodies) {
                 let names: Vec<_> = series.labels.iter().map(|label| &*label.name).collect();
                 prop_assert_eq!(names, ["__delta__", "__name__", "service_name"]);
-                prop_assert_eq!((&part.kind, part.span, part.period_nanos), (&profile.kind, profile.span, profile.period_nanos));
+                prop_assert_eq!((&part.kind, part.period_nanos), (&profile.kind, profile.period_nanos));
+                prop_assert_eq!(part.span.union(profile.span), profile.span);
+                prop_assert!(rows.insert((series.labels[2].value.clone(), part.span.start)), "it would be taken for a copy");
                 part.stacks().for_each(|(stack, value)| *pushed.entry(stack.labels.clone()).or_insert(0) += value.weight);
             }
             profile.stacks().for_each(|(stack, value)| *held.entry(stack.labels.filter(link::is_label)).or_insert(0) += value.weight);

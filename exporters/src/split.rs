@@ -1,12 +1,19 @@
 //! Cuts a profile into parts that a server accepts.
 
-use sojourn_model::{Frame, Profile, labels};
+use sojourn_model::{Frame, Profile, Span, labels};
 use std::borrow::Cow;
 
 /// Two ids in hex, and the labels that refer to them.
 const LINK_BYTES: usize = 70;
 /// Pyroscope takes 16,000 samples in a profile.
 const MAX_STACKS: usize = 8000;
+
+/// The time of the `nth` of so many parts of a profile. Pyroscope takes profiles with the same labels and start for
+/// copies, and keeps only one. Parts that share out their time stay distinct however often they are halved.
+pub fn time_of_part(whole: Span, nth: usize, parts: usize) -> Span {
+    let at = |nth: usize| whole.start + (whole.duration().as_nanos() * nth as u128 / parts as u128) as u64;
+    Span { start: at(nth), end: at(nth + 1) }
+}
 
 /// Parts that encode to about `bytes` at most, and together hold every stack. An empty profile has none.
 pub fn split(profile: &Profile, bytes: usize) -> Vec<Cow<'_, Profile>> {

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fs, sync::Arc};
+use tokio_util::sync::CancellationToken;
 
 const FORMAT_VERSION: u32 = 1;
 const MARKER: &str = "store.json";
@@ -144,10 +145,8 @@ impl<'a> Files<'a> {
     }
 
     fn note_on_gaps(&self) -> Option<String> {
-        let gaps = self.gaps();
-        let whole = gaps + self.covered();
-        (gaps >= (whole / 100).max(Duration::from_secs(1)))
-            .then(|| format!("no window covers {} s of these {} s", gaps.as_secs(), whole.as_secs()))
+        let [gaps, whole] = [self.gaps(), self.gaps() + self.covered()].map(|time| time.as_secs_f64());
+        (gaps >= 0.1).then(|| format!("no window covers {gaps:.1} s of these {whole:.0} s"))
     }
 
     pub fn retain(&mut self, keep: impl Fn(Span) -> bool) {
@@ -181,8 +180,27 @@ impl<'a> Files<'a> {
     }
 }
 
-fn within_bound(size: usize) -> Result<(), Error> {
-    if size > MAX_MERGED_STACKS { Err(Error::TooMuch(MAX_MERGED_STACKS)) } else { Ok(()) }
+/// When a query is given up.
+#[derive(Clone)]
+pub struct Limits {
+    /// About how many bytes holding the answer and encoding it may take.
+    pub room: usize,
+    pub cancel: CancellationToken,
+}
+
+impl Limits {
+    pub fn of_room(room: usize) -> Self {
+        Self { room, cancel: CancellationToken::new() }
+    }
+
+    fn check(&self, stacks: usize, bytes: impl FnOnce() -> usize) -> Result<(), Error> {
+        match stacks {
+            _ if self.cancel.is_cancelled() => Err(Error::Cancelled),
+            _ if self.room < usize::MAX && bytes() > self.room => Err(Error::TooLarge(self.room)),
+            0..=MAX_MERGED_STACKS => Ok(()),
+            _ => Err(Error::TooManyStacks(MAX_MERGED_STACKS)),
+        }
+    }
 }
 
 /// Merges the windows that overlap `span`, with the stacks whose labels `select` accepts. The agent may be running.
@@ -192,16 +210,15 @@ pub fn query(
     span: Span,
     select: impl Fn(&Labels) -> bool,
 ) -> Result<Profile, Error> {
-    query_within(folder, kind, span, select, usize::MAX)
+    query_within(folder, kind, span, select, &Limits::of_room(usize::MAX))
 }
 
-/// The same, but refused once holding the answer and encoding it would take more than about `room` bytes.
 pub fn query_within(
     folder: &Path,
     kind: &ProfileKind,
     span: Span,
     select: impl Fn(&Labels) -> bool,
-    room: usize,
+    limits: &Limits,
 ) -> Result<Profile, Error> {
     let (mut merged, mut depths) = (Profile::new(kind.clone()), 0);
     // Each stack is read with labels of its own, which would take more memory than its frames.
@@ -219,13 +236,13 @@ pub fn query_within(
         }
         depths += merged.stacks().skip(known).map(|(stack, _)| stack.frames.len()).sum::<usize>();
         // Links may take half the room, and then give way. The selector has already seen them.
-        let links = link::MAX_MERGED.min(room / 2 / (STACK_BYTES + LINK_BYTES));
+        let links = link::MAX_MERGED.min(limits.room / 2 / (STACK_BYTES + LINK_BYTES));
         if link::thin(std::slice::from_mut(&mut merged), links) > 0 {
             depths = merged.stacks().map(|(stack, _)| stack.frames.len()).sum();
             shared.clear();
         }
         let bytes = merged.stacks().len() * STACK_BYTES + depths * DEPTH_BYTES + merged.frames().len() * FRAME_BYTES;
-        if bytes > room { Err(Error::TooMuch(known)) } else { within_bound(merged.stacks().len()) }
+        limits.check(merged.stacks().len(), || bytes)
     })?;
     merged.gap_nanos = files.gaps().as_nanos() as u64;
     merged.notes.extend(note.into_iter().chain(files.note_on_gaps()).map(Into::into));
@@ -234,23 +251,20 @@ pub fn query_within(
 
 /// The same for system calls.
 pub fn query_syscalls(folder: &Path, span: Span, select: impl Fn(&Labels) -> bool) -> Result<Syscalls, Error> {
-    query_syscalls_within(folder, span, select, usize::MAX)
+    query_syscalls_within(folder, span, select, &Limits::of_room(usize::MAX))
 }
 
-/// Refused once holding the answer and encoding it would take more than about `room` bytes.
 pub fn query_syscalls_within(
     folder: &Path,
     span: Span,
     select: impl Fn(&Labels) -> bool,
-    room: usize,
+    limits: &Limits,
 ) -> Result<Syscalls, Error> {
     let (mut merged, windows) = (Syscalls::default(), Files::of_syscalls(folder, span)?);
     let note = windows.visit(files::read_syscalls, |calls| {
-        let known = merged.rows.len();
         merged.merge_with(&calls, &select);
         let buckets = merged.rows.values().map(|row| row.histograms().map(|it| it.buckets().count()).sum::<usize>());
-        let bytes = || buckets.map(|count| ROW_BYTES + count * BUCKET_BYTES).sum::<usize>();
-        if room < usize::MAX && bytes() > room { Err(Error::TooMuch(known)) } else { within_bound(merged.rows.len()) }
+        limits.check(merged.rows.len(), || buckets.map(|count| ROW_BYTES + count * BUCKET_BYTES).sum())
     })?;
     merged.gap_nanos = windows.gaps().as_nanos() as u64;
     merged.notes.extend(note.into_iter().chain(windows.note_on_gaps()).map(Into::into));
@@ -292,6 +306,11 @@ impl Store {
         };
         *(if status.works() { &mut self.progress.succeeded } else { &mut self.progress.rejected }) += 1;
         self.progress.set_status(status);
+    }
+
+    /// When the window that was added last ended, also by an earlier agent.
+    pub fn last_end(&self) -> Option<u64> {
+        Some(self.entries.as_ref()?.back()?.span.end)
     }
 
     pub fn progress(&self) -> Progress {
@@ -386,7 +405,7 @@ mod tests {
         }
         let notes = |span| query(folder.path(), &ProfileKind::Cpu, span, |_| true).unwrap().notes;
         assert!(notes(seconds(0, 130)).is_empty());
-        assert_eq!(notes(Span::ALWAYS), ["no window covers 30 s of these 60 s".into()]);
+        assert_eq!(notes(Span::ALWAYS), ["no window covers 30.0 s of these 60 s".into()]);
         let sent = crate::pprof::encode(&query(folder.path(), &ProfileKind::Cpu, Span::ALWAYS, |_| true).unwrap());
         let received = crate::pprof::decode(&sent).unwrap();
         assert_eq!((received.covered().as_secs(), received.notes.len()), (30, 1));
@@ -398,9 +417,10 @@ mod tests {
         filled(folder.path(), ROOMY, 100);
         let within = |stacks: usize| {
             let room = stacks * (STACK_BYTES + DEPTH_BYTES + FRAME_BYTES);
-            query_within(folder.path(), &ProfileKind::Cpu, Span::ALWAYS, |_| true, room)
+            query_within(folder.path(), &ProfileKind::Cpu, Span::ALWAYS, |_| true, &Limits::of_room(room))
         };
-        assert!(within(4).is_ok() && matches!(within(2), Err(Error::TooMuch(2))));
+        assert!(within(4).is_ok());
+        assert!(within(2).unwrap_err().to_string().starts_with("the answer would take more than 1 MiB of memory"));
     }
 
     #[test]
@@ -413,9 +433,14 @@ mod tests {
             store.add(&window);
         }
         let within = |rows: usize| {
-            query_syscalls_within(folder.path(), Span::ALWAYS, |_| true, rows * (ROW_BYTES + BUCKET_BYTES))
+            query_syscalls_within(
+                folder.path(),
+                Span::ALWAYS,
+                |_| true,
+                &Limits::of_room(rows * (ROW_BYTES + BUCKET_BYTES)),
+            )
         };
-        assert!(within(2).is_ok() && matches!(within(1), Err(Error::TooMuch(1))));
+        assert!(within(2).is_ok() && matches!(within(1), Err(Error::TooLarge(_))));
     }
 
     #[test]

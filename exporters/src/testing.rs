@@ -40,7 +40,7 @@ pub fn profile() -> impl Strategy<Value = Profile> {
     (any::<bool>(), vec((vec(location(), 1..6), "[ab]", "[xy]?", 0..4u8, 1..1000u64), 0..30)).prop_map(
         |(is_cpu, stacks)| {
             let mut profile = Profile::new(if is_cpu { ProfileKind::Cpu } else { ProfileKind::OffCpu });
-            (profile.span, profile.period_nanos) = (Span { start: 5, end: 9 }, if is_cpu { PERIOD } else { 0 });
+            (profile.span, profile.period_nanos) = (Span { start: 5, end: 999 }, if is_cpu { PERIOD } else { 0 });
             profile.notes.push("a note".into());
             for (frames, service, thread, span, count) in stacks {
                 let frames: Vec<_> = frames.into_iter().flatten().map(|frame| profile.intern(frame)).collect();

@@ -1,7 +1,7 @@
 //! The readers of profiles, queries, settings, and the files of `/proc`. The first byte chooses one.
 #![no_main]
 
-use sojourn_analysis::{Selector, folded, parse_span};
+use sojourn_analysis::{Selector, folded, parse_span, perf_script};
 use sojourn_exporters::pprof;
 use sojourn_model::text;
 use std::time::UNIX_EPOCH;
@@ -9,8 +9,9 @@ use std::time::UNIX_EPOCH;
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((choice, bytes)) = input.split_first() else { return };
     let words = String::from_utf8_lossy(bytes);
-    match choice % 8 {
+    match choice % 9 {
         0 => {
+            drop(pprof::sample_types(bytes));
             if let Ok(profile) = pprof::decode(bytes) {
                 assert_eq!(folded::write(&profile).is_empty(), profile.total().weight == 0);
             }
@@ -25,6 +26,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         4 => sojourn_config::fuzz(bytes),
         5 => sojourn_process::fuzz(bytes),
         6 => sojourn_symbols::fuzz(bytes),
+        7 => {
+            for profile in perf_script::kinds(&words).iter().filter_map(|kind| perf_script::read(&words, kind).ok()) {
+                assert!(profile.total().samples > 0 && !folded::write(&profile).contains('\x1b'));
+            }
+        }
         _ => assert!(!text::clean(bytes, 64).contains(char::is_control)),
     }
 });

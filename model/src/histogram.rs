@@ -1,7 +1,9 @@
 //! Sparse exponential histograms of durations.
 
+use serde::{Deserialize, Serialize};
+
 /// The buckets that hold something, each as its index and its count. A window has thousands, most with a few buckets.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts(Vec<(i32, u64)>);
 
 impl Counts {
@@ -29,7 +31,7 @@ impl Extend<(i32, u64)> for Counts {
 /// Bucket `i` counts durations in `(base^(i-1), base^i]` seconds, where `base = 2^(2^-SCALE)`.
 ///
 /// These are the buckets of a Prometheus native histogram whose schema is `SCALE`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Histogram<const SCALE: u8> {
     pub counts: Counts,
     pub sum_nanos: u64,

@@ -31,6 +31,21 @@ pub struct Measure {
 
 impl Measure {
     pub const NANOSECONDS: &str = "nanoseconds";
+    /// Before the unit of a profile whose weights have fractions, and so are kept in millionths.
+    pub const MILLIONTHS: &str = "millionths of ";
+
+    /// The unit as people know it, and how much weight one of those is.
+    pub fn plain_unit(&self) -> (&str, u64) {
+        self.unit.strip_prefix(Self::MILLIONTHS).map_or((&self.unit, 1), |unit| (unit, 1_000_000))
+    }
+
+    /// A weight as a number in that unit.
+    pub fn decimal(&self, weight: u64) -> String {
+        match self.plain_unit().1 {
+            one if weight.is_multiple_of(one) => (weight / one).to_string(),
+            one => format!("{}.{:06}", weight / one, weight % one).trim_end_matches('0').into(),
+        }
+    }
 
     pub fn is_time(&self) -> bool {
         &*self.unit == Self::NANOSECONDS

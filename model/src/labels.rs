@@ -1,9 +1,13 @@
 //! Label names, and the sorted sets that samples and series carry.
 
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 pub const SERVICE_NAME: &str = "service_name";
 pub const SERVICE_VERSION: &str = "service_version";
+/// Only where a process or its pod names them itself.
+pub const SERVICE_NAMESPACE: &str = "service_namespace";
+pub const SERVICE_INSTANCE: &str = "service_instance_id";
 pub const HOST_NAME: &str = "host_name";
 pub const PROCESS_PID: &str = "process_pid";
 pub const EXECUTABLE_NAME: &str = "process_executable_name";
@@ -91,7 +95,7 @@ pub fn plain(text: &str) -> String {
 }
 
 /// A set of labels, sorted by name and cheap to clone. As in Prometheus, an empty value is an absent label.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Labels(Arc<[(Arc<str>, Arc<str>)]>);
 
 impl Labels {

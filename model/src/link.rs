@@ -3,13 +3,14 @@
 use crate::labels::{SPAN_ID, TRACE_ID};
 use crate::{Labels, Profile, ProfileKind, text};
 use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 
 /// Of many windows together, so many stacks keep their links.
 pub const MAX_MERGED: usize = 50_000;
 const THINNED: &str = "there were so many spans that only those with the most time kept their ids";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Link {
     /// All 0 if the program told only of its span.
     pub trace_id: [u8; 16],
@@ -17,7 +18,7 @@ pub struct Link {
 }
 
 /// One system call within a span.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exemplar {
     pub link: Link,
     pub nanos: u64,

@@ -1,6 +1,7 @@
 //! What probes have counted and timed, and how each one is doing.
 
 use crate::{Histogram, Status};
+use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
 
 /// The name of the profile that holds the calling stacks of all probes.
@@ -13,7 +14,7 @@ pub const UNREADABLE: &str = "[unreadable]";
 pub const MAX_GROUPS: usize = 4096;
 
 /// The fields that a probe is grouped by, each with its value.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Group(pub Vec<(Arc<str>, Arc<str>)>);
 
 impl Group {
@@ -27,7 +28,7 @@ impl Group {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hits {
     pub count: u64,
     /// Of those whose end was seen. One may end in a later window than it is counted in.
@@ -42,7 +43,7 @@ impl Hits {
 }
 
 /// The hits of one probe.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProbeUsage(BTreeMap<Group, Hits>);
 
 impl ProbeUsage {

@@ -3,10 +3,11 @@
 use crate::{Labels, Measure, ProfileKind, Span};
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
+use serde::{Deserialize, Serialize};
 use std::{ops::AddAssign, sync::Arc, time::Duration};
 
 /// The identity of a file of code.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BinaryInfo {
     /// Where the first process that mapped it saw it.
     pub path: Arc<str>,
@@ -31,7 +32,7 @@ impl BinaryInfo {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum FrameKind {
     User,
     /// User code that Go's function table describes.
@@ -43,7 +44,7 @@ pub enum FrameKind {
     Kernel,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Frame {
     /// A demangled function name, `binary+0xOFFSET`, or one of the markers.
     pub name: Arc<str>,
@@ -87,7 +88,7 @@ impl Frame {
 }
 
 /// A frame's place in its profile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FrameId(u32);
 
 impl FrameId {
@@ -96,14 +97,14 @@ impl FrameId {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stack {
     pub labels: Labels,
     /// Leaf first.
     pub frames: Box<[FrameId]>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Value {
     /// How many on-CPU samples. Waits have none, as each of their stacks has a weight of its own.
     pub samples: u64,
@@ -230,6 +231,11 @@ impl Profile {
         let mut selected = self.emptied();
         selected.merge_with(self, |labels| keep(labels).then(|| labels.clone()));
         selected
+    }
+
+    /// The same, with no copy if all stay.
+    pub fn into_selected(self, keep: impl Fn(&Labels) -> bool) -> Self {
+        if self.stacks.keys().all(|stack| keep(&stack.labels)) { self } else { self.select(keep) }
     }
 
     pub fn merge(&mut self, other: &Self) {

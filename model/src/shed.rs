@@ -17,6 +17,8 @@ pub enum Shed {
 pub struct Memory {
     pub limit_bytes: u64,
     pub shed: Shed,
+    /// Whether a new capture can start while the old one runs.
+    pub has_room_to_double: bool,
 }
 
 impl Memory {

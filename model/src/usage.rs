@@ -1,10 +1,11 @@
 //! The totals of one workload. They are exact, unless the budget has a signal run in time slices.
 
 use crate::{Estimate, Exemplar, Histogram, Labels, Span, Wait, labels, probe::ProbeUsage};
+use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
 
 /// The calls of one system call.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SyscallUsage {
     pub ok: Histogram<3>,
     pub failed: Histogram<3>,
@@ -65,7 +66,7 @@ fn add_counts<K: Ord + Clone>(sums: &mut BTreeMap<K, u64>, more: &BTreeMap<K, u6
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub cpu_nanos: u64,
     /// Time on a CPU that the kernel keeps out of the threads' CPU clocks.

@@ -1,8 +1,9 @@
 //! Why a thread was not running, and whether that held anything up.
 
 use crate::{Labels, labels};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Reason {
     RunQueue,
     Throttled,
@@ -63,7 +64,7 @@ impl Reason {
 }
 
 /// A kind of wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Wait {
     pub reason: Reason,
     /// The thread was waiting for work to arrive, not for work to finish.

@@ -58,6 +58,8 @@ pub struct Window {
     /// Parts of earlier windows whose labels are known only now. Each ends a few nanoseconds before its window did, so
     /// that no two have the same span.
     pub late: Vec<Window>,
+    /// Of such a part, its number from 1.
+    pub part: u64,
 }
 
 /// What the include and exclude rules did.

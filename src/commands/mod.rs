@@ -45,6 +45,7 @@ fn capture_options(config: &Config, target: Target) -> Options {
         may_exclude: false,
         frame_pointers_only: false,
         probes: Default::default(),
+        replaces: None,
     }
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log"
+	"sync/atomic"
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/confmap"
@@ -19,6 +20,9 @@ import (
 	"go.opentelemetry.io/collector/receiver/otlpreceiver"
 	"go.opentelemetry.io/collector/service/telemetry/otelconftelemetry"
 )
+
+// profileCount numbers the profiles, so that a test can tell two that have the same time and labels.
+var profileCount atomic.Int64
 
 // printProfiles follows every index through the dictionary, so a wrong one fails the request.
 func printProfiles(_ context.Context, profiles pprofile.Profiles) error {
@@ -61,9 +65,11 @@ func printProfiles(_ context.Context, profiles pprofile.Profiles) error {
 	for _, resource := range profiles.ResourceProfiles().All() {
 		for _, scope := range resource.ScopeProfiles().All() {
 			for _, profile := range scope.Profiles().All() {
+				number := profileCount.Add(1)
 				for _, sample := range profile.Samples().All() {
 					err = errors.Join(err, emit(object{
 						"kind":       "sample",
+						"profile":    number,
 						"start":      profile.Time(),
 						"resource":   resource.Resource().Attributes().AsRaw(),
 						"type":       text(profile.SampleType().TypeStrindex()),

@@ -27,6 +27,7 @@ import (
 //	hang, reset or partial
 //	413 BYTES    refuses a larger body
 //	429 SECONDS  with Retry-After
+//	limit        as Pyroscope before 2.2 refuses for its rate: with 500, or without RetryInfo
 //	another HTTP status
 //
 // With an empty file it passes the request on.
@@ -35,6 +36,8 @@ type faulty struct{ backend, faultFile string }
 var grpcCodes = map[int]codes.Code{
 	400: codes.InvalidArgument,
 	401: codes.Unauthenticated,
+	403: codes.PermissionDenied,
+	404: codes.Unimplemented,
 	413: codes.ResourceExhausted,
 	429: codes.ResourceExhausted,
 	500: codes.Internal,
@@ -52,6 +55,10 @@ func refuse(writer http.ResponseWriter, request *http.Request, code, seconds int
 		words = "received message larger than max"
 	}
 	refusal := status.New(grpcCodes[code], words)
+	if code == 0 {
+		code, words = 500, "push rate limit (4.0 MiB) exceeded while adding 9 KiB"
+		refusal = status.New(codes.ResourceExhausted, words)
+	}
 	if code == 429 {
 		writer.Header().Set("Retry-After", strconv.Itoa(seconds))
 		refusal = must(refusal.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(time.Duration(seconds) * time.Second)}))

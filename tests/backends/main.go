@@ -17,11 +17,15 @@ import (
 	"net/http"
 	"os"
 	"sync"
+	"sync/atomic"
 )
 
 type object = map[string]any
 
 var output sync.Mutex
+
+// profiles numbers those that were received.
+var profiles atomic.Int64
 
 func emit(line object) error {
 	output.Lock()

@@ -47,7 +47,7 @@ func (p *pusher) printPprof(data []byte, labels object, tenant string) error {
 	if err != nil {
 		return err
 	}
-	last := len(parsed.SampleType) - 1
+	last, number := len(parsed.SampleType)-1, profiles.Add(1)
 	for _, sample := range parsed.Sample {
 		for _, kind := range parsed.SampleType {
 			p.series[fmt.Sprint(kind.Type, labels, sample.Label)] = true
@@ -60,6 +60,7 @@ func (p *pusher) printPprof(data []byte, labels object, tenant string) error {
 		}
 		err = errors.Join(err, emit(object{
 			"kind":       "sample",
+			"profile":    number,
 			"start":      parsed.TimeNanos,
 			"tenant":     tenant,
 			"resource":   labels,

@@ -163,6 +163,28 @@ fn assert_collected(outcome: &Outcome, received: &[Value]) {
 }
 
 #[test]
+fn each_part_of_a_large_profile_has_a_time_of_its_own_so_that_pyroscope_keeps_it() {
+    needs!("root", prepared("backends"));
+    let scene = Scene::with(&["maze"]);
+    let servers = [Server::collector(&scene, "http"), Server::pyroscope(&scene, &free_address())];
+    let fronts = servers.each_ref().map(|server| server.faulty(&scene));
+    scene.write("fault", "413 30000");
+    let [otlp, push] = fronts.each_ref().map(Server::url);
+    deliver(&scene, "exec maze 2500", "", &format!("otlp: {{endpoint: '{otlp}'}}\npyroscope: {{url: '{push}'}}"));
+    for (server, kind) in servers.iter().zip(["samples", "cpu"]) {
+        // Of the profiles with one series and one millisecond, it keeps one.
+        let mut rows = std::collections::HashMap::new();
+        let mut samples = server.lines_with(|line| line["type"] == kind);
+        samples.retain(|line| {
+            let row = (line["resource"].to_string(), line["start"].as_u64().unwrap() / 1_000_000);
+            *rows.entry(row).or_insert(line["profile"].clone()) == line["profile"]
+        });
+        assert!(rows.len() > 2, "{rows:?}");
+        assert_eq!(Stacks::received(samples.iter()).under("north"), scene.report("data").under("north"));
+    }
+}
+
+#[test]
 fn pyroscopes_push_api_accepts_both_profiles() {
     needs!("root", prepared("backends"));
     let (outcome, received) = deliver_load(&scene(), LOAD, "pyroscope");

@@ -37,7 +37,7 @@ fn await_empty_queues(agent: &Agent) {
 }
 
 #[test]
-fn each_answer_gets_what_its_protocol_says() {
+fn only_a_request_that_is_refused_for_its_content_is_given_up() {
     needs!("root", "curl", prepared("backends"));
     let (scene, target) = sleeping();
     let backends = backends(&scene);
@@ -45,10 +45,10 @@ fn each_answer_gets_what_its_protocol_says() {
         ("hang", ["retried"; 3]),
         ("reset", ["retried"; 3]),
         ("400", ["rejected"; 3]),
-        ("401", ["rejected"; 3]),
         ("413 0", ["rejected"; 3]),
         ("429 2", ["retried"; 3]),
-        ("500", ["rejected", "rejected", "retried"]),
+        ("500", ["retried"; 3]),
+        ("limit", ["retried"; 3]),
         ("503", ["retried"; 3]),
         // The push API has no such answer.
         ("partial", ["rejected", "rejected", "succeeded"]),
@@ -83,6 +83,7 @@ fn each_answer_gets_what_its_protocol_says() {
         let words = match fault.split(' ').next().unwrap() {
             "hang" | "reset" => "cannot reach".into(),
             "413" => "larger than max".into(),
+            "limit" => "push rate limit".into(),
             fault => format!("injected fault {fault}"),
         };
         for (exporter, _) in EXPORTERS.into_iter().zip(results).filter(|(_, result)| *result != "succeeded") {
@@ -90,6 +91,29 @@ fn each_answer_gets_what_its_protocol_says() {
         }
         assert!(!log.contains("sesame"), "{log}");
     }
+}
+
+#[test]
+fn refused_credentials_and_a_missing_route_cost_neither_fresh_data_nor_the_backlog() {
+    needs!("root", "curl", prepared("backends"));
+    let (scene, target) = sleeping();
+    let backends = backends(&scene);
+    let fronts = fronts(&scene, &backends, "delivery: {catch_up: 100}");
+    scene.replace("fault", "401");
+    let agent = start(&scene, &target);
+    for (fault, cure) in [("401", "credentials"), ("404", "URL must be"), ("403", "credentials")] {
+        scene.replace("fault", fault);
+        await_that(fault, || {
+            agent.exporter("pyroscope")["reason"].as_str().unwrap().contains(&format!("fault {fault}"))
+        });
+        assert!(agent.exporter("pyroscope")["cure"].as_str().unwrap().contains(cure));
+    }
+    let missed = scene.stored_windows();
+    assert!(fronts.iter().all(|front| front.lines().len() < missed.len() / 2), "it doesn't probe slowly");
+    scene.replace("fault", "");
+    await_empty_queues(&agent);
+    assert!(EXPORTERS.iter().all(|exporter| agent.exporter(exporter)["rejected"] == 0));
+    assert!([0, 2].iter().all(|&nth| backends[nth].windows().is_superset(&missed)));
 }
 
 #[test]
@@ -116,7 +140,7 @@ fn memory_stays_flat_through_every_fault_and_a_full_queue_drops_its_oldest() {
     };
     mebibytes_after(&["400", "hang"]);
     let before = mebibytes_after(&["503"]);
-    mebibytes_after(&["401", "partial", "413 200000", "429 1", "reset", "hang", "hang", "hang"]);
+    mebibytes_after(&["400", "partial", "413 200000", "429 1", "reset", "hang", "hang", "hang"]);
     let (after, push) = (mebibytes_after(&["503"]), agent.exporter("pyroscope"));
     println!("{before} MiB, then {after} MiB; {push}");
     assert!(after < before + 2.0);

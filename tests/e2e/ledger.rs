@@ -101,3 +101,26 @@ fn an_interrupts_time_is_apart_from_the_service_that_it_hit() {
     assert!(!own.0.iter().any(|(stack, _)| stack.contains("irq_exit_rcu")), "{own:#?}");
     assert!(scene.wall(r#"service_name="ledger""#).under("worker;[interrupt]") > 0.0);
 }
+
+#[test]
+fn thousands_of_threads_that_end_together_keep_all_their_time_even_if_the_agent_gets_no_cpu() {
+    needs!("root");
+    let scene = Scene::with(&["together"]);
+    for (ending, is_stalled) in [("return", false), ("exit", false), ("return", true)] {
+        let target = scene.start_behind_gate(&format!("exec together 8000 2000 {ending}"));
+        let recorder = scene.start_recording(&format!("-F 19 -p {}", target.pid()));
+        let outcome = if is_stalled {
+            scene.run_past_stalled(recorder, target)
+        } else {
+            scene.open_gate();
+            (target.wait().ok(), recorder.wait().ok()).0
+        };
+        assert_eq!(scene.manifest()["lost"]["thread_totals"].as_u64().unwrap_or(0), 0);
+        // Both leave out the ending itself.
+        let (used, waited) = (outcome.figure("cpu_ns"), outcome.figure("waited_ns"));
+        let counted = scene.metrics().sum("sojourn_cpu_seconds_total", "together") * SECOND;
+        assert!((used * 0.99..used * 1.5).contains(&counted), "{counted} of {used}");
+        let wall = scene.wall(r#"service_name="together""#).total();
+        assert!((waited..waited * 1.5).contains(&wall), "{wall} of {waited}");
+    }
+}

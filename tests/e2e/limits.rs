@@ -97,6 +97,31 @@ fn a_flood_of_requests_is_paced() {
 }
 
 #[test]
+fn a_query_ends_when_its_client_leaves() {
+    needs!("root", "curl");
+    let scene = Scene::new();
+    let last = (std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() - FIRST_WINDOW) / 10 - 3;
+    crowded_store(&scene, last);
+    // So many that reading them all would outlast the test's patience.
+    (1..8000)
+        .for_each(|ago| std::fs::hard_link(scene.path(&cpu_file(last)), scene.path(&cpu_file(last - ago))).unwrap());
+    let target = scene.shell("sleep 999").start();
+    scene.write("settings", "store: {max_size: 100GiB}");
+    let agent = Agent::start(&scene, &format!("--config settings --signals cpu -p {}", target.pid()));
+    let ask = format!("curl -s --noproxy '*' '{}/api/v1/profile?from=-24h'", agent.url);
+    let clients = [(); 4].map(|()| scene.shell(&ask).start());
+    let is_busy = || agent.get("/api/v1/profile?from=-1s").0 == 429;
+    let mut more = Vec::new();
+    await_that("all places are taken", || {
+        // One may have been turned away for this very question.
+        more.push(scene.shell(&ask).start());
+        is_busy()
+    });
+    drop((clients, more));
+    await_that("they are free again", || !is_busy());
+}
+
+#[test]
 fn a_bomb_is_refused_in_little_memory() {
     needs!("gzip");
     let scene = Scene::new();

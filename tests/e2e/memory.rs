@@ -35,7 +35,7 @@ fn an_answer_that_could_pass_the_limit_is_refused_and_smaller_ones_take_turns() 
 
 #[test]
 fn near_its_limit_it_sheds_caches_and_then_signals_and_says_so() {
-    needs!("root", "curl", "unshare", Isolation::CGROUP_V1);
+    needs!("root", "curl", "perl", "unshare", Isolation::CGROUP_V1);
     let (cgroups, scene) = (Cgroups::new(), Scene::on_disk());
     scene.build("cc", "sleeper.c", "sleeper", "");
     let (folder, inside) = limit(&cgroups);
@@ -45,17 +45,22 @@ fn near_its_limit_it_sheds_caches_and_then_signals_and_says_so() {
 
     // The kernel can take its cache of files back.
     scene.run(&format!("{inside} truncate -s 300M sparse && md5sum sparse")).ok();
+    // And the dentries of files that aren't there.
+    scene.run(&format!(r#"{inside} perl -e '-e "absent$_" for 1..600000'"#)).ok();
+    let of_kernel = std::fs::read_to_string(folder.join("memory.kmem.usage_in_bytes")).unwrap();
+    assert!(of_kernel.trim().parse::<u64>().unwrap() > LIMIT * 2 / 3, "{of_kernel}");
     agent.await_window();
     let metrics = agent.metrics();
     assert_eq!([metrics.sum(LEVEL, ""), metrics.sum("sojourn_agent_memory_limit_bytes", "")], [0.0, LIMIT as f64]);
     assert!(metrics.calls("") > 0.0);
 
+    std::fs::write(folder.join("memory.force_empty"), "1").unwrap();
     let figure = |file: &str, name: &str| -> u64 {
         let text = std::fs::read_to_string(folder.join(file)).unwrap();
         text.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().parse().unwrap()
     };
     let cache = figure("memory.stat", "active_file") + figure("memory.stat", "inactive_file");
-    let ballast = LIMIT * 93 / 100 - (figure("memory.usage_in_bytes", "") - cache);
+    let ballast = LIMIT * 94 / 100 - (figure("memory.usage_in_bytes", "") - cache);
     let fill = format!("mount -t tmpfs none full && head -c {ballast} /dev/zero >full/ballast && exec sleep 999");
     let _holder = scene.shell(&format!("{inside} mkdir full && exec unshare --mount sh -c '{fill}'")).start();
     agent.process.await_words("and the stacks of waits");

@@ -286,7 +286,7 @@ fn the_agent_exports_probes_as_metrics_and_loads_their_programs_only_for_them() 
 }
 
 #[test]
-fn the_agent_takes_out_a_probe_that_passes_its_budget() {
+fn the_agent_takes_out_a_probe_that_passes_its_budget_and_puts_it_back_once_it_can() {
     needs!("root", "curl");
     let scene = Scene::with(&["probed"]);
     let target = scene.shell("probed spread 2000000000000").start();
@@ -295,4 +295,26 @@ fn the_agent_takes_out_a_probe_that_passes_its_budget() {
     await_that("it is paused", || agent.metrics().sum("sojourn_agent_probe_paused_seconds_total", "hot") > 0.0);
     assert_eq!(agent.metrics().sum("sojourn_agent_probe_up", "hot"), 0.0);
     assert!(agent.status()["probes"][0]["reason"].as_str().unwrap().contains("too often for the budget"));
+
+    // Without descriptors it can't be put back.
+    let limit = |most: &str| scene.run(&format!("prlimit --pid {} --nofile={most}:", agent.process.pid())).ok();
+    drop(target);
+    limit("3");
+    await_that("it fails", || agent.process.stderr().lines().any(|it| it.contains("hot") && it.contains("open files")));
+    limit("1024");
+    await_that("it is back", || agent.metrics().sum("sojourn_agent_probe_up", "hot") == 1.0);
+}
+
+#[test]
+fn a_forgotten_call_counts_for_its_own_probe_and_not_for_the_one_that_took_its_place() {
+    needs!("root", "curl");
+    let scene = Scene::with(&["probed"]);
+    let target = scene.start_behind_gate("probed crowd_out 40000; echo done; read -r <&3");
+    scene.write("config.yaml", "probes: [open=./probed:give_up, brief=./probed:fib]");
+    let agent = Agent::start(&scene, &format!("--config config.yaml --signals cpu --interval 1s -p {}", target.pid()));
+    scene.open_gate();
+    await_that("it is counted", || agent.metrics().sum("sojourn_probe_duration_seconds_count", "brief") == 465.0);
+    agent.await_window();
+    let forgotten = |name| agent.metrics().sum("sojourn_agent_probe_lost_total", &format!("forgotten,{name}"));
+    assert!(forgotten("open") > 20_000.0 && forgotten("brief") == 0.0, "{} {}", forgotten("open"), forgotten("brief"));
 }

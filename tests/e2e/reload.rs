@@ -85,3 +85,46 @@ fn capture_starts_anew_for_its_own_keys_and_the_counters_go_on() {
     assert_eq!(descriptors(&agent), held);
     agent.process.terminate().ok();
 }
+
+#[test]
+fn three_reloads_lose_no_call_and_no_time_and_the_gap_before_the_next_agent_is_counted() {
+    needs!("root", "curl");
+    let scene = Scene::with(&["steady"]);
+    let mut target = scene.start_behind_gate("steady 16; read -r <&3");
+    let flags = "--listen 127.0.0.1:0 --data-dir data";
+    scene.write("settings", "frequency: 19");
+    let agent = start(&scene, &target, flags);
+    scene.open_gate();
+    for settings in ["frequency: 20", "exclude: [{executable: sshd}]", "capture: {wakers: false}"] {
+        assert!(reload(&scene, &agent, settings, true).contains("it was read again"));
+    }
+    assert!(!target.stdout().contains("fast_calls"), "the reloads were too slow to prove anything");
+    target.await_words("cpu_ns");
+    agent.await_window();
+    let (metrics, theirs) = (agent.metrics(), Outcome::printed(target.stdout()));
+    assert_eq!(agent.process.terminate().ok().stderr.matches(" offcpu: ").count(), 4);
+
+    // A call that ends within the very microsecond of a handover can count on both sides or on neither.
+    assert_near("fast calls", metrics.calls("steady,getppid"), theirs.figure("fast_calls"), 0.0002);
+    assert_eq!(metrics.calls("steady,select"), theirs.figure("long_calls"));
+    let slept = metrics.sum("sojourn_syscall_duration_seconds_sum", "steady,select");
+    assert_near("their time", slept, 1.5 * theirs.figure("long_calls"), 0.02);
+    assert_near("CPU time", metrics.sum("sojourn_cpu_seconds_total", "steady") * SECOND, theirs.figure("cpu_ns"), 0.03);
+    for kind in ["wall", "offcpu"] {
+        assert_near(
+            kind,
+            scene.report(&format!("data --type {kind}")).of("steady").total(),
+            theirs.figure("wall_ns"),
+            0.03,
+        );
+    }
+    assert_eq!(metrics.series("sojourn_agent_gap_seconds_total", "").collect::<Vec<_>>(), [("", 0.0)]);
+    assert!(!scene.table("data").contains("no window covers"));
+
+    let ended = scene.stored_until();
+    let agent = start(&scene, &target, flags);
+    agent.await_window();
+    let gap = (scene.stored_windows().range(ended..).next().unwrap() - ended) as f64 / SECOND;
+    assert_near("the gap", agent.metrics().sum("sojourn_agent_gap_seconds_total", ""), gap, 1e-6);
+    assert!(scene.table("data").contains(&format!("no window covers {gap:.1} s")));
+}

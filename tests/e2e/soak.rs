@@ -80,9 +80,8 @@ fn an_hour_of_churn_and_faults_leaves_it_flat_and_accounts_for_every_sample() {
     assert_eq!(taken + lost, delivered + given_up);
     // What isn't delivered is counted in requests, of which a window has one or more.
     let [rejected, dropped] = ["rejected", "dropped"].map(|result| export[result].as_u64().unwrap() as usize);
-    let is_refused = |request: &serde_json::Value| {
-        request["path"] == "/v1development/profiles" && ["400", "401"].iter().any(|fault| request["fault"] == *fault)
-    };
+    let is_refused =
+        |request: &serde_json::Value| request["path"] == "/v1development/profiles" && request["fault"] == "400";
     assert_eq!(rejected, front.lines_with(is_refused).len());
     assert!((1..=rejected + dropped).contains(&gaps.len()) && gaps.iter().all(|&count| count > 0.0), "{gaps:?}");
 

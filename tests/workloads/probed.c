@@ -64,6 +64,15 @@ FRAME int give_up(int whether) {
   return 0;
 }
 
+// Each is left open at a place of its own on the stack.
+FRAME static void abandon(long calls_left) {
+  if (!setjmp(way_back))
+    give_up(1);
+  if (calls_left > 1)
+    abandon(calls_left - 1);
+  NOT_A_TAIL_CALL();
+}
+
 FRAME static void write_all(long times) {
   int null = open("/dev/null", O_WRONLY);
   for (long i = 0; i < times; i++)
@@ -96,6 +105,9 @@ int main(int argc, char **argv) {
     for (volatile int i = 0; i < 30; i++)
       if (!setjmp(way_back))
         give_up(i % 3 == 0);
+  } else if (IS("crowd_out")) {
+    abandon(size);
+    fib(12);
   } else if (IS("write")) {
     write_all(size);
   }

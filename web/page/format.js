@@ -2,6 +2,8 @@
 
 /** @import { Range, Threads } from "./answers.js" */
 
+const MILLIONTHS = "millionths of ";
+
 /** @param {number} number */
 export const count = (number) => Math.round(number).toLocaleString("en-US");
 
@@ -11,6 +13,7 @@ export const count = (number) => Math.round(number).toLocaleString("en-US");
  * @param {string} unit
  */
 export function weight(amount, unit = "nanoseconds") {
+  if (unit.startsWith(MILLIONTHS)) [amount, unit] = [amount / 1e6, unit.slice(MILLIONTHS.length)];
   const size = Math.abs(amount);
   if (unit !== "nanoseconds") return `${size < 10 ? Number(amount.toPrecision(2)) : count(amount)} ${unit}`;
   if (size < 1e3) return `${Math.round(amount)} ns`;

@@ -1,15 +1,16 @@
-//! Who may see profiles: a loopback client that also names a loopback host, or the bearer of the token.
+//! Who may see profiles: the bearer of the token, or a trusted user of this host who connects to a loopback name.
 //!
 //! The `Host` check stops a web page that has pointed its own domain at 127.0.0.1.
 
-use axum::extract::{ConnectInfo, Request, State};
+use crate::local_user::{self, Connection};
+use axum::extract::{Extension, Request, State};
 use axum::http::{HeaderMap, StatusCode, header, uri::Authority};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use sojourn_config::{Http, Secret};
-use std::net::{IpAddr, SocketAddr};
+use std::{net::IpAddr, sync::Arc};
 use subtle::ConstantTimeEq;
-use tokio::sync::watch;
+use tokio::{sync::watch, task::spawn_blocking};
 
 /// Read for each request that needs it, as it may rotate.
 pub(crate) fn token(settings: &Http) -> Result<Option<Secret>, String> {
@@ -37,46 +38,81 @@ fn is_local(client: IpAddr, headers: &HeaderMap) -> bool {
     is_loopback(client) && host.is_some_and(names_loopback)
 }
 
-/// Lets only the bearer of the token pass.
-async fn demand_token(settings: &Http, request: Request, next: Next) -> Response {
-    match token(settings) {
-        Ok(Some(token)) if bears(request.headers(), &token) => next.run(request).await,
+const REMOTE: &str = "this route answers only on loopback, as localhost or 127.0.0.1";
+
+/// Fails with why the client isn't let in, and how it can be.
+async fn check_user(connection: &Connection, headers: &HeaderMap, group: Option<String>) -> Result<(), String> {
+    if !is_local(connection.client.ip(), headers) {
+        return Err(REMOTE.into());
+    }
+    let uid = connection.owner().await.map_err(|error| format!("cannot tell which user the client is: {error}"))?;
+    match group {
+        _ if local_user::is_ours(uid) => Ok(()),
+        None => Err(format!("this page is only for the user who started it, and not for user {uid}")),
+        Some(group) => {
+            let refusal = format!(
+                "user {uid} may not read profiles. Use sudo, or join the group {group}: \
+                 sudo groupadd -f -r {group} && sudo usermod -aG {group} $USER"
+            );
+            spawn_blocking(move || local_user::is_member(uid, &group))
+                .await
+                .unwrap_or(false)
+                .then_some(())
+                .ok_or(refusal)
+        }
+    }
+}
+
+/// For a client without the token. `otherwise` says why it needs one.
+fn refusal(token: &Result<Option<Secret>, String>, otherwise: &str) -> Response {
+    match token {
         Ok(Some(_)) => {
-            (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], "this route needs the bearer token\n")
+            let words = format!("this route needs the bearer token\n{otherwise}");
+            (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], words).into_response()
+        }
+        Ok(None) => {
+            (StatusCode::FORBIDDEN, format!("{otherwise}http.token_file lets in any client that has its token\n"))
                 .into_response()
         }
-        Ok(None) => (StatusCode::FORBIDDEN, "this route answers only on loopback, unless http.token_file is set\n")
-            .into_response(),
         Err(_) => {
             (StatusCode::SERVICE_UNAVAILABLE, "the agent can't read a token from http.token_file\n").into_response()
         }
     }
 }
 
+fn has_token(request: &Request, token: &Result<Option<Secret>, String>) -> bool {
+    matches!(token, Ok(Some(token)) if bears(request.headers(), token))
+}
+
 pub(crate) async fn guard(
     State(settings): State<watch::Receiver<Http>>,
-    ConnectInfo(client): ConnectInfo<SocketAddr>,
+    Extension(connection): Extension<Arc<Connection>>,
     request: Request,
     next: Next,
 ) -> Response {
     let settings = settings.borrow().clone();
-    match is_local(client.ip(), request.headers()) && !settings.token_on_loopback {
-        true => next.run(request).await,
-        false => demand_token(&settings, request, next).await,
+    let token = token(&settings);
+    if has_token(&request, &token) {
+        return next.run(request).await;
+    }
+    if settings.token_on_loopback {
+        return refusal(&token, "");
+    }
+    match check_user(&connection, request.headers(), Some(settings.group)).await {
+        Ok(()) => next.run(request).await,
+        Err(why) => refusal(&token, &format!("{why}\n")),
     }
 }
 
-/// For a server that has no token.
-pub(crate) async fn guard_loopback(
-    ConnectInfo(client): ConnectInfo<SocketAddr>,
+/// For a server that has no token and no group.
+pub(crate) async fn guard_own(
+    Extension(connection): Extension<Arc<Connection>>,
     request: Request,
     next: Next,
 ) -> Response {
-    match is_local(client.ip(), request.headers()) {
-        true => next.run(request).await,
-        false => {
-            (StatusCode::FORBIDDEN, "this page answers only on loopback, as localhost or 127.0.0.1\n").into_response()
-        }
+    match check_user(&connection, request.headers(), None).await {
+        Ok(()) => next.run(request).await,
+        Err(why) => (StatusCode::FORBIDDEN, why + "\n").into_response(),
     }
 }
 
@@ -86,7 +122,10 @@ pub(crate) async fn guard_metrics(
     next: Next,
 ) -> Response {
     let settings = settings.borrow().clone();
-    if settings.token_for_metrics { demand_token(&settings, request, next).await } else { next.run(request).await }
+    match settings.token_for_metrics.then(|| token(&settings)).filter(|token| !has_token(&request, token)) {
+        Some(token) => refusal(&token, ""),
+        None => next.run(request).await,
+    }
 }
 
 #[cfg(test)]

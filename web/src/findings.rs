@@ -2,37 +2,43 @@
 
 use crate::Shared;
 use crate::page::history::{History, MAX_MEMORY};
-use crate::profiles::{recent_span, take_slot, take_turn};
-use crate::refusal::{Refusal, bad, failed};
+use crate::refusal::{Refusal, bad};
+use crate::{profiles::recent_span, work::Slot};
 use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Json, Response};
 use serde::Deserialize;
 use sojourn_analysis::{Catalog, Selector, Watched, findings::Findings};
 use sojourn_model::Span;
 use std::{cell::RefCell, path::Path};
-use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
 
-pub(crate) fn findings_in(folder: &Path, span: Span, selector: &Selector) -> Result<Findings, Refusal> {
+fn findings_in(
+    folder: &Path,
+    span: Span,
+    selector: &Selector,
+    cancel: &CancellationToken,
+) -> Result<Findings, Refusal> {
     let selector = selector.of_threads();
     let watched = Watched::new(&selector);
-    let mut findings = History { folder, span, select: &|labels| watched.matches(labels) }.findings(MAX_MEMORY)?;
+    let mut findings =
+        History { folder, span, cancel, select: &|labels| watched.matches(labels) }.findings(MAX_MEMORY)?;
     findings.notes.extend(watched.check().map_err(bad)?);
     Ok(findings)
 }
 
-fn labels_in(folder: &Path, span: Span, selector: &Selector) -> Result<Catalog, Refusal> {
+fn labels_in(folder: &Path, span: Span, selector: &Selector, cancel: &CancellationToken) -> Result<Catalog, Refusal> {
     let catalog = RefCell::new(Catalog::default());
     let select = &|labels: &_| selector.matches(labels).then(|| catalog.borrow_mut().add(labels)).is_some();
-    History { folder, span, select }.visit_labels()?;
+    History { folder, span, cancel, select }.visit_labels()?;
     Ok(catalog.take())
 }
 
 pub fn stored_findings(folder: &Path, span: Span, selector: &Selector) -> Result<Findings, String> {
-    findings_in(folder, span, selector).map_err(|(_, cause)| cause.trim_end().into())
+    findings_in(folder, span, selector, &CancellationToken::new()).map_err(|(_, cause)| cause.trim_end().into())
 }
 
 pub fn stored_labels(folder: &Path, span: Span, selector: &Selector) -> Result<Catalog, String> {
-    labels_in(folder, span, selector).map_err(|(_, cause)| cause.trim_end().into())
+    labels_in(folder, span, selector, &CancellationToken::new()).map_err(|(_, cause)| cause.trim_end().into())
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -58,16 +64,11 @@ pub(crate) struct Parameters {
 async fn answer<T: Send + 'static>(
     State(app): Shared,
     asked: &Parameters,
-    read: fn(&Path, Span, &Selector) -> Result<T, Refusal>,
+    read: fn(&Path, Span, &Selector, &CancellationToken) -> Result<T, Refusal>,
 ) -> Result<T, Refusal> {
     let (span, selector) =
         (recent_span(asked.from.as_deref(), asked.to.as_deref())?, asked.selector.parse().map_err(bad)?);
-    let slot = take_slot(&app)?;
-    let work = spawn_blocking(move || {
-        let _held = (slot, take_turn(&app));
-        read(app.backend.store(), span, &selector)
-    });
-    work.await.map_err(failed)?
+    Slot::take(&app)?.run(move |app, cancel| read(app.backend.store(), span, &selector, cancel)).await
 }
 
 pub(crate) async fn findings(app: Shared, Query(asked): Query<Parameters>) -> Result<Response, Refusal> {

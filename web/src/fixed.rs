@@ -22,12 +22,12 @@ pub trait Fixed: Send + Sync + 'static {
     fn store(&self) -> Option<&Path>;
 }
 
-/// It answers only to loopback clients that name a loopback host.
+/// It answers only to root and to the user who started it, over loopback.
 pub async fn serve_fixed(socket: TcpListener, source: Arc<dyn Fixed>) -> Infallible {
     let routes = page::routes(page::Source::Fixed(source))
         .route("/", get(page::assets::index))
         .merge(page::assets::routes())
-        .layer(middleware::from_fn(access::guard_loopback))
+        .layer(middleware::from_fn(access::guard_own))
         .layer(middleware::map_response(harden));
     server::serve(socket, routes, None).await
 }

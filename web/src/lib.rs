@@ -3,6 +3,7 @@
 mod access;
 mod findings;
 mod fixed;
+mod local_user;
 mod pace;
 mod page;
 mod profiles;
@@ -10,6 +11,7 @@ mod refusal;
 mod scrape;
 mod server;
 mod tls;
+mod work;
 
 pub use findings::{stored_findings, stored_labels};
 pub use fixed::{Fixed, serve_fixed};
@@ -28,7 +30,8 @@ use tokio::sync::{Mutex, Semaphore, broadcast, watch};
 
 /// What the routes need of the running agent.
 pub trait Backend: Send + Sync + 'static {
-    fn metrics(&self) -> metrics::Families;
+    /// A `scraper` that keeps time series gets those that are new to it at 0.
+    fn metrics(&self, scraper: Option<metrics::Scraper>) -> metrics::Families;
     /// A JSON document.
     fn status(&self) -> String;
     /// Why it isn't ready, if it isn't.
@@ -51,7 +54,7 @@ struct App {
     /// Profiles are the only costly answers, so only a few are made at a time.
     profile_slots: Arc<Semaphore>,
     /// Under a memory limit, they take turns.
-    turn: Mutex<()>,
+    turn: Arc<Mutex<()>>,
 }
 
 type Shared = State<Arc<App>>;
@@ -82,7 +85,7 @@ pub async fn serve(socket: TcpListener, backend: Arc<dyn Backend>, settings: wat
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .layer(middleware::map_response(harden))
-        .with_state(Arc::new(App { backend, profile_slots: Semaphore::new(4).into(), turn: Mutex::new(()) }));
+        .with_state(Arc::new(App { backend, profile_slots: Semaphore::new(4).into(), turn: Arc::default() }));
     server::serve(socket, routes, Some(tls::Tls::new(settings))).await
 }
 

@@ -1,6 +1,7 @@
 //! The routes that answer with a profile.
 
 use crate::refusal::{Refusal, bad, failed, refuse, unreadable};
+use crate::work::{Slot, unless_cancelled};
 use crate::{App, Shared};
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
@@ -11,8 +12,8 @@ use sojourn_exporters::{pprof, store, syscalls};
 use sojourn_model::{Profile, ProfileKind, Span, Syscalls, Window, link};
 use std::time::{Duration, SystemTime};
 use std::{io, sync::Arc};
-use tokio::sync::{MutexGuard, OwnedSemaphorePermit};
 use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
 
 const DEFAULT_HISTORY: &str = "-5m";
 const DEFAULT_SECONDS: u64 = 30;
@@ -76,29 +77,20 @@ pub(crate) fn note_headers<T: AsRef<str>>(notes: &[T]) -> HeaderMap {
     notes.iter().take(MOST).filter_map(value).map(|value| (HeaderName::from_static("sojourn-note"), value)).collect()
 }
 
-pub(crate) fn take_slot(app: &App) -> Result<OwnedSemaphorePermit, Refusal> {
-    let busy = |_| refuse(StatusCode::TOO_MANY_REQUESTS)("other profiles are being made; try again");
-    app.profile_slots.clone().try_acquire_owned().map_err(busy)
-}
-
-/// Under a memory limit, blocks until no other answer is being made.
-pub(crate) fn take_turn(app: &App) -> Option<MutexGuard<'_, ()>> {
-    app.backend.memory_limit().map(|_| app.turn.blocking_lock())
-}
-
-/// Makes and renders a profile off the server's thread. The slot is held until that ends, even if the client left.
+/// Makes and renders a profile.
 async fn answer(
-    (app, slot): (Arc<App>, OwnedSemaphorePermit),
-    (format, selector): (Format, Selector),
-    make: impl FnOnce(&Selector) -> Result<Profile, Refusal> + Send + 'static,
+    slot: Slot,
+    format: Format,
+    selector: Selector,
+    make: impl FnOnce(&App, &Selector, &CancellationToken) -> Result<Profile, Refusal> + Send + 'static,
 ) -> Result<Response, Refusal> {
-    let work = spawn_blocking(move || {
-        let _held = (slot, take_turn(&app));
-        let profile = make(&selector)?;
+    let work = slot.run(move |app, cancel| {
+        let profile = make(app, &selector, cancel)?;
+        unless_cancelled(cancel)?;
         let profile = if let Format::Svg = format { waits::for_people(profile, &selector) } else { profile };
-        Ok::<_, Refusal>((note_headers(&profile.notes), render(&profile, format).map_err(failed)?))
+        Ok((note_headers(&profile.notes), render(&profile, format).map_err(failed)?))
     });
-    let (notes, body) = work.await.map_err(failed)??;
+    let (notes, body) = work.await?;
     let content_type = match format {
         Format::Pprof => "application/octet-stream",
         Format::Folded => "text/plain; charset=utf-8",
@@ -107,14 +99,20 @@ async fn answer(
     Ok(([(header::CONTENT_TYPE, content_type)], notes, body).into_response())
 }
 
-/// The bytes that one answer may take.
-fn room(app: &App) -> usize {
-    app.backend.memory_limit().map_or(usize::MAX, |limit| limit as usize / 4)
+/// For one of so many `parts` of an answer.
+fn limits(app: &App, parts: usize, cancel: &CancellationToken) -> store::Limits {
+    let room = app.backend.memory_limit().map_or(usize::MAX, |limit| limit as usize / 4 / parts);
+    store::Limits { room, cancel: cancel.clone() }
 }
 
-fn stored_syscalls(app: &App, span: Span, selector: &Selector) -> Result<Syscalls, Refusal> {
-    let watched = Watched::new(selector);
-    let found = store::query_syscalls_within(app.backend.store(), span, |labels| watched.matches(labels), room(app));
+fn stored_syscalls(
+    app: &App,
+    span: Span,
+    selector: &Selector,
+    cancel: &CancellationToken,
+) -> Result<Syscalls, Refusal> {
+    let (watched, limits) = (Watched::new(selector), limits(app, 1, cancel));
+    let found = store::query_syscalls_within(app.backend.store(), span, |labels| watched.matches(labels), &limits);
     let mut found = found.map_err(unreadable)?;
     found.notes.extend(watched.check().map_err(bad)?.into_iter().map(Into::into));
     let is_known = found.span != Span::default() || app.backend.captures_syscalls();
@@ -123,15 +121,15 @@ fn stored_syscalls(app: &App, span: Span, selector: &Selector) -> Result<Syscall
 
 pub(crate) async fn history(State(app): Shared, Query(parameters): Query<Parameters>) -> Result<Response, Refusal> {
     let (span, (kind, selector)) = (parameters.span()?, parameters.subject()?);
-    answer((app.clone(), take_slot(&app)?), (parameters.format, selector), move |selector| {
+    answer(Slot::take(&app)?, parameters.format, selector, move |app, selector, cancel| {
         if kind.name() == syscalls::TYPE {
-            return Ok(sojourn_analysis::syscalls::profile(&stored_syscalls(&app, span, selector)?));
+            return Ok(sojourn_analysis::syscalls::profile(&stored_syscalls(app, span, selector, cancel)?));
         }
         // Wall time has two parts with stacks, which share the room.
-        let room = room(&app) / parts_of(&kind).len().min(2);
+        let limits = limits(app, parts_of(&kind).len().min(2), cancel);
         let watched = Watched::new(selector);
         let query =
-            |part| store::query_within(app.backend.store(), &part, span, |labels| watched.matches(labels), room);
+            |part| store::query_within(app.backend.store(), &part, span, |labels| watched.matches(labels), &limits);
         let mut parts = parts_of(&kind).into_iter().map(query).collect::<Result<Vec<_>, _>>().map_err(unreadable)?;
         // Windows from before a restart may still have it. If none does, an empty answer would look like no time.
         if parts[0].span == Span::default() && !app.backend.captures(&kind) {
@@ -144,12 +142,9 @@ pub(crate) async fn history(State(app): Shared, Query(parameters): Query<Paramet
 }
 
 pub(crate) async fn syscalls(State(app): Shared, Query(parameters): Query<Parameters>) -> Result<Response, Refusal> {
-    let (span, (_, selector), slot) = (parameters.span()?, parameters.subject()?, take_slot(&app)?);
-    let work = spawn_blocking(move || {
-        let _held = (slot, take_turn(&app));
-        stored_syscalls(&app, span, &selector).map(|found| syscalls::to_json(&found))
-    });
-    let body = work.await.map_err(failed)??;
+    let (span, (_, selector)) = (parameters.span()?, parameters.subject()?);
+    let work = move |app: &App, cancel: &_| Ok(syscalls::to_json(&stored_syscalls(app, span, &selector, cancel)?));
+    let body = Slot::take(&app)?.run(work).await?;
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
@@ -202,7 +197,7 @@ pub(crate) async fn next_seconds(
     if !app.backend.captures(&kind) {
         return Err(not_captured(&kind));
     }
-    let slot = take_slot(&app)?;
+    let slot = Slot::take(&app)?;
     let mut windows = app.backend.windows();
     let before = cut(&app).await?;
     let end = async {
@@ -229,10 +224,8 @@ pub(crate) async fn next_seconds(
         }
     }
     parts[0].notes.extend(watched.check().map_err(bad)?.into_iter().map(Into::into));
-    answer((app.clone(), slot), (parameters.format, selector.clone()), move |_| {
-        Ok(put_together(&kind, parts.remove(0), &parts))
-    })
-    .await
+    answer(slot, parameters.format, selector.clone(), move |_, _, _| Ok(put_together(&kind, parts.remove(0), &parts)))
+        .await
 }
 
 #[cfg(test)]

@@ -18,5 +18,5 @@ pub(crate) fn failed(error: impl ToString) -> Refusal {
 }
 
 pub(crate) fn unreadable(error: FileError) -> Refusal {
-    if let FileError::TooMuch(_) = error { bad(error) } else { failed(error) }
+    if let FileError::TooManyStacks(_) | FileError::TooLarge(_) = error { bad(error) } else { failed(error) }
 }

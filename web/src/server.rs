@@ -1,13 +1,13 @@
 //! Accepts connections and reads their requests, within limits of number, size, time and rate.
 
-use crate::{pace::Pace, tls::Tls};
-use axum::{Router, extract::ConnectInfo, serve::Listener};
+use crate::{local_user::Connection, pace::Pace, tls::Tls};
+use axum::{Router, serve::Listener};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustix::net::sockopt::set_tcp_user_timeout;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::{net::TcpListener, time::timeout};
@@ -36,10 +36,15 @@ impl Clients {
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, client: SocketAddr, routes: Router, pace: Arc<Pace>) {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    connection: Arc<Connection>,
+    routes: Router,
+    pace: Arc<Pace>,
+) {
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(move |mut request| {
-        request.extensions_mut().insert(ConnectInfo(client));
+        request.extensions_mut().insert(connection.clone());
         let (routes, pace) = (routes.clone(), pace.clone());
         async move {
             pace.admit(SPACING).await;
@@ -64,14 +69,17 @@ pub(crate) async fn serve(mut socket: TcpListener, routes: Router, mut tls: Opti
         if set_tcp_user_timeout(&stream, PATIENCE.as_millis() as u32).is_err() {
             continue;
         }
+        let Ok(connection) = stream.local_addr().map(|server| Arc::new(Connection::new(client, server))) else {
+            continue;
+        };
         let (routes, pace) = (routes.clone(), pace.clone());
         tokio::spawn(async move {
             let _place = place;
             match acceptor {
-                None => converse(stream, client, routes, pace).await,
+                None => converse(stream, connection, routes, pace).await,
                 Some(acceptor) => {
                     if let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(stream)).await {
-                        converse(stream, client, routes, pace).await;
+                        converse(stream, connection, routes, pace).await;
                     }
                 }
             }

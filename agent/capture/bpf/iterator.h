@@ -96,6 +96,20 @@ INLINE void catch_up(struct task_struct *task, struct thread *thread, struct Con
   }
 }
 
+// For a thread that is blocked in a system call whose entry only the capture before this one saw. The call is timed
+// from when the thread last left its CPU.
+COLD void adopt_call(struct task_struct *task, struct thread *thread, struct Control *control) {
+  struct registers *registers = user_registers(task);
+  if (thread->syscall_since_ns || !task->__state || is_on_cpu(task) || !last_arrival(task) ||
+      !is_within_call(registers, 1) || !registers->ip)
+    return;
+  __u64 now = bpf_ktime_get_ns(), left = last_departure(task, now + control->clock_offset_ns);
+  note_call(task, thread, current_syscall(registers));
+  thread->syscall_since_ns = greater(elapsed(elapsed(left, now + control->clock_offset_ns), now), 1);
+  if (settings.times_slow_calls && !thread->left_ns)
+    thread->left_ns = left;
+}
+
 // Takes the time so far of a blocked wait for this window, unless the wait ends first.
 INLINE bool claim(struct thread *thread, __u64 since, __u64 now) {
   __u64 unclaimed = thread->unclaimed_since_ns;
@@ -172,6 +186,8 @@ int sojourn_visit(struct bpf_iter__task *context) {
   bool with_waits = settings.times_waits && thread->role == TARGET;
   if (with_waits)
     catch_up(task, thread, control, bpf_ktime_get_ns() + control->clock_offset_ns);
+  if (control->adopts_calls && thread->role == TARGET)
+    adopt_call(task, thread, control);
   fill_report(&output->report, RECORD_TOTALS, task, thread);
   thread->reported_ns = output->report.time_ns;
   if (with_waits)

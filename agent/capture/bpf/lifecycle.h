@@ -75,21 +75,50 @@ int sojourn_new(__u64 *arguments) {
   return 0;
 }
 
-INLINE void send_totals(__u32 record, struct task_struct *task, struct thread *thread) {
-  if (!thread || !has_totals(thread))
+// Thousands of threads can end before the agent gets a CPU. Their reports wait here once the ring is half full.
+struct {
+  __uint(type, BPF_MAP_TYPE_HASH);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+  __uint(max_entries, MAX_OVERFLOWED_REPORTS);
+  __type(key, struct ReportKey);
+  __type(value, struct Report);
+} overflowed SEC(".maps");
+
+// One for each of the three programs that report, as they can interrupt each other.
+enum { AT_EXEC, AT_EXIT, AT_FREE, REPORTERS };
+struct {
+  __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+  __uint(max_entries, REPORTERS);
+  __type(key, __u32);
+  __type(value, struct Report);
+} drafts SEC(".maps");
+
+INLINE bool deliver_report(struct Report *report) {
+  __u64 waiting = bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA);
+  __u64 wakeup = waiting >= settings.wake_bytes ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
+  if (waiting < bpf_ringbuf_query(&records, BPF_RB_RING_SIZE) / 2 &&
+      !bpf_ringbuf_output(&records, report, sizeof(*report), wakeup))
+    return 1;
+  struct ReportKey key = {report->totals.born_ns, report->totals.born_tid, report->totals.who.image_ns};
+  if (bpf_map_update_elem(&overflowed, &key, report, BPF_ANY))
+    return !bpf_ringbuf_output(&records, report, sizeof(*report), wakeup);
+  COUNT(overflowed_reports);
+  return 1;
+}
+
+INLINE void send_totals(__u32 reporter, struct task_struct *task, struct thread *thread) {
+  __u32 place = reporter;
+  struct Report *report = bpf_map_lookup_elem(&drafts, &place);
+  if (!thread || !report || !has_totals(thread))
     return;
-  struct Report *report = bpf_ringbuf_reserve(&records, sizeof(*report), 0);
-  if (!report) {
-    COUNT(lost_totals);
-    return;
-  }
   // It is the current thread, and may have run on since a time slice ended.
-  if (record == RECORD_PARTING_TOTALS && settings.times_waits && thread->role == TARGET &&
-      !is_known_running(task, thread))
+  if (reporter != AT_FREE && settings.times_waits && thread->role == TARGET && !is_known_running(task, thread))
     pick_up_running(task, thread, queue_clock(task));
-  fill_report(report, record, task, thread);
-  thread->reported_ns = report->time_ns;
-  submit(report);
+  fill_report(report, reporter == AT_FREE ? RECORD_LAST_TOTALS : RECORD_PARTING_TOTALS, task, thread);
+  if (deliver_report(report))
+    thread->reported_ns = report->time_ns;
+  else
+    COUNT(lost_totals);
 }
 
 SEC("tp_btf/sched_process_exec")
@@ -99,7 +128,7 @@ int sojourn_exec(__u64 *arguments) {
   if (!thread)
     return 0;
   // What it did so far belongs to the old program.
-  send_totals(RECORD_PARTING_TOTALS, task, thread);
+  send_totals(AT_EXEC, task, thread);
   thread->totals.who.image_ns = bpf_ktime_get_ns();
   // Whichever thread runs exec takes over the leader's id.
   thread->totals.who.tid = thread->totals.who.pid;
@@ -126,13 +155,13 @@ int sojourn_exec(__u64 *arguments) {
 SEC("tp_btf/sched_process_exit")
 int sojourn_end(__u64 *arguments) {
   struct task_struct *task = (struct task_struct *)arguments[0];
-  send_totals(RECORD_PARTING_TOTALS, task, known(task));
+  send_totals(AT_EXIT, task, known(task));
   return 0;
 }
 
 SEC("tp_btf/sched_process_free")
 int sojourn_free(__u64 *arguments) {
   struct task_struct *task = (struct task_struct *)arguments[0];
-  send_totals(RECORD_LAST_TOTALS, task, bpf_task_storage_get(&threads, task, 0, 0));
+  send_totals(AT_FREE, task, bpf_task_storage_get(&threads, task, 0, 0));
   return 0;
 }

@@ -15,7 +15,9 @@ struct open_call {
   __u64 tag;
   __u64 since_ns;
   // Only in the entry that says how many of one thread's beginnings have had no end yet.
-  __u64 depth;
+  __u32 depth;
+  // The probe that loses it if its place is taken.
+  __u32 probe;
   struct Groups groups;
 };
 
@@ -65,10 +67,16 @@ GLOBAL __u32 find_call(__u64 tag) {
   return OPEN_CALLS;
 }
 
+INLINE void count_forgotten(__u32 place) {
+  struct Probe *probe = bpf_map_lookup_elem(&probe_states, &place);
+  if (probe)
+    __sync_fetch_and_add(&probe->forgotten, 1);
+}
+
 // A call that an exception has left never ends. So where no place is free, the oldest is taken.
-GLOBAL __u32 claim_call(__u64 tag, struct Probe *probe) {
+GLOBAL __u32 claim_call(__u64 tag, __u32 probe) {
   __u32 oldest = find_call(tag);
-  if (oldest < OPEN_CALLS || !probe)
+  if (oldest < OPEN_CALLS)
     return oldest;
   __u64 oldest_ns = ~0ULL;
 #pragma clang loop unroll(disable)
@@ -79,6 +87,7 @@ GLOBAL __u32 claim_call(__u64 tag, struct Probe *probe) {
       break;
     if (!call->tag && !__sync_val_compare_and_swap(&call->tag, 0, tag)) {
       call->depth = 0;
+      call->probe = probe;
       return (tag + way) % OPEN_CALLS;
     }
     if (call->since_ns < oldest_ns) {
@@ -87,11 +96,15 @@ GLOBAL __u32 claim_call(__u64 tag, struct Probe *probe) {
     }
   }
   struct open_call *call = bpf_map_lookup_elem(&probe_calls, &oldest);
-  __sync_fetch_and_add(&probe->forgotten, 1);
   __u64 held = call ? call->tag : 0;
-  if (!call || __sync_val_compare_and_swap(&call->tag, held, tag) != held)
+  if (!call || __sync_val_compare_and_swap(&call->tag, held, tag) != held) {
+    count_forgotten(probe);
     return OPEN_CALLS;
+  }
+  if (held)
+    count_forgotten(call->probe);
   call->depth = 0;
+  call->probe = probe;
   return oldest;
 }
 

@@ -35,9 +35,9 @@ GLOBAL __u64 stack_weight(struct Probe *probe) {
 }
 
 // For two points, whose only tie is that they nest.
-INLINE __u64 nesting_depth(__u64 owner, struct Site *site, struct Probe *probe) {
+INLINE __u64 nesting_depth(__u64 owner, struct Site *site) {
   __u64 tag = as_tag(mix(owner, ~0ULL));
-  struct open_call *level = call_at(site->role == ROLE_BEGIN ? claim_call(tag, probe) : find_call(tag));
+  struct open_call *level = call_at(site->role == ROLE_BEGIN ? claim_call(tag, site->probe) : find_call(tag));
   if (!level)
     return 0;
   level->since_ns = bpf_ktime_get_ns();
@@ -50,12 +50,12 @@ INLINE __u64 nesting_depth(__u64 owner, struct Site *site, struct Probe *probe) 
 }
 
 // What a call's beginning and its end have in common, and no other open call has.
-GLOBAL __u64 tag_of_call(struct firing *firing, struct Site *site, struct Probe *probe) {
-  if (!firing || !site || !probe)
+GLOBAL __u64 tag_of_call(struct firing *firing, struct Site *site) {
+  if (!firing || !site)
     return 0;
   __u64 owner = mix(site->seed, firing->owner), context = firing->moment.context;
   if (site->frame == FRAME_DEPTH)
-    return as_tag(mix(owner, nesting_depth(owner, site, probe)));
+    return as_tag(mix(owner, nesting_depth(owner, site)));
   if (site->frame == FRAME_CONTEXT)
     return as_tag(mix(owner, context));
   __u64 sp = kernel_word(context + __builtin_offsetof(struct registers, sp));
@@ -111,7 +111,7 @@ GLOBAL int handle_firing(struct firing *firing, struct Site *site, struct Probe 
   if (!firing || !site || !probe)
     return 0;
   struct TallyKey key = {.image_ns = firing->image_ns, .pid = firing->pid, .probe = site->probe, .octave = UNTIMED};
-  __u64 tag = site->role == ROLE_ALONE ? 0 : tag_of_call(firing, site, probe);
+  __u64 tag = site->role == ROLE_ALONE ? 0 : tag_of_call(firing, site);
   __u32 eighths = 0;
   if (site->role == ROLE_END) {
     struct open_call *call = call_at(find_call(tag));
@@ -133,7 +133,7 @@ GLOBAL int handle_firing(struct firing *firing, struct Site *site, struct Probe 
   }
   fetch_groups(&key.groups, firing, site);
   if (site->role == ROLE_BEGIN) {
-    firing->call = claim_call(tag, probe);
+    firing->call = claim_call(tag, site->probe);
     struct open_call *call = call_at(firing->call);
     if (call) {
       call->since_ns = bpf_ktime_get_ns();

@@ -9,6 +9,7 @@ mod bpf;
 mod cpus;
 mod event;
 pub mod further;
+mod handover;
 pub mod host;
 mod perf;
 pub mod probes;
@@ -23,6 +24,7 @@ pub use event::{
     Activity, Basis, Blocked, CallResult, Calls, Cause, Event, EventTotal, Image, KernelCode, OpenWait, Predecessor,
     ProbeHits, RecentSites, SiteId, Slow, Snapshot, Thread, UnreadableSpan, Weight,
 };
+pub use handover::{Calibration, Handover};
 pub use host::Host;
 pub use perf::try_hardware_counters;
 pub use target::{Cgroup, Target, TargetError};
@@ -30,6 +32,7 @@ pub use target::{Cgroup, Target, TargetError};
 use bpf::Occasion;
 use cpus::Cpus;
 use further::SampledEvent;
+use handover::in_step;
 use rustix::time::{ClockId, clock_gettime};
 use sojourn_config::{PerfEvent, UserMemory};
 use sojourn_model::{Change, Health, Loss, Overhead, Signal, Signals, Status};
@@ -61,6 +64,8 @@ pub struct Options {
     /// Whether stacks are followed by their frame pointers alone.
     pub frame_pointers_only: bool,
     pub probes: probes::Wanted,
+    /// That of a running capture from which this one is to take over.
+    pub replaces: Option<Calibration>,
 }
 
 impl Options {
@@ -170,6 +175,20 @@ impl Capture {
         further::ALWAYS_COUNTED.into_iter().map(Arc::from).chain(self.sources.counters.names.iter().cloned()).collect()
     }
 
+    pub fn calibration(&self) -> Calibration {
+        self.sources.calibration
+    }
+
+    /// About how much of the kernel's memory its maps and programs hold.
+    pub fn kernel_bytes(&self) -> u64 {
+        self.sources.bpf.as_ref().map_or(0, bpf::Bpf::kernel_bytes)
+    }
+
+    /// Whether system calls are seen in time slices, of which this window has had none yet to estimate them from.
+    pub fn awaits_slice(&self) -> bool {
+        self.sources.bpf.as_ref().is_some_and(bpf::Bpf::awaits_slice)
+    }
+
     pub fn method(&self) -> Method {
         self.sources.method
     }
@@ -224,15 +243,18 @@ impl Capture {
     /// Delivers what happened up to now. A stack comes after the mappings that it needs.
     pub fn drain(&mut self, deliver: &mut impl FnMut(Event<'_>)) {
         match &self.sources.bpf {
-            Some(bpf) if bpf.has_new_share() => _ = self.take_stock(Occasion::NewShare, deliver),
+            Some(bpf) if bpf.has_new_share() => _ = self.take_stock(Occasion::NewShare, None, deliver),
             Some(bpf) if bpf.histograms_are_filling() => self.drain_with_histograms(deliver),
             _ => self.drain_rings(deliver),
         }
     }
 
     fn drain_rings(&mut self, deliver: &mut impl FnMut(Event<'_>)) {
-        // A record older than this is in its ring by the time that we look, whichever CPU wrote it.
-        let horizon = now();
+        self.drain_until(now(), deliver);
+    }
+
+    /// A record older than `horizon` is in its ring by the time that we look, whichever CPU wrote it.
+    fn drain_until(&mut self, horizon: u64, deliver: &mut impl FnMut(Event<'_>)) {
         let gaps =
             self.sources.side_band.as_mut().map(|rings| rings.drain(horizon, &mut self.pending, &mut self.health));
         for start in gaps.unwrap_or_default() {
@@ -264,11 +286,16 @@ impl Capture {
         self.sources.bpf.iter_mut().for_each(|bpf| bpf.collect_histograms(deliver));
     }
 
-    fn take_stock(&mut self, occasion: Occasion, deliver: &mut impl FnMut(Event<'_>)) -> u64 {
+    fn take_stock(
+        &mut self,
+        occasion: Occasion,
+        handover: Option<&Handover>,
+        deliver: &mut impl FnMut(Event<'_>),
+    ) -> u64 {
         self.drain_rings(deliver);
-        let Some((stock, reported)) = self.sources.bpf.as_mut().map(|bpf| bpf.begin_stock(occasion, deliver)) else {
-            return now();
-        };
+        in_step(handover, || ());
+        let Some(bpf) = &mut self.sources.bpf else { return in_step(handover, || ()) };
+        let (stock, reported) = bpf.begin_stock(occasion, handover, deliver);
         if let Err(error) = reported {
             // The totals run on, so the next window makes up for this one.
             tracing::warn!("cannot read the threads' totals: {error}");
@@ -276,13 +303,23 @@ impl Capture {
         }
         self.drain_rings(deliver);
         self.sources.bpf.iter_mut().for_each(|bpf| bpf.finish_stock(&stock, deliver));
-        stock.time
+        stock.sealed_at
     }
 
     /// Delivers the totals that the kernel has kept, to end a window, and gives the time that they are of. `last` says
     /// that no window follows.
     pub fn collect(&mut self, last: bool, deliver: &mut impl FnMut(Event<'_>)) -> u64 {
-        self.take_stock(if last { Occasion::LastWindow } else { Occasion::Window }, deliver)
+        self.take_stock(if last { Occasion::LastWindow } else { Occasion::Window }, None, deliver)
+    }
+
+    /// The same for the old capture's last window and for the new one's window before its first, which end together.
+    pub fn collect_in_step(&mut self, handover: &Handover, deliver: &mut impl FnMut(Event<'_>)) -> u64 {
+        self.take_stock(Occasion::LastWindow, Some(handover), deliver)
+    }
+
+    /// The last drain of those two windows.
+    pub fn drain_in_step(&mut self, handover: &Handover, deliver: &mut impl FnMut(Event<'_>)) {
+        self.drain_until(in_step(Some(handover), || ()), deliver);
     }
 
     /// For the time since the last call.

@@ -5,7 +5,7 @@ use crate::bpf::{self, Bpf, Findings, Programs};
 use crate::further::{Counters, SampledEvent};
 use crate::host::{Cause, Host};
 use crate::perf::{self, BpfSampler, Rings, Sampled, Scope};
-use crate::{Method, Options, Target, probes};
+use crate::{Calibration, Method, Options, Target, probes};
 use sojourn_config::UserMemory;
 use sojourn_model::{Signal, State, Status};
 
@@ -20,6 +20,7 @@ pub(crate) struct Sources {
     pub probes: Option<Result<probes::Started, String>>,
     pub bpf: Option<Bpf>,
     pub method: Method,
+    pub calibration: Calibration,
     pub statuses: Vec<Status>,
     pub features: Vec<Status>,
 }
@@ -257,7 +258,9 @@ impl Starter<'_> {
             return failed(Signal::Syscalls, &self.host.explain_bpf(&error));
         }
         // No thread is a target yet, so the two programs return at once.
-        self.found.dispatch_nanos = (bpf::time_call() - bare).max(0.0) / 2.0;
+        let known = self.options.replaces.and_then(|calibration| calibration.dispatch_nanos);
+        self.found.dispatch_nanos = known.unwrap_or_else(|| (bpf::time_call() - bare).max(0.0) / 2.0);
+        self.sources.calibration.dispatch_nanos = Some(self.found.dispatch_nanos);
         Status::new(Signal::Syscalls.name(), State::Ok, "timing every call, in BPF")
     }
 

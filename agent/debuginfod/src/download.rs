@@ -20,8 +20,7 @@ const MAX_REMEMBERED: usize = 16 << 10;
 const STEP: u64 = 16 << 20;
 
 pub(crate) struct Downloads {
-    servers: Vec<Url>,
-    client: Client,
+    servers: Vec<(Url, Client)>,
     runtime: tokio::runtime::Runtime,
     cache: Cache,
     not_before: HashMap<String, Instant>,
@@ -34,15 +33,19 @@ fn plainly(error: reqwest::Error) -> io::Error {
     io::Error::other(causes.last().map(ToString::to_string).unwrap_or_default())
 }
 
+fn client(server: &Url) -> io::Result<Client> {
+    let builder = Client::builder().read_timeout(SILENCE).timeout(LONGEST_DOWNLOAD).redirect(redirect::Policy::none());
+    let builder = if server.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
+    let builder =
+        if server.host_str().is_some_and(sojourn_config::is_this_host) { builder.no_proxy() } else { builder };
+    builder.user_agent(concat!("sojourn/", env!("CARGO_PKG_VERSION"))).build().map_err(plainly)
+}
+
 impl Downloads {
     pub fn new(servers: &[Url], cache: Cache) -> io::Result<Self> {
-        let builder =
-            Client::builder().read_timeout(SILENCE).timeout(LONGEST_DOWNLOAD).redirect(redirect::Policy::none());
-        let builder =
-            if servers.iter().all(|url| url.scheme() == "http") { builder.tls_certs_only([]) } else { builder };
-        let client = builder.user_agent(concat!("sojourn/", env!("CARGO_PKG_VERSION"))).build().map_err(plainly)?;
+        let servers = servers.iter().map(|url| Ok((url.clone(), client(url)?))).collect::<io::Result<_>>()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { servers: servers.into(), client, runtime, cache, not_before: HashMap::default() })
+        Ok(Self { servers, runtime, cache, not_before: HashMap::default() })
     }
 
     pub fn serve(mut self, wishes: &Receiver<Arc<str>>) {
@@ -56,8 +59,8 @@ impl Downloads {
             return;
         }
         let mut pause = AFTER_MISS;
-        for server in self.servers.clone() {
-            match self.ask(&server, id, with_supplement) {
+        for (server, client) in self.servers.clone() {
+            match self.ask(&server, &client, id, with_supplement) {
                 // Should the file be pushed out at once, the cache is too small, and asking again is no cure.
                 Ok(true) => {
                     pause = AFTER_FAILURE;
@@ -77,11 +80,11 @@ impl Downloads {
     }
 
     /// Whether the server had it.
-    fn ask(&mut self, server: &Url, id: &str, with_supplement: bool) -> io::Result<bool> {
+    fn ask(&mut self, server: &Url, client: &Client, id: &str, with_supplement: bool) -> io::Result<bool> {
         let mut url = server.clone();
         url.set_path(&format!("{}/buildid/{id}/debuginfo", server.path().trim_end_matches('/')));
         let mut file = self.cache.begin()?;
-        if !self.runtime.block_on(self.download(url, file.as_file_mut()))? {
+        if !self.runtime.block_on(self.download(client, url, file.as_file_mut()))? {
             return Ok(false);
         }
         let layout = Layout::of_file(file.reopen()?).filter(|layout| layout.build_id.as_deref() == Some(id));
@@ -95,8 +98,8 @@ impl Downloads {
         self.cache.make_room(0).map(|()| true)
     }
 
-    async fn download(&self, url: Url, file: &mut impl Write) -> io::Result<bool> {
-        let mut response = self.client.get(url).send().await.map_err(plainly)?;
+    async fn download(&self, client: &Client, url: Url, file: &mut impl Write) -> io::Result<bool> {
+        let mut response = client.get(url).send().await.map_err(plainly)?;
         match response.status() {
             StatusCode::OK => {}
             StatusCode::NOT_FOUND => return Ok(false),

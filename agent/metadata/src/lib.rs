@@ -45,6 +45,14 @@ pub enum Answer {
     Pending,
 }
 
+/// What a process's labels are wanted for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Data {
+    /// That of the open window, so the process ran just now.
+    Fresh,
+    Held,
+}
+
 fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -77,9 +85,9 @@ impl Directory {
         self.pods.is_some()
     }
 
-    pub fn ask(&self, place: &Placement) -> Answer {
+    pub fn ask(&self, place: &Placement, data: Data) -> Answer {
         let (kubernetes, patience) = (&self.options.kubernetes, *lock(&self.patience));
-        let of_pod = self.pods().and_then(|mut pods| pods.ask(place, Instant::now(), patience));
+        let of_pod = self.pods().and_then(|mut pods| pods.ask(place, data, Instant::now(), patience));
         let answer = of_pod.unwrap_or_else(|| match &place.container_id {
             _ if !kubernetes.host_processes => Answer::Unwanted,
             Some(id) => self.runtimes.ask(id, place.user, (!self.options.needs_all).then_some(patience)),
@@ -91,7 +99,7 @@ impl Directory {
         }
     }
 
-    /// From now on, only what a selection forbids to guess is pending.
+    /// From now on, only what a selection or an opt-out forbids to guess is pending.
     pub fn lose_patience(&self) {
         *lock(&self.patience) = Duration::ZERO;
     }

@@ -9,6 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 const CONSENT: &str = "sojourn/profile";
 const NAME_ANNOTATION: &str = "resource.opentelemetry.io/service.name";
 const VERSION_ANNOTATION: &str = "resource.opentelemetry.io/service.version";
+const NAMESPACE_ANNOTATION: &str = "resource.opentelemetry.io/service.namespace";
+const INSTANCE_ANNOTATION: &str = "resource.opentelemetry.io/service.instance.id";
 const NAME_LABELS: [&str; 2] = ["app.kubernetes.io/instance", "app.kubernetes.io/name"];
 const VERSION_LABEL: &str = "app.kubernetes.io/version";
 
@@ -22,15 +24,18 @@ pub struct Keys {
 impl Keys {
     pub fn of(settings: &Kubernetes) -> Self {
         let well_known = NAME_LABELS.into_iter().chain([VERSION_LABEL]).map(String::from);
-        let ours = [CONSENT, NAME_ANNOTATION, VERSION_ANNOTATION].map(String::from);
+        let ours =
+            [CONSENT, NAME_ANNOTATION, VERSION_ANNOTATION, NAMESPACE_ANNOTATION, INSTANCE_ANNOTATION].map(String::from);
         Self {
             labels: settings.pod_labels.iter().chain(settings.pod_selector.keys()).cloned().chain(well_known).collect(),
             annotations: settings.pod_annotations.iter().cloned().chain(ours).collect(),
         }
     }
 
+    /// But for two annotations that version 1 of `pods.json` needn't have, and that decide nothing.
     pub fn covers(&self, other: &Self) -> bool {
-        self.labels.is_superset(&other.labels) && self.annotations.is_superset(&other.annotations)
+        let is_optional = |key: &String| [NAMESPACE_ANNOTATION, INSTANCE_ANNOTATION].contains(&&**key);
+        self.labels.is_superset(&other.labels) && other.annotations.difference(&self.annotations).all(is_optional)
     }
 }
 
@@ -94,6 +99,8 @@ impl Pod {
         let fixed = [
             (labels::SERVICE_NAME, service),
             (labels::SERVICE_VERSION, annotation(VERSION_ANNOTATION).or(label(VERSION_LABEL)).unwrap_or(image.version)),
+            (labels::SERVICE_NAMESPACE, annotation(NAMESPACE_ANNOTATION).unwrap_or_default()),
+            (labels::SERVICE_INSTANCE, annotation(INSTANCE_ANNOTATION).unwrap_or_default()),
             (labels::POD_UID, &self.uid),
             (labels::NAMESPACE, &self.namespace),
             (labels::POD, &self.name),

@@ -1,13 +1,14 @@
 //! The node's pods as far as they are known, and when to stop waiting for one that isn't.
 
 use crate::pod::{Keys, Pod};
-use crate::{Answer, WINDOWS_KEPT, wire::Object};
+use crate::{Answer, Data, PATIENCE, WINDOWS_KEPT, wire::Object};
 use foldhash::HashMap;
-use sojourn_config::Kubernetes;
+use sojourn_config::{Consent, Kubernetes};
 use sojourn_model::{Labels, State, Status};
 use sojourn_process::Placement;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use tokio::sync::Notify;
 
 const NAME: &str = "kubernetes";
 /// A deleted pod is kept this long after it was last asked for, and for as many windows as all else.
@@ -15,7 +16,7 @@ const LINGER: Duration = Duration::from_secs(600);
 const MAX_DELETED: usize = 2000;
 /// Of one pod, counting earlier runs.
 const MAX_CONTAINERS: usize = 64;
-/// A first status is sure to come, and after an outage it is slow to.
+/// A first status is sure to come, and after an outage it is slow to. So is a static pod's mirror.
 const FIRST_STATUS_FACTOR: u32 = 8;
 
 /// A moment, and the window that it lay in.
@@ -55,15 +56,17 @@ pub struct Pods {
     has_revised: bool,
     /// It differs from what was last saved.
     pub is_dirty: bool,
-    /// What was saved can't be read, so an unknown pod may be one that has opted out.
-    pub has_forgotten: bool,
+    /// When the last whole list was asked for.
+    pub listed_at: Option<Instant>,
+    /// Has the watch list the pods again. A watch that is silent may be dead, so only a list shows that a pod is absent.
+    pub list_request: Arc<Notify>,
 }
 
 impl Pods {
     pub fn new(settings: Kubernetes, needs_all: bool) -> Self {
-        let (known, doubts, window, has_revised, is_dirty, has_forgotten) = Default::default();
+        let (known, doubts, window, has_revised, is_dirty, listed_at, list_request) = Default::default();
         let (keys, link) = (Keys::of(&settings), Link::Starting);
-        Self { settings, needs_all, keys, known, doubts, link, window, has_revised, is_dirty, has_forgotten }
+        Self { settings, needs_all, keys, known, doubts, link, window, has_revised, is_dirty, listed_at, list_request }
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&String, &Pod)> {
@@ -115,7 +118,7 @@ impl Pods {
     }
 
     pub fn disconnect(&mut self, cause: &str, cure: &str) {
-        let effect = if self.is_strict() { "new pods' data is held" } else { "new pods lack their names" };
+        let effect = if self.may_go_unasked() { "new pods lack their names" } else { "new pods' data is held" };
         let status =
             Status::new(NAME, State::Failed, format!("cannot watch the pods, so {effect}: {cause}")).with_cure(cure);
         if !matches!(&self.link, Link::Down(last) if last.cure == status.cure) {
@@ -137,8 +140,23 @@ impl Pods {
         self.needs_all || self.settings.selects()
     }
 
+    /// Whether no pod can have opted out, or be left out by a selection.
+    fn may_go_unasked(&self) -> bool {
+        !self.is_strict() && self.settings.consent == Consent::Ignore
+    }
+
+    /// Whether the API server has no pod for a process that runs, and has been waited for `since` then.
+    fn is_absent(&self, since: Instant, now: Instant, patience: Duration) -> bool {
+        let Link::Up(up_since) = self.link else { return false };
+        let is_confirmed = self.listed_at >= Some(since);
+        if !is_confirmed && now.saturating_duration_since(since) >= PATIENCE / 3 {
+            self.list_request.notify_one();
+        }
+        is_confirmed && !patience.is_zero() && now.saturating_duration_since(since.max(up_since)) >= patience
+    }
+
     /// `None` for a process outside any pod.
-    pub fn ask(&mut self, place: &Placement, now: Instant, patience: Duration) -> Option<Answer> {
+    pub fn ask(&mut self, place: &Placement, data: Data, now: Instant, patience: Duration) -> Option<Answer> {
         // A cluster inside one of our pods has pods of its own, which are that pod's work.
         let outer =
             place.outer.as_deref().filter(|_| place.pod_uid.as_ref().is_none_or(|it| !self.known.contains_key(&**it)));
@@ -150,6 +168,7 @@ impl Pods {
             (None, None) => return None,
         };
         let has_heard_all = matches!(self.link, Link::Up(since) if now.saturating_duration_since(since) >= patience);
+        let (is_strict, may_go_unasked) = (self.is_strict(), self.may_go_unasked());
         let (without_answer, may_go_without) = match self.known.get_mut(&*key) {
             Some(Known { pod, deleted }) => {
                 *deleted = deleted.and(Some(When(now, self.window)));
@@ -163,7 +182,14 @@ impl Pods {
                 }
                 (labels, !self.needs_all || (has_heard_all && !patience.is_zero()))
             }
-            None => (Labels::default(), !self.is_strict() && (!self.has_forgotten || has_heard_all)),
+            None if may_go_unasked => (Labels::default(), true),
+            // One that came and went during an outage is in no list either, and may have opted out.
+            None if is_strict || data == Data::Held => (Labels::default(), false),
+            None => {
+                let patience = patience * if key.contains('-') { 1 } else { FIRST_STATUS_FACTOR };
+                let doubt = self.doubts.get(container_id.as_ref().unwrap_or(&key));
+                (Labels::default(), doubt.is_some_and(|doubt| self.is_absent(doubt.since, now, patience)))
+            }
         };
         let pod = self.known.get(&*key).map(|known| &known.pod);
         let (knows_pod, lacks_status) = (pod.is_some(), pod.is_some_and(|pod| pod.containers.is_empty()));
@@ -201,7 +227,7 @@ impl Pods {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{PATIENCE, pod::Container};
+    use crate::pod::Container;
     use sojourn_model::labels;
 
     fn pod(ids: &[&str]) -> Pod {
@@ -214,15 +240,35 @@ mod tests {
     }
 
     fn ask(pods: &mut Pods, place: &Placement, now: Instant) -> String {
-        match pods.ask(place, now, PATIENCE).unwrap() {
+        match pods.ask(place, Data::Fresh, now, PATIENCE).unwrap() {
             Answer::Labels(all) => [labels::POD, labels::POD_CONTAINER].map(|it| all.get(it).unwrap_or("-")).join(" "),
             other => format!("{other:?}"),
         }
     }
 
     #[test]
-    fn without_a_selection_an_answer_is_awaited_for_a_while() {
+    fn a_pod_that_may_have_opted_out_goes_nameless_only_if_it_runs_and_a_new_list_lacks_it() {
         let (mut pods, start) = (Pods::new(Kubernetes::default(), false), Instant::now());
+        let [running, ended, fixed] = [place("a-b", "a"), place("c-d", "c"), place("hash", "e")];
+        let answers = |pods: &mut Pods, now| {
+            let of_ended = format!("{:?}", pods.ask(&ended, Data::Held, now, PATIENCE).unwrap());
+            [ask(pods, &running, now), of_ended, ask(pods, &fixed, now)]
+        };
+        answers(&mut pods, start);
+        let back = start + LINGER;
+        assert_eq!(answers(&mut pods, back), ["Pending"; 3]);
+        pods.connect(back);
+        assert_eq!(answers(&mut pods, back + PATIENCE), ["Pending"; 3]);
+        assert!(futures_util::FutureExt::now_or_never(pods.list_request.notified()).is_some());
+        pods.listed_at = Some(back + PATIENCE);
+        assert_eq!(answers(&mut pods, back + PATIENCE), ["- -", "Pending", "Pending"]);
+        assert_eq!(answers(&mut pods, back + LINGER), ["- -", "Pending", "- -"]);
+    }
+
+    #[test]
+    fn where_no_pod_can_opt_out_an_answer_is_awaited_for_a_while() {
+        let settings = Kubernetes { consent: Consent::Ignore, ..Default::default() };
+        let (mut pods, start) = (Pods::new(settings, false), Instant::now());
         pods.update("p", pod(&[]));
         let places = [place("p", "first"), place("p", "sandbox"), place("stranger", "other")];
         assert_eq!(places.each_ref().map(|place| ask(&mut pods, place, start)), ["Pending"; 3]);
@@ -272,7 +318,7 @@ mod tests {
         let nested = Placement { outer: Some(place("p", "a").into()), ..place("inner", "b") };
         assert_eq!(ask(&mut pods, &nested, now), "web main");
         assert_eq!(ask(&mut pods, &Placement { pod_uid: None, ..place("", "a") }, now), "web main");
-        assert_eq!(pods.ask(&Placement { pod_uid: None, ..place("", "b") }, now, PATIENCE), None);
+        assert_eq!(pods.ask(&Placement { pod_uid: None, ..place("", "b") }, Data::Fresh, now, PATIENCE), None);
     }
 
     #[test]

@@ -48,7 +48,6 @@ pub fn restore(file: &Path, pods: &mut Pods) {
                 "cannot read {}, so pods' data is held until the API server answers: {error}",
                 file.display()
             );
-            pods.has_forgotten = true;
         }
     }
 }
@@ -69,7 +68,7 @@ pub fn write(file: &Path, content: &str) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Answer;
+    use crate::{Answer, Data};
     use sojourn_config::Kubernetes;
     use sojourn_process::Placement;
     use std::time::{Duration, Instant};
@@ -95,7 +94,7 @@ mod tests {
     fn answers(mut pods: Pods) -> [String; 2] {
         ["in", "out"].map(|uid| {
             let place = Placement { pod_uid: Some(uid.into()), ..Default::default() };
-            match pods.ask(&place, Instant::now(), Duration::ZERO).unwrap() {
+            match pods.ask(&place, Data::Fresh, Instant::now(), Duration::ZERO).unwrap() {
                 Answer::Labels(labels) => labels.get("service_name").unwrap_or("nameless").into(),
                 other => format!("{other:?}"),
             }

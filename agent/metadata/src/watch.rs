@@ -122,21 +122,29 @@ impl Watcher {
 
     /// Made anew each time, as tokens and certificates rotate.
     async fn client(&self) -> Result<Client, Failure> {
-        let mut config = match &self.kubeconfig {
-            Some(file) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &Default::default()).await?,
+        let file = self.kubeconfig.as_ref().map(Kubeconfig::read_from).transpose()?;
+        // As in kubectl, a proxy that the file names holds for any server, and `HTTPS_PROXY` only for another host.
+        let clusters = file.iter().flat_map(|file| &file.clusters).filter_map(|named| named.cluster.as_ref());
+        let named_proxies: Vec<_> = clusters.filter_map(|cluster| cluster.proxy_url.as_ref()?.parse().ok()).collect();
+        let mut config = match file {
+            Some(file) => Config::from_custom_kubeconfig(file, &Default::default()).await?,
             None => Config::incluster()?,
         };
+        let is_here = config.cluster_url.host().is_some_and(sojourn_config::is_this_host);
+        config.proxy_url.take_if(|proxy| is_here && !named_proxies.contains(proxy));
         (config.default_retry, config.read_timeout) = (false, Some(SILENCE + CONNECT_TIME));
         Ok(Client::try_from(config)?)
     }
 
     async fn list(&mut self, client: &Client) -> Result<(), Failure> {
         // Any version may come from the server's cache, which spares its database.
+        let asked_at = Instant::now();
         let request = Request::new(PATH).list(&ListParams::default().fields(&self.selector).match_any())?;
         let body = Blocking(Box::pin(timeout(CONNECT_TIME, client.request_stream(request)).await??), Handle::current());
         let pods = self.pods.clone();
         lock(&pods).start_list(Instant::now());
         self.version = spawn_blocking(move || list::read(body, |pod| lock(&pods).take(&pod))).await??;
+        lock(&self.pods).listed_at = Some(asked_at);
         self.save();
         Ok(())
     }
@@ -150,10 +158,17 @@ impl Watcher {
         let request = Request::new(PATH).watch(&WatchParams::default().fields(&self.selector), &self.version)?;
         let mut events = pin!(timeout(CONNECT_TIME, client.request_events::<Object>(request)).await??);
         lock(&self.pods).connect(Instant::now());
-        let mut unsaved_since = None::<Instant>;
+        let (mut unsaved_since, list_request) = (None::<Instant>, lock(&self.pods).list_request.clone());
         loop {
             let wait = unsaved_since.map_or(SILENCE, |since| SAVE_DELAY.saturating_sub(since.elapsed()));
-            match timeout(wait, events.next()).await.ok().map(Option::transpose).transpose()? {
+            let next = tokio::select! {
+                next = timeout(wait, events.next()) => next,
+                () = list_request.notified() => {
+                    self.version.clear();
+                    return Ok(());
+                }
+            };
+            match next.ok().map(Option::transpose).transpose()? {
                 Some(Some(WatchEvent::Error(status))) if status.code == GONE => {
                     self.version.clear();
                     return Ok(());

@@ -13,6 +13,8 @@ const MAX_VARIABLE_BYTES: usize = 64 << 10;
 pub(crate) struct Service {
     pub name: Option<Arc<str>>,
     pub version: Option<Arc<str>>,
+    pub namespace: Option<Arc<str>>,
+    pub instance: Option<Arc<str>>,
 }
 
 fn label(value: &[u8]) -> Option<Arc<str>> {
@@ -42,6 +44,8 @@ impl Service {
         Self {
             name: variable(b"OTEL_SERVICE_NAME=").and_then(label).or_else(|| attribute(b"service.name")),
             version: attribute(b"service.version"),
+            namespace: attribute(b"service.namespace"),
+            instance: attribute(b"service.instance.id"),
         }
     }
 }

@@ -361,7 +361,7 @@ impl Process {
 
     /// As its process context has them. Only its variables rank higher.
     pub fn name_service(&self, name: Option<Arc<str>>, version: Option<Arc<str>>) {
-        self.state.borrow_mut().identity.published = Service { name, version };
+        self.state.borrow_mut().identity.published = Service { name, version, ..Service::default() };
     }
 
     pub fn has_ended(&self) -> bool {
@@ -404,6 +404,8 @@ impl Process {
         let pairs = [
             (labels::SERVICE_NAME, service_name.or(Some(Frame::UNKNOWN))),
             (labels::SERVICE_VERSION, service.version.as_deref().or(state.identity.published.version.as_deref())),
+            (labels::SERVICE_NAMESPACE, service.namespace.as_deref()),
+            (labels::SERVICE_INSTANCE, service.instance.as_deref()),
             (labels::PROCESS_PID, Some(&*pid)),
             (labels::EXECUTABLE_NAME, executable),
             (labels::SYSTEMD_UNIT, unit),

@@ -7,11 +7,13 @@ use sojourn_capture::probes::{Attacher, Attachment, Plan};
 use sojourn_config::probes::Spec;
 use sojourn_model::probe::ProbeState;
 use sojourn_model::{Inode, State, Status};
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::time::{Duration, Instant};
+use std::{collections::BTreeSet, sync::Arc};
 
 const MAX_FILES: usize = 32;
 /// Of the processes that run a file, so many are remembered.
 const MAX_USERS: usize = 64;
+const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 
 struct File {
     inode: Inode,
@@ -25,7 +27,15 @@ struct Place {
     /// Before the file, so that it is detached first.
     attachment: Option<Attachment>,
     plan: Result<Plan, String>,
+    /// Why the last attempt to attach it failed, and when that was. The cause may pass, as a lack of descriptors does.
+    failure: Option<(String, Instant)>,
     file: Option<File>,
+}
+
+impl Place {
+    fn working_plan(&self) -> Result<&Plan, &String> {
+        self.failure.as_ref().map_or(self.plan.as_ref(), |(problem, _)| Err(problem))
+    }
 }
 
 pub struct Probe {
@@ -52,7 +62,8 @@ impl Probe {
         rate: Option<f64>,
     ) -> Self {
         let problem = outcome.as_ref().err().cloned();
-        let in_kernel = |(plan, attachment)| Place { attachment: Some(attachment), plan: Ok(plan), file: None };
+        let in_kernel =
+            |(plan, attachment)| Place { attachment: Some(attachment), plan: Ok(plan), failure: None, file: None };
         Self {
             nth,
             spec: spec.clone(),
@@ -104,7 +115,7 @@ impl Probe {
         let plan = plans::plan(&binary, &self.spec, attacher.reads_user_memory());
         let mut file = File { inode, binary, is_own: false, users: BTreeSet::new() };
         file.add_user(user);
-        self.places.push(Place { attachment: None, plan, file: Some(file) });
+        self.places.push(Place { attachment: None, plan, failure: None, file: Some(file) });
         self.attach(attacher, only_in);
         true
     }
@@ -114,11 +125,12 @@ impl Probe {
     }
 
     fn attach(&mut self, attacher: &mut Attacher, only_in: &[u32]) {
-        for place in self.places.iter_mut().filter(|place| place.attachment.is_none() && !self.is_paused) {
+        let is_due = |place: &Place| place.failure.as_ref().is_none_or(|(_, time)| time.elapsed() >= RETRY_INTERVAL);
+        for place in self.places.iter_mut().filter(|it| it.attachment.is_none() && !self.is_paused && is_due(it)) {
             let pids = if place.file.is_some() { only_in } else { &[] };
             match place.plan.as_ref().map(|plan| attacher.attach(self.nth, plan, pids)) {
-                Ok(Ok(attachment)) => place.attachment = Some(attachment),
-                Ok(Err(problem)) => place.plan = Err(problem),
+                Ok(Ok(attachment)) => (place.attachment, place.failure) = (Some(attachment), None),
+                Ok(Err(problem)) => place.failure = Some((problem, Instant::now())),
                 Err(_) => {}
             }
         }
@@ -147,17 +159,21 @@ impl Probe {
         let firings = attacher.firings(self.nth);
         let new = firings - std::mem::replace(&mut self.firings, firings);
         let price = if self.spec.point.file().is_some() { allowance::TRAP } else { allowance::KERNEL_HOOK };
-        self.paused += if self.is_paused { passed } else { Duration::ZERO };
+        // A pause lasts until it is attached again.
+        let is_out = !self.paused.is_zero()
+            && self.places.iter().any(|place| place.failure.is_some())
+            && self.places.iter().all(|place| place.attachment.is_none());
+        self.paused += if self.is_paused || is_out { passed } else { Duration::ZERO };
         self.is_paused = self.allowance.as_mut().is_some_and(|it| it.spend(price.mul_f64(new as f64), passed));
         self.places.iter_mut().filter(|_| self.is_paused).for_each(|place| place.attachment = None);
         self.attach(attacher, only_in);
     }
 
     pub fn state(&self, attacher: Option<&Attacher>) -> ProbeState {
-        let plans = || self.places.iter().filter_map(|place| place.plan.as_ref().ok());
+        let plans = || self.places.iter().filter_map(|place| place.working_plan().ok());
         let within =
             |place: &Place| place.file.as_ref().map_or(String::new(), |it| format!("{}: ", it.binary.info.path));
-        let fault = |place: &Place| place.plan.as_ref().err().map(|problem| format!("{}{problem}", within(place)));
+        let fault = |place: &Place| place.working_plan().err().map(|problem| format!("{}{problem}", within(place)));
         let mut faults = self.problem.iter().cloned().chain(self.places.iter().filter_map(fault));
         let (state, reason) = match (plans().next(), faults.next(), &self.file_name) {
             (None, Some(fault), _) => (State::Failed, fault),

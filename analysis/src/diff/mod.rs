@@ -238,19 +238,23 @@ fn divisors(side: Side<'_>, per: Per) -> Result<Vec<f64>, String> {
         (None, Per::Second) if run.covered().is_zero() => Err("a profile doesn't say how long it lasted".into()),
         (None, Per::Second) => Ok(run.covered().as_secs_f64()),
     };
-    side.runs.iter().map(divisor).collect()
+    side.runs.iter().map(|run| divisor(run).map(|it| it * run.measure.plain_unit().1 as f64)).collect()
 }
 
 const NAMES: [&str; 2] = ["before", "after"];
 
-fn common_measure(sides: [Side<'_>; 2]) -> Result<&Measure, String> {
+fn common_measure(sides: [Side<'_>; 2]) -> Result<Measure, String> {
     // An empty side is more often a wrong range or selector than a program that takes no time.
     if let Some(empty) = sides.iter().position(|side| side.runs.iter().all(Profile::is_empty)) {
         return Err(format!("there are no samples {}", NAMES[empty]));
     }
-    let first = &sides[0].runs[0].measure;
-    match sides.iter().flat_map(|side| side.runs).find(|run| run.measure != *first) {
-        Some(other) => Err(format!("one profile measures {}, and another {}", first.name, other.measure.name)),
+    let plain = |run: &Profile| Measure { name: run.measure.name.clone(), unit: run.measure.plain_unit().0.into() };
+    let first = plain(&sides[0].runs[0]);
+    match sides.iter().flat_map(|side| side.runs).map(plain).find(|measure| *measure != first) {
+        Some(other) => Err(format!(
+            "one profile measures {} in {}, and another {} in {}",
+            first.name, first.unit, other.name, other.unit
+        )),
         None => Ok(first),
     }
 }

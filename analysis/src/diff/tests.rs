@@ -93,7 +93,10 @@ fn what_cannot_be_judged_or_compared_says_so() {
         |runs| Comparison::new(Side { runs: &before, count: None }, Side { runs, count: None }, Per::Run, true);
     let others = [Profile::new(ProfileKind::Cpu), profile(1, [("a", 1)])];
     assert_eq!(refusal(&others[..1]).unwrap_err(), "there are no samples after");
-    assert_eq!(refusal(&others[1..]).unwrap_err(), "one profile measures time, and another cpu");
+    assert_eq!(
+        refusal(&others[1..]).unwrap_err(),
+        "one profile measures weight in samples, and another cpu in nanoseconds"
+    );
 }
 
 /// Ten seconds of one call, of which the agent ran for those after the gap.

@@ -24,9 +24,8 @@ fn functions(profile: &Profile) -> Rows<Function> {
     const COLUMNS: [Column; 2] = [Column::Binary, Column::Symbol];
     let own = own::folded(profile);
     let (table, charged) = (Table::new(profile, &COLUMNS, true), Table::new(&own, &COLUMNS, false));
-    let charged: HashMap<_, _> = charged.rows().iter().map(|(key, weights)| (key, weights.own)).collect();
-    let mut all: Vec<_> =
-        table.rows().iter().map(|(key, it)| (key, it, charged.get(key).map_or(0, |it| *it))).collect();
+    let charged: HashMap<_, _> = charged.rows().map(|(key, weights)| (key, weights.own)).collect();
+    let mut all: Vec<_> = table.rows().map(|(key, it)| (key, it, charged.get(&key).map_or(0, |it| *it))).collect();
     if let Some(rest) = all.get_mut(MOST_ROWS / 3..) {
         rest.sort_by_key(|&(.., charged)| Reverse(charged));
     }
@@ -35,7 +34,7 @@ fn functions(profile: &Profile) -> Rows<Function> {
     }
     let rows = all.iter().take(MOST_ROWS).map(|&(key, weights, with_libraries)| Function {
         name: key.symbol.into(),
-        binary: table.cell(key, Column::Binary).into(),
+        binary: table.cell(&key, Column::Binary).into(),
         is_kernel: key.is_kernel,
         with_libraries,
         own: weights.own,

@@ -1,19 +1,40 @@
 //! Empties one queue: what goes next, and what each answer means for it.
 
-use super::queue::Key;
-use super::transport::{Outcome, Transport};
-use super::{Orders, Schedule, Shared};
+use super::answer::{Obstacle, Outcome};
+use super::{Orders, Schedule, Shared, Transport, queue::Key};
 use bytes::Bytes;
 use sojourn_model::{State, Status};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{collections::BTreeMap, sync::Arc};
 use tokio::sync::watch;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
+/// After a refusal that takes an operator to mend.
+const FIRST_PAUSE_FOR_SETUP: Duration = Duration::from_secs(8);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 /// How long a server's refusal changes the shape of later requests.
 const LESSON: Duration = Duration::from_secs(3600);
+/// A request is given up after so many server errors, if others succeeded between each and the next.
+const MAX_SERVER_ERRORS: u32 = 10;
+/// Of the requests that have had one, so many of the newest are remembered.
+const MAX_SUSPECTS: usize = 1024;
+
+/// The requests that may be the cause of the server's errors, each with their number and the successes before the last.
+#[derive(Default)]
+struct Suspects(BTreeMap<Key, (u32, u64)>);
+
+impl Suspects {
+    /// Notes an error, and gives whether the request is to blame.
+    fn blame(&mut self, key: Key, successes: u64) -> bool {
+        if self.0.len() >= MAX_SUSPECTS && !self.0.contains_key(&key) {
+            self.0.pop_first();
+        }
+        let (errors, before) = self.0.entry(key).or_insert((1, successes));
+        *errors += u32::from(std::mem::replace(before, successes) < successes);
+        *errors >= MAX_SERVER_ERRORS
+    }
+}
 
 struct Courier {
     shared: Arc<Shared>,
@@ -27,13 +48,22 @@ struct Courier {
     paced: Option<(u64, Instant)>,
     /// The smallest size that the server has refused, and when.
     too_large: Option<(usize, Instant)>,
-    throttled_at: Option<Instant>,
+    series_limited_at: Option<Instant>,
+    suspects: Suspects,
 }
 
 pub(super) async fn run(shared: Arc<Shared>, mut orders: watch::Receiver<Orders>) {
-    let (retry_at, cursor, paced, too_large, throttled_at) = Default::default();
-    let mut courier =
-        Courier { shared: shared.clone(), pause: FIRST_PAUSE, retry_at, cursor, paced, too_large, throttled_at };
+    let (retry_at, cursor, paced, too_large, series_limited_at, suspects) = Default::default();
+    let mut courier = Courier {
+        shared: shared.clone(),
+        pause: FIRST_PAUSE,
+        retry_at,
+        cursor,
+        paced,
+        too_large,
+        series_limited_at,
+        suspects,
+    };
     loop {
         let Orders { route, is_last_call } = orders.borrow_and_update().clone();
         let next = route.and_then(|(transport, schedule)| Some((courier.next(is_last_call)?, transport, schedule)));
@@ -85,9 +115,9 @@ impl Courier {
     /// The smaller requests that stand for this one, if the server's earlier answers call for them.
     fn parts(&self, body: &Bytes) -> Option<Vec<Vec<u8>>> {
         let protocol = self.shared.protocol;
-        let is_throttled = self.throttled_at.is_some_and(|time| time.elapsed() < LESSON);
+        let is_limited = self.series_limited_at.is_some_and(|time| time.elapsed() < LESSON);
         let is_too_large = self.too_large.is_some_and(|(bytes, time)| body.len() >= bytes && time.elapsed() < LESSON);
-        let separate = is_throttled.then(|| (protocol.separate)(body)).flatten();
+        let separate = is_limited.then(|| (protocol.separate)(body)).flatten();
         separate.or_else(|| is_too_large.then(|| (protocol.halve)(body)).flatten())
     }
 
@@ -98,7 +128,7 @@ impl Courier {
             Ok(Some(body)) => body,
             Ok(None) => return true,
             Err(shortage) => {
-                self.try_again(&shortage.in_general(), None);
+                self.try_again(Status::new(shared.protocol.name, State::Failed, shortage.in_general()), None);
                 return false;
             }
         };
@@ -122,10 +152,20 @@ impl Courier {
                     (|it| &mut it.rejected, Status::new(name, State::Failed, format!("{reason}; it can't be split")))
                 }
             },
-            Outcome::TryAgain { reason, after, is_throttled } => {
-                self.throttled_at = is_throttled.then_some(started).or(self.throttled_at);
+            Outcome::TryAgain { status, obstacle: Obstacle::ServerError, .. }
+                if self.suspects.blame(key, shared.progress.borrow().succeeded) =>
+            {
+                let reason = format!("{}; it takes other requests, so this one is given up", status.reason);
+                (|it| &mut it.rejected, Status { reason, ..status })
+            }
+            Outcome::TryAgain { status, obstacle, after } => {
+                match obstacle {
+                    Obstacle::SeriesLimited => self.series_limited_at = Some(started),
+                    Obstacle::Setup => self.pause = self.pause.max(FIRST_PAUSE_FOR_SETUP),
+                    Obstacle::Unavailable | Obstacle::ServerError => {}
+                }
                 self.cursor = if is_old { Key { number: key.number + 1, ..key } } else { self.cursor };
-                self.try_again(&reason, after);
+                self.try_again(status, after);
                 return false;
             }
         };
@@ -141,9 +181,9 @@ impl Courier {
         true
     }
 
-    fn try_again(&mut self, reason: &str, after: Option<Duration>) {
+    fn try_again(&mut self, status: Status, after: Option<Duration>) {
         self.back_off(after);
-        let status = Status::new(self.shared.protocol.name, State::Failed, format!("{reason}; trying again"));
+        let status = Status { reason: format!("{}; the data is kept and sent again", status.reason), ..status };
         self.shared.progress.send_modify(|progress| {
             progress.retried += 1;
             progress.set_status(status);
@@ -158,5 +198,17 @@ impl Courier {
         };
         self.retry_at = Some((Instant::now() + pause, asked.is_some()));
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_is_to_blame_for_server_errors_only_if_others_succeed_meanwhile() {
+        let (mut suspects, key) = (Suspects::default(), Key::default());
+        assert!(!(0..1000).any(|_| suspects.blame(key, 7)));
+        assert_eq!((8..100).position(|successes| suspects.blame(key, successes)), Some(8));
     }
 }

@@ -1,6 +1,6 @@
-//! One unary gRPC call whose message is encoded already, and what OTLP makes of its status.
+//! One unary gRPC call whose message is encoded already, and the class of its status.
 
-use super::transport::{Answer, Class};
+use super::answer::{Answer, Class};
 use crate::http;
 use http_body_util::{BodyExt, Limited};
 use reqwest::{RequestBuilder, Response};
@@ -39,11 +39,12 @@ pub async fn answer(response: Response, limit: usize) -> Result<Answer, String> 
         | Code::Aborted
         | Code::OutOfRange
         | Code::Unavailable
-        | Code::DataLoss => Class::Passing,
-        Code::ResourceExhausted if after.is_some() => Class::Passing,
-        Code::Unimplemented => Class::NotFound,
+        | Code::DataLoss
+        | Code::ResourceExhausted => Class::Unavailable,
+        Code::InvalidArgument => Class::BadContent,
+        Code::Unimplemented | Code::NotFound => Class::NotFound,
         Code::Unauthenticated | Code::PermissionDenied => Class::Denied,
-        _ => Class::Lasting,
+        Code::Unknown | Code::Internal | Code::FailedPrecondition | Code::AlreadyExists => Class::ServerError,
     };
     // A server may compress its answer as we did the request.
     let message = body.split_at_checked(PREFIX).and_then(|(prefix, message)| match prefix[0] {

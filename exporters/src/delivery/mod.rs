@@ -2,6 +2,7 @@
 //!
 //! Those tasks share one thread of their own, so a dead server delays neither capture nor another destination.
 
+mod answer;
 mod courier;
 mod grpc;
 mod protocol;

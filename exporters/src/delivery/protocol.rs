@@ -13,14 +13,12 @@ pub struct Protocol {
     pub(crate) content_type: &'static str,
     /// Whether the queue holds its requests gzipped.
     pub(crate) gzipped: bool,
-    /// By the HTTP status.
-    pub(crate) is_retryable: fn(u16) -> bool,
     /// What a successful answer says was refused all the same, and whether that is more than a warning.
     pub(crate) rejected_part: fn(&[u8]) -> Option<(String, bool)>,
     /// The reason in the body of a refusal, unless that is plain text.
     pub(crate) reason: fn(&[u8]) -> Option<String>,
     pub(crate) halve: Parts,
-    /// Where a server may keep some parts of a request and yet ask for it again: those parts.
+    /// A request for each series, as Pyroscope may keep some of them and yet ask for all again.
     pub(crate) separate: Parts,
     pub(crate) when_not_found: &'static str,
 }

@@ -1,5 +1,6 @@
 //! Sends one request over HTTP or gRPC, and says what became of it.
 
+use super::answer::{Answer, Class, Obstacle, Outcome};
 use super::{Protocol, grpc};
 use crate::access::{Credentials, Pems};
 use crate::http;
@@ -12,33 +13,6 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 const MAX_ANSWER_BYTES: usize = 64 << 10;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Class {
-    Success,
-    /// A refusal after which the protocol lets us try again. After the others it doesn't.
-    Passing,
-    TooLarge,
-    NotFound,
-    Denied,
-    Lasting,
-}
-
-pub struct Answer {
-    pub class: Class,
-    pub code: String,
-    /// Servers also use this code for a request that is too large, and then only their words tell.
-    pub may_be_too_large: bool,
-    pub after: Option<Duration>,
-    pub body: Vec<u8>,
-}
-
-pub enum Outcome {
-    Accepted(Status),
-    Refused(Status),
-    TooLarge(String),
-    TryAgain { reason: String, after: Option<Duration>, is_throttled: bool },
-}
 
 pub struct Transport {
     protocol: &'static Protocol,
@@ -88,14 +62,7 @@ impl Transport {
         let after = response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
         // The status has told the outcome, so a body that breaks off changes nothing.
         let body = http::body(response, MAX_ANSWER_BYTES).await.unwrap_or_default();
-        let class = match code.as_u16() {
-            200..300 => Class::Success,
-            code if (self.protocol.is_retryable)(code) => Class::Passing,
-            413 => Class::TooLarge,
-            404 => Class::NotFound,
-            401 | 403 => Class::Denied,
-            _ => Class::Lasting,
-        };
+        let class = Class::of_http(code.as_u16());
         let reason = (self.protocol.reason)(&body).filter(|_| class != Class::Success);
         let may_be_too_large = matches!(code.as_u16(), 400 | 429);
         Answer { class, code: code.to_string(), may_be_too_large, after, body: reason.map_or(body, Into::into) }
@@ -124,7 +91,11 @@ impl Transport {
 
     pub(super) async fn send(&self, body: Bytes) -> Outcome {
         let (name, server) = (self.protocol.name, self.url.origin().ascii_serialization());
-        let later = |reason| Outcome::TryAgain { reason, after: None, is_throttled: false };
+        let later = |reason: String| Outcome::TryAgain {
+            status: Status::new(name, State::Failed, reason),
+            obstacle: Obstacle::Unavailable,
+            after: None,
+        };
         // A file may be missing for a moment while it is replaced.
         let (client, credentials) =
             match self.client().and_then(|client| Ok((client, Credentials::read(&self.destination)?))) {
@@ -139,35 +110,7 @@ impl Transport {
                 return later(format!("cannot reach {server}: {}", http::quote(problem.as_bytes())));
             }
         };
-        let quote = |words: &[u8]| http::quote(credentials.hide_in(&String::from_utf8_lossy(words)).as_bytes());
-        if answer.class == Class::Success {
-            return match (self.protocol.rejected_part)(&answer.body)
-                .map(|(words, is_loss)| (quote(words.as_bytes()), is_loss))
-            {
-                None => Outcome::Accepted(Status::new(name, State::Ok, "the last request was accepted")),
-                Some((words, false)) => {
-                    Outcome::Accepted(Status::new(name, State::Degraded, format!("{server} warns: {words}")))
-                }
-                Some((words, true)) => {
-                    Outcome::Refused(Status::new(name, State::Degraded, format!("{server} took only part: {words}")))
-                }
-            };
-        }
-        let words = quote(&answer.body);
-        let reason = format!("{server} answered {}: {words}", answer.code);
-        let says_too_large = ["too large", "larger than"].iter().any(|phrase| words.contains(phrase));
-        let refusal = |cure: &str| Status::new(name, State::Failed, reason.clone()).with_cure(cure);
-        match answer.class {
-            class if class == Class::TooLarge || (answer.may_be_too_large && says_too_large) => {
-                Outcome::TooLarge(reason)
-            }
-            Class::Passing => {
-                Outcome::TryAgain { reason, after: answer.after, is_throttled: answer.code.starts_with("429") }
-            }
-            Class::NotFound => Outcome::Refused(refusal(self.protocol.when_not_found)),
-            Class::Denied => Outcome::Refused(refusal("check the destination's credentials and tenant")),
-            _ => Outcome::Refused(Status::new(name, State::Failed, reason)),
-        }
+        answer.outcome(self.protocol, &server, |words| http::quote(credentials.hide_in(words).as_bytes()))
     }
 }
 

@@ -15,6 +15,11 @@ static SAMPLES: Metric = Metric::new(
 );
 static LOST: Metric = Metric::new(Counter, "sojourn_agent_lost_total", "What the agent could not keep, by cause");
 static WINDOWS: Metric = Metric::new(Counter, "sojourn_agent_windows_total", "Windows closed");
+static GAP: Metric = Metric::new(
+    Counter,
+    "sojourn_agent_gap_seconds_total",
+    "Time in which nothing was captured, as between the agent before this one and its start",
+);
 static SERIES: Metric = Metric::new(Gauge, "sojourn_agent_series", "Series of workloads, counting each classic bucket");
 static OVERFLOWED: Metric =
     Metric::new(Counter, "sojourn_agent_series_overflows_total", "Readings that went to the overflow series");
@@ -69,10 +74,10 @@ static PROBE_PAUSED: Metric = Metric::new(
 );
 
 #[rustfmt::skip]
-pub static AGENT_METRICS: [&Metric; 23] = [
+pub static AGENT_METRICS: [&Metric; 24] = [
     &SIGNAL_UP, &SAMPLES, &LOST, &WINDOWS, &SERIES, &OVERFLOWED, &EXPORTS, &QUEUED, &CPU, &KERNEL_CPU, &OVERHEAD,
     &BUDGET, &OBSERVED, &MEMORY, &DISCARDED, &MATCHED, &CONFIG, &LIMIT, &SHED, &KUBERNETES, &PROBE_UP, &PROBE_LOST,
-    &PROBE_PAUSED,
+    &PROBE_PAUSED, &GAP,
 ];
 
 /// How the agent's parts are doing at this moment.
@@ -125,6 +130,7 @@ pub fn list(metrics: &Metrics, vitals: &Vitals, families: &mut Families) {
         add(&LOST, &[("cause", loss.name())], metrics.health.lost(loss) as f64);
     }
     add(&WINDOWS, &[], metrics.windows as f64);
+    add(&GAP, &[], metrics.gap.as_secs_f64());
     add(&SERIES, &[], metrics.workloads.series() as f64);
     add(&OVERFLOWED, &[], metrics.workloads.overflowed as f64);
     for progress in vitals.exporters.iter().filter(|progress| progress.status.state != State::Off) {
@@ -142,7 +148,7 @@ pub fn list(metrics: &Metrics, vitals: &Vitals, families: &mut Families) {
     }
     vitals.config.iter().for_each(|config| add(&CONFIG, &[], config.works().into()));
     vitals.kubernetes.iter().for_each(|watch| add(&KUBERNETES, &[], (watch.state == State::Ok).into()));
-    if let Some(Memory { limit_bytes, shed }) = vitals.memory {
+    if let Some(Memory { limit_bytes, shed, .. }) = vitals.memory {
         add(&LIMIT, &[], limit_bytes as f64);
         add(&SHED, &[], (shed as u8).into());
     }

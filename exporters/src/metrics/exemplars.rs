@@ -106,17 +106,20 @@ mod tests {
     #[test]
     fn each_bucket_has_the_slowest_sampled_call_of_the_last_window_that_had_one() {
         let mut metrics = Metrics::new(10_000, Duration::MAX, 0);
-        metrics.add(&window(&[(1, 500_000_000, 1_000_000_000), (2, 90_000_000, 2_000_000_000)]));
+        metrics.add(&window(&[(1, 100_000_000_000, 1_000_000_000), (2, 31_000_000, 2_000_000_000)]));
         metrics.add(&window(&[(3, 20_000_000, 3_000_000_000), (4, 30_000_000, 4_005_000_000)]));
-        metrics.add(&window(&[(9, 40_000_000, 5_000_000_000)]));
+        metrics.add(&window(&[(9, 31_000_000, 5_000_000_000)]));
 
         let text = String::from_utf8(Format::OpenMetrics.encode(metrics.of_workloads())).unwrap();
         let lines = Vec::from_iter(text.lines().filter(|line| line.contains(" # ")));
         assert_eq!(lines.len(), 2, "{text}");
         assert!(lines.iter().all(|line| line.contains(r#"result="ok",service_name="b""#)), "{text}");
         let ids = format!(r#"span_id="{}",trace_id="{}""#, "04".repeat(8), "03".repeat(16));
-        assert!(lines[0].contains(r#"le="0.25""#) && lines[0].ends_with(&format!(" # {{{ids}}} 0.03 4.005")), "{text}");
-        assert!(lines[1].contains("+Inf") && lines[1].ends_with(r#" # {span_id="0101010101010101"} 0.5 1.000"#));
+        assert!(
+            lines[0].contains(r#"le="0.03125""#) && lines[0].ends_with(&format!(" # {{{ids}}} 0.03 4.005")),
+            "{text}"
+        );
+        assert!(lines[1].contains("+Inf") && lines[1].ends_with(r#" # {span_id="0101010101010101"} 100 1.000"#));
         assert!(!String::from_utf8(Format::Text.encode(metrics.of_workloads())).unwrap().contains("span_id"));
 
         let mut bytes = &Format::Protobuf.encode(metrics.of_workloads())[..];
@@ -125,8 +128,8 @@ mod tests {
         all.retain(|series| series.histogram.as_ref().is_some_and(|it| !it.exemplars.is_empty()));
         assert_eq!(Vec::from_iter(all.iter().flat_map(|it| &it.label).map(|it| &it.value)), ["ok", "b", "read"]);
         let proto::Histogram { exemplars, bucket, .. } = all.remove(0).histogram.unwrap();
-        assert_eq!(Vec::from_iter(exemplars.iter().map(|it| it.value)), [0.5, 0.03]);
-        let classic = Vec::from_iter(bucket.into_iter().map(|bucket| Some(bucket.exemplar?.value)));
-        assert_eq!(classic, [None, None, None, Some(0.03), Some(0.5)]);
+        assert_eq!(Vec::from_iter(exemplars.iter().map(|it| it.value)), [100.0, 0.03]);
+        let classic = bucket.into_iter().enumerate().filter_map(|(nth, it)| Some((nth, it.exemplar?.value)));
+        assert_eq!(Vec::from_iter(classic), [(8, 0.03), (19, 100.0)]);
     }
 }

@@ -4,11 +4,14 @@ mod agent;
 mod exemplars;
 mod prometheus;
 mod readings;
+mod scrapers;
 mod workloads;
 
 pub use agent::{AGENT_METRICS, Vitals};
 pub use prometheus::{Format, to_text};
+pub use scrapers::Scraper;
 
+use scrapers::Scrapers;
 use sojourn_model::{Counts, Exemplar, Health, Labels, Overhead, Window};
 use std::{collections::BTreeMap, time::Duration};
 use workloads::Workloads;
@@ -59,11 +62,18 @@ pub enum Reading {
     Buckets(Buckets),
 }
 
+/// When a series began to count.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Start {
+    pub unix_nanos: u64,
+    /// The number of its first window from 1, or 0 for one that starts with the agent.
+    window: u64,
+}
+
 #[derive(Clone, Debug)]
 pub struct Series {
     pub labels: Labels,
-    /// When it began to count, in nanoseconds since the epoch.
-    pub since: u64,
+    pub since: Start,
     pub reading: Reading,
 }
 
@@ -79,7 +89,10 @@ pub struct Metrics {
     total_overhead: Overhead,
     discarded_stacks: u64,
     windows: u64,
-    since: u64,
+    since: Start,
+    scrapers: Scrapers,
+    /// The time without capture between the agent before this one and the last window.
+    pub gap: Duration,
 }
 
 impl Metrics {
@@ -93,7 +106,9 @@ impl Metrics {
             total_overhead,
             discarded_stacks: 0,
             windows: 0,
-            since,
+            since: Start { unix_nanos: since, window: 0 },
+            scrapers: Scrapers::default(),
+            gap: Duration::ZERO,
         }
     }
 
@@ -103,21 +118,21 @@ impl Metrics {
     }
 
     pub fn add(&mut self, window: &Window) {
+        self.windows += 1;
         if window.late.is_empty() {
-            self.workloads.add(window);
+            self.workloads.add(window, self.windows);
         } else {
             // A counter can't go back, so what is late counts now.
             let mut all = window.emptied();
             for (workload, usage) in window.parts().flat_map(|part| &part.usage) {
                 all.usage.entry(workload.clone()).or_default().merge(usage);
             }
-            self.workloads.add(&all);
+            self.workloads.add(&all, self.windows);
         }
         self.health.merge(&window.health);
         self.overhead = window.overhead.clone();
         self.total_overhead.merge(&window.overhead);
         self.discarded_stacks += window.rules.discarded_stacks;
-        self.windows += 1;
     }
 
     pub fn health(&self) -> &Health {
@@ -138,6 +153,14 @@ impl Metrics {
 
     pub fn families(&self, vitals: &Vitals) -> Families {
         self.of_workloads().into_iter().chain(self.of_agent(vitals)).collect()
+    }
+
+    /// The same, but a series that is new to `scraper` is still 0. `now` is in Unix nanoseconds.
+    pub fn scrape(&mut self, vitals: &Vitals, scraper: Scraper, now: u64) -> Families {
+        let mut families = self.families(vitals);
+        let young_since = now.saturating_sub(self.workloads.expiry.as_nanos() as u64);
+        self.scrapers.zero_new_series(&mut families, scraper, self.windows, young_since);
+        families
     }
 }
 

@@ -15,9 +15,9 @@ pub enum Format {
     Protobuf,
 }
 
-/// The classic bounds as powers of two in seconds: about 61 µs, 1 ms, 16 ms and 250 ms. Each is also a fine bucket's,
-/// so counts are exact. They are few because each is a series.
-pub(super) const BOUNDS: [i32; 4] = [-14, -10, -6, -2];
+/// The classic bounds as powers of two in seconds: each from 1 ms to 16 s, which puts a quantile within a factor of two,
+/// and fewer beyond, as each is a series. Each is also a fine bucket's, so counts are exact.
+pub(super) const BOUNDS: [i32; 19] = [-17, -14, -12, -10, -9, -8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6];
 /// With `+Inf`, the sum and the count.
 pub const SERIES_PER_HISTOGRAM: usize = BOUNDS.len() + 3;
 
@@ -42,6 +42,8 @@ fn native(buckets: &Buckets) -> (Vec<(i32, u32)>, Vec<i64>) {
         steps.push(count as i64 - last);
         (next, last) = (index + 1, count as i64);
     }
+    // Without any span, Prometheus would take an empty histogram for a classic one.
+    spans.extend(spans.is_empty().then_some((0, 0)));
     (spans, steps)
 }
 
@@ -180,7 +182,7 @@ mod tests {
     #[test]
     fn both_text_formats_escape_a_label() {
         let labels = sojourn_model::Labels::from_iter([("service_name", r#"a"b\c"#)]);
-        let series = super::super::Series { labels, since: 0, reading: Reading::Number(1.0) };
+        let series = super::super::Series { labels, since: Default::default(), reading: Reading::Number(1.0) };
         for format in [Format::Text, Format::OpenMetrics] {
             let text = format.encode(Families::from([(super::super::AGENT_METRICS[0], vec![series.clone()])]));
             let text = String::from_utf8(text).unwrap();

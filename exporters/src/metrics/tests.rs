@@ -59,16 +59,16 @@ fn the_defaults_fit_a_node_of_110_pods_however_it_fills() {
         assert!(lines(&metrics, "sojourn_").len() <= Config::default().max_series);
     }
     assert_eq!(metrics.workloads.overflowed, 0);
-    // The first to come have given up their lesser calls, and what room is left goes to one call of a service each.
+    // The first to come have given up their lesser calls, and what room is left goes to the first calls of each service.
     let calls = lines(&metrics, &format!(r#"{CALLS}{{result="ok""#));
     let count = |part: &str| calls.keys().filter(|series| series.contains(part)).count();
-    assert_eq!([count(r#"syscall="[other]""#), count(r#""server0",syscall="call"#)], [195, 1]);
+    assert_eq!([count(r#"syscall="[other]""#), count(r#""server0",syscall="call"#)], [195, 2]);
     assert!(count(r#"syscall="call"#) > 100);
 }
 
 #[test]
 fn the_ledger_overflows_last() {
-    let mut metrics = metrics(250);
+    let mut metrics = metrics(workloads::RESERVED + 100);
     metrics.add(&window(0, [("first", usage(10))]));
     metrics.add(&window(1, (0..99).map(|nth| (nth, usage(1)))));
     assert_eq!(lines(&metrics, "sojourn_cpu_seconds_total").len(), 100);
@@ -78,7 +78,7 @@ fn the_ledger_overflows_last() {
 
 #[test]
 fn a_workloads_series_go_some_minutes_after_it_and_so_does_the_overflow() {
-    let mut metrics = metrics(200);
+    let mut metrics = metrics(workloads::RESERVED + 50);
     metrics.add(&window(0, [("stays", usage(0))]));
     metrics.add(&window(1, (0..99).map(|nth| (nth, usage(0)))));
     metrics.add(&window(60, [("stays", usage(0))]));
@@ -131,7 +131,7 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(64))]
 
     #[test]
-    fn under_any_cap_no_counter_falls_and_no_call_is_lost(cap in 200..500usize, windows in vec(vec((0..40, 0..9u64), 0..30), 1..6)) {
+    fn under_any_cap_no_counter_falls_and_no_call_is_lost(cap in 200..1500usize, windows in vec(vec((0..40, 0..9u64), 0..30), 1..6)) {
         let (mut metrics, mut before) = (metrics(cap), BTreeMap::new());
         for (second, services) in (0..).zip(windows) {
             let window = window(second, services.into_iter().map(|(name, calls)| (name, usage(calls))));
@@ -151,7 +151,7 @@ proptest! {
         usage.syscalls.entry("read".into()).or_default().ok.add(bucket, 1);
         metrics.add(&window(0, [("a", usage)]));
         let classic = lines(&metrics, "sojourn_syscall_duration_seconds_bucket");
-        prop_assert_eq!(classic.len(), 5);
+        prop_assert_eq!(classic.len(), 20);
         for (series, count) in classic {
             let bound: f64 = series.split("le=\"").nth(1).unwrap().split('"').next().unwrap().parse().unwrap();
             prop_assert_eq!(count == 1.0, (f64::from(bucket) / 8.0).exp2() <= bound, "{}", series);

@@ -5,14 +5,14 @@
 
 use super::prometheus::SERIES_PER_HISTOGRAM;
 use super::readings::{self, Key};
-use super::{Families, Kind, Reading, Series, exemplars};
-use sojourn_model::{Labels, Span, Usage, Window, labels::SERVICE_NAME};
+use super::{Families, Kind, Reading, Series, Start, exemplars};
+use sojourn_model::{Labels, Usage, Window, labels::SERVICE_NAME};
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 const OVERFLOW: &str = "[overflow]";
 const OTHER: &str = "[other]";
 /// Room for the overflow's series and the agent's own.
-const RESERVED: usize = 150;
+pub(super) const RESERVED: usize = 122 + 4 * SERIES_PER_HISTOGRAM;
 /// A histogram for each result, the errors, the untimed calls, and the estimated ones with their variance.
 const OTHER_CALLS_COST: usize = 3 * SERIES_PER_HISTOGRAM + 4;
 /// For each probe, its overflow's series and the agent's own.
@@ -38,7 +38,7 @@ enum Group {
 #[derive(Default)]
 struct Held {
     /// Each with its start. A group has few.
-    series: Vec<(Key, u64, Reading)>,
+    series: Vec<(Key, Start, Reading)>,
     importance: f64,
 }
 
@@ -47,7 +47,7 @@ impl Held {
         self.series.iter().map(|(key, _, _)| key)
     }
 
-    fn add(&mut self, key: Key, since: u64, reading: Reading) {
+    fn add(&mut self, key: Key, since: Start, reading: Reading) {
         match (self.series.iter_mut().find(|series| series.0 == key), reading) {
             (Some((_, _, Reading::Number(sum))), Reading::Number(more)) => *sum += more,
             (Some((_, _, Reading::Buckets(sum))), Reading::Buckets(more)) => {
@@ -107,7 +107,7 @@ pub struct Workloads {
     known: BTreeMap<Labels, Workload>,
     overflow: Workload,
     room: usize,
-    expiry: Duration,
+    pub expiry: Duration,
     /// Readings that went to the overflow series.
     pub overflowed: u64,
 }
@@ -151,7 +151,9 @@ impl Workloads {
         groups.flat_map(Held::keys).map(cost).sum()
     }
 
-    pub fn add(&mut self, window: &Window) {
+    /// `number` is the window's, from 1.
+    pub fn add(&mut self, window: &Window, number: u64) {
+        let start = Start { unix_nanos: window.span.start, window: number };
         let is_current = |it: &Workload| Duration::from_nanos(window.span.end.abs_diff(it.seen)) <= self.expiry;
         let mut before = std::mem::take(&mut self.known);
         window.usage.keys().for_each(|workload| before.entry(workload.clone()).or_default().seen = window.span.end);
@@ -189,16 +191,16 @@ impl Workloads {
             };
             if may_have_room && cost <= room {
                 room -= cost;
-                self.grant(claim, seen, window.span);
+                self.grant(claim, seen, start);
             } else {
-                self.refuse(claim, window.span);
+                self.refuse(claim, window.span.end, start);
             }
         }
     }
 
-    fn grant(&mut self, claim: Claim<'_>, seen: u64, span: Span) {
+    fn grant(&mut self, claim: Claim<'_>, seen: u64, start: Start) {
         let (news, Claim { workload, group, mut held, .. }) = (claim.news(), claim);
-        news.into_iter().for_each(|(key, reading)| held.add(key, span.start, reading));
+        news.into_iter().for_each(|(key, reading)| held.add(key, start, reading));
         self.known
             .entry(workload.clone())
             .or_insert(Workload { seen, groups: BTreeMap::new() })
@@ -206,7 +208,7 @@ impl Workloads {
             .insert(group, held);
     }
 
-    fn refuse(&mut self, claim: Claim<'_>, span: Span) {
+    fn refuse(&mut self, claim: Claim<'_>, now: u64, start: Start) {
         let news = claim.news();
         let workload = self.known.get_mut(claim.workload).filter(|_| matches!(claim.group, Group::Call(_)));
         let (wider, name) = match workload.and_then(|workload| workload.groups.get_mut(&Group::OtherCalls)) {
@@ -214,13 +216,13 @@ impl Workloads {
             None if news.is_empty() => return,
             None => {
                 self.overflowed += news.len() as u64;
-                self.overflow.seen = span.end;
+                self.overflow.seen = now;
                 let group = if let Group::Probe(_) = claim.group { claim.group } else { Group::Ledger };
                 (self.overflow.groups.entry(group).or_default(), OVERFLOW)
             }
         };
         let name = name.into();
-        news.into_iter().for_each(|(key, reading)| wider.add(key.folded(&name), span.start, reading));
+        news.into_iter().for_each(|(key, reading)| wider.add(key.folded(&name), start, reading));
     }
 
     pub fn list(&self, families: &mut Families) {

@@ -1,12 +1,14 @@
-//! Halves a request of ours that a server found too large.
+//! Parts a request of ours that a server found too large, or took only some of.
 
-use crate::delivery::halves;
+use super::{profiles::pack as pack_profiles, version_guard};
+use crate::{delivery::halves, split::time_of_part};
 use indexmap::IndexSet;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest as Metrics;
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest as Profiles;
 use opentelemetry_proto::tonic::metrics::v1::{Metric, metric::Data};
 use opentelemetry_proto::tonic::profiles::v1development::Profile;
 use prost::Message;
+use sojourn_model::Span;
 
 fn pack(request: impl Message) -> Vec<u8> {
     crate::gzip(&request.encode_to_vec())
@@ -40,15 +42,36 @@ fn profiles_of(request: &mut Profiles) -> impl Iterator<Item = &mut Profile> {
     request.resource_profiles.iter_mut().flat_map(|it| &mut it.scope_profiles).flat_map(|scope| &mut scope.profiles)
 }
 
+fn unpack_profiles(body: &[u8]) -> Option<Profiles> {
+    let mut request = Profiles::decode(&*crate::unpack(body)?).ok()?;
+    version_guard::remove(&mut request);
+    Some(request)
+}
+
+fn pack_parts(parts: impl IntoIterator<Item = Profiles>) -> Option<Vec<Vec<u8>>> {
+    parts.into_iter().map(|mut part| prune(&mut part).map(|()| pack_profiles(part))).collect()
+}
+
 pub fn profiles(body: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let whole = Profiles::decode(&*crate::unpack(body)?).ok()?;
+    let whole = unpack_profiles(body)?;
     let by_sample = || {
         let mut parts = halves(&whole, |request| Some(&mut profiles_of(request).next()?.samples))?;
-        profiles_of(&mut parts[1]).for_each(|profile| profile.profile_id = super::profiles::new_id());
+        for (nth, profile) in parts.iter_mut().flat_map(profiles_of).enumerate() {
+            let (start, length) = (profile.time_unix_nano, profile.duration_nano);
+            let span = time_of_part(Span { start, end: start.saturating_add(length) }, nth, 2);
+            (profile.time_unix_nano, profile.duration_nano) = (span.start, span.end - span.start);
+            profile.profile_id = super::profiles::new_id();
+        }
         Some(parts)
     };
-    let parts = halves(&whole, |request| Some(&mut request.resource_profiles)).or_else(by_sample)?;
-    parts.into_iter().map(|mut part| prune(&mut part).map(|()| pack(part))).collect()
+    pack_parts(halves(&whole, |request| Some(&mut request.resource_profiles)).or_else(by_sample)?)
+}
+
+pub fn profiles_by_process(body: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let Profiles { resource_profiles, dictionary } =
+        unpack_profiles(body).filter(|it| it.resource_profiles.len() > 1)?;
+    let alone = |resource| Profiles { resource_profiles: vec![resource], dictionary: dictionary.clone() };
+    pack_parts(resource_profiles.into_iter().map(alone))
 }
 
 /// The entries of one table that are still referred to, in their new order.
@@ -73,6 +96,7 @@ fn prune(request: &mut Profiles) -> Option<()> {
         for kind in profile.sample_type.iter_mut().chain(&mut profile.period_type) {
             strings.renumber([&mut kind.type_strindex, &mut kind.unit_strindex]);
         }
+        attributes.renumber(&mut profile.attribute_indices);
         for sample in &mut profile.samples {
             links.renumber([&mut sample.link_index]);
             stacks.renumber([&mut sample.stack_index]);

@@ -35,7 +35,7 @@ pub struct Health(SdkMeterProvider);
 fn attributes(labels: &Labels) -> Vec<KeyValue> {
     labels
         .iter()
-        .map(|(name, value)| KeyValue::new(super::attribute(name, value).0.to_owned(), value.to_owned()))
+        .map(|(name, value)| KeyValue::new(super::attributes::key(name).to_owned(), value.to_owned()))
         .collect()
 }
 

@@ -1,5 +1,6 @@
 //! Metrics as an OTLP request: cumulative sums, gauges and exponential histograms.
 
+use super::attributes::{Attributes, SERVICE_INSTANCE};
 use crate::metrics::{Buckets, Families, Kind, Metric, Reading, Series};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::metrics::v1 as proto;
@@ -19,11 +20,13 @@ pub fn encode_metrics(families: &Families, host: &str, configured: &Labels, now:
         by_workload.entry(series.labels.workload()).or_default().entry(metric).or_default().push(series);
     }
     let mut resources = by_workload.into_iter().map(|(workload, metrics)| {
-        // Prometheus tells one node's series from another's by the instance id alone.
-        let defaults = [(labels::HOST_NAME, host), ("service.instance.id", host)];
+        let on_host = Labels::from_iter([(labels::HOST_NAME, host)]).and(&workload);
+        // Prometheus tells one node's series from another's by the instance id alone, so outside a pod that is the host.
+        let resource =
+            Labels::from_iter([(SERVICE_INSTANCE, host)]).and(&Attributes::of_resource(&on_host, configured).0);
         let metrics = metrics.into_iter().map(|(metric, series)| message(metric, &series, now)).collect();
         proto::ResourceMetrics {
-            resource: super::resource(&defaults.into_iter().chain(workload.iter()).collect(), configured),
+            resource: Attributes(resource).resource(),
             scope_metrics: vec![proto::ScopeMetrics { scope: super::scope(), metrics, ..Default::default() }],
             ..Default::default()
         }
@@ -37,7 +40,7 @@ fn message(metric: &Metric, all: &[&Series], now: u64) -> proto::Metric {
     let (mut numbers, mut histograms) = (Vec::new(), Vec::new());
     for series in all {
         // The workload's labels are repeated here, as most backends drop those of the resource.
-        let (attributes, start_time_unix_nano) = (super::key_values(&series.labels), series.since);
+        let (attributes, start_time_unix_nano) = (Attributes::of(&series.labels).key_values(), series.since.unix_nanos);
         match &series.reading {
             Reading::Number(value) => numbers.push(proto::NumberDataPoint {
                 attributes,

@@ -1,13 +1,14 @@
 //! Profiles as OTLP requests.
 
-use crate::split::split;
+use super::attributes::{self, Attributes};
+use crate::split::{split, time_of_part};
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
 use opentelemetry_proto::tonic::profiles::v1development as proto;
 use prost::Message;
 use sojourn_model::{BinaryInfo, FrameId, FrameKind, Labels, Link, Profile, ProfileKind, labels};
-use std::hash::Hash;
+use std::{collections::HashMap, hash::Hash};
 
 /// Well within the 4 MiB that gRPC servers take, and Pyroscope's burst of 2 MB.
 const REQUEST_BYTES: usize = 1 << 20;
@@ -15,9 +16,42 @@ const REQUEST_BYTES: usize = 1 << 20;
 const SAMPLE_LABELS: [&str; 5] =
     [labels::THREAD_NAME, labels::REASON, labels::IDLE, labels::WAKER_SERVICE, labels::INTERRUPTED_SERVICE];
 
+fn process_of(stack: &Labels) -> Labels {
+    stack.filter(|name| !SAMPLE_LABELS.contains(&name) && !labels::SAMPLED.contains(&name))
+}
+
+/// A process in one part of a profile.
+struct Process {
+    resource: Attributes,
+    of_profile: Attributes,
+    /// How many of the parts before it have an equal resource.
+    earlier: usize,
+}
+
 /// Gzipped requests that together hold the profile.
 pub fn encode_profiles(profile: &Profile, configured: &Labels) -> Vec<Vec<u8>> {
-    split(profile, REQUEST_BYTES).iter().map(|part| crate::gzip(&request(part, configured).encode_to_vec())).collect()
+    let (parts, mut counts) = (split(profile, REQUEST_BYTES), HashMap::<Attributes, usize>::new());
+    let mut describe = |labels: &Labels| {
+        let [resource, of_profile] = Attributes::of_process(labels, configured);
+        let count = counts.entry(resource.clone()).or_default();
+        Process { resource, of_profile, earlier: std::mem::replace(count, *count + 1) }
+    };
+    let mut processes_of = |part: &Profile| {
+        let (mut processes, mut places) = (IndexMap::<_, _, RandomState>::default(), Vec::new());
+        for (stack, _) in part.stacks() {
+            let entry = processes.entry(process_of(&stack.labels));
+            places.push(entry.index());
+            entry.or_insert_with_key(&mut describe);
+        }
+        (Vec::from_iter(processes.into_values()), places)
+    };
+    let processes: Vec<_> = parts.iter().map(|part| processes_of(part)).collect();
+    parts.iter().zip(&processes).map(|(part, (its, places))| pack(request(part, its, places, &counts))).collect()
+}
+
+pub(super) fn pack(mut request: ExportProfilesServiceRequest) -> Vec<u8> {
+    super::version_guard::add(&mut request);
+    crate::gzip(&request.encode_to_vec())
 }
 
 pub(super) fn new_id() -> Vec<u8> {
@@ -55,7 +89,7 @@ struct Location {
 #[derive(Default)]
 struct Dictionary<'a> {
     strings: Table<&'a str>,
-    /// A label's name and value, with the index of its OTLP key.
+    /// A key and its value, with the key's index.
     attributes: Table<(&'a str, &'a str, i32)>,
     mappings: Table<proto::Mapping>,
     functions: Table<proto::Function>,
@@ -65,9 +99,9 @@ struct Dictionary<'a> {
 }
 
 impl<'a> Dictionary<'a> {
-    fn attribute(&mut self, name: &'a str, value: &'a str) -> i32 {
-        let key = self.strings.index(super::attribute(name, value).0);
-        self.attributes.index((name, value, key))
+    fn attribute(&mut self, key: &'a str, value: &'a str) -> i32 {
+        let index = self.strings.index(key);
+        self.attributes.index((key, value, index))
     }
 
     fn value_type(&mut self, name: &'a str, unit: &'a str) -> Option<proto::ValueType> {
@@ -132,8 +166,8 @@ impl<'a> Dictionary<'a> {
                 attribute_indices: vec![location.frame_type],
             },
         };
-        let attribute = |(name, value, key_strindex)| {
-            let value = (key_strindex != 0).then(|| super::attribute(name, value).1);
+        let attribute = |(key, value, key_strindex)| {
+            let value = (key_strindex != 0).then(|| attributes::value(key, value));
             proto::KeyValueAndUnit { key_strindex, value, unit_strindex: 0 }
         };
         let link = |link: Link| proto::Link { trace_id: link.trace_id.into(), span_id: link.span_id.into() };
@@ -149,7 +183,13 @@ impl<'a> Dictionary<'a> {
     }
 }
 
-fn request(profile: &Profile, configured: &Labels) -> ExportProfilesServiceRequest {
+/// `places` has each stack's place in `processes`, and `counts` the number of parts of each resource.
+fn request(
+    profile: &Profile,
+    processes: &[Process],
+    places: &[usize],
+    counts: &HashMap<Attributes, usize>,
+) -> ExportProfilesServiceRequest {
     let type_name = crate::type_name(profile);
     let mut dictionary = Dictionary::default();
     let mut locations = foldhash::HashMap::default();
@@ -157,14 +197,13 @@ fn request(profile: &Profile, configured: &Labels) -> ExportProfilesServiceReque
     // other takes its name from its period's type.
     let is_cpu = profile.kind == ProfileKind::Cpu;
 
-    let mut by_process = IndexMap::<Labels, IndexMap<(i32, Vec<i32>, i32), u64, RandomState>, RandomState>::default();
-    for (stack, value) in profile.stacks() {
+    let mut by_process = vec![IndexMap::<(i32, Vec<i32>, i32), u64, RandomState>::default(); processes.len()];
+    for ((stack, value), &place) in profile.stacks().zip(places) {
         let location = |run| *locations.entry(run).or_insert_with(|| dictionary.location(profile, run));
         let location_indices = profile.locations(&stack.frames).map(location).collect();
         let own = stack.labels.iter().filter(|(name, _)| SAMPLE_LABELS.contains(name));
-        let attributes = own.map(|(name, value)| dictionary.attribute(name, value)).collect();
-        let process = stack.labels.filter(|name| !SAMPLE_LABELS.contains(&name) && !labels::SAMPLED.contains(&name));
-        let (samples, link) = (by_process.entry(process).or_default(), dictionary.links.index(Link::of(&stack.labels)));
+        let attributes = own.map(|(name, value)| dictionary.attribute(attributes::key(name), value)).collect();
+        let (samples, link) = (&mut by_process[place], dictionary.links.index(Link::of(&stack.labels)));
         let key = (dictionary.stacks.index(proto::Stack { location_indices }), attributes, link);
         *samples.entry(key).or_default() += if is_cpu { value.samples } else { value.weight };
     }
@@ -175,7 +214,8 @@ fn request(profile: &Profile, configured: &Labels) -> ExportProfilesServiceReque
         ProfileKind::OffCpu => (measure, None, 0),
         _ => (measure, measure, 1),
     };
-    let resource_profiles = by_process.into_iter().map(|(process, samples)| {
+    let resource_profiles = processes.iter().zip(by_process).map(|(process, samples)| {
+        let span = time_of_part(profile.span, process.earlier, counts[&process.resource]);
         let samples = samples.into_iter().map(|((stack_index, attribute_indices, link_index), value)| proto::Sample {
             stack_index,
             attribute_indices,
@@ -188,13 +228,19 @@ fn request(profile: &Profile, configured: &Labels) -> ExportProfilesServiceReque
             period_type,
             period,
             samples: samples.collect(),
-            time_unix_nano: profile.span.start,
-            duration_nano: profile.span.duration().as_nanos() as u64,
+            time_unix_nano: span.start,
+            duration_nano: span.end - span.start,
+            attribute_indices: process
+                .of_profile
+                .0
+                .iter()
+                .map(|(key, value)| dictionary.attribute(key, value))
+                .collect(),
             profile_id: new_id(),
             ..Default::default()
         }];
         proto::ResourceProfiles {
-            resource: super::resource(&process, configured),
+            resource: process.resource.resource(),
             scope_profiles: vec![proto::ScopeProfiles { scope: super::scope(), profiles, ..Default::default() }],
             ..Default::default()
         }
@@ -254,6 +300,56 @@ mod tests {
         assert_eq!(tables.link_table[0], Default::default());
     }
 
+    /// The resource and the millisecond of each profile, by which Pyroscope tells copies.
+    fn rows(bodies: &[Vec<u8>]) -> Vec<(Vec<u8>, u64)> {
+        let requests =
+            bodies.iter().map(|body| ExportProfilesServiceRequest::decode(&*crate::unpack(body).unwrap()).unwrap());
+        let row = |it: proto::ResourceProfiles| {
+            (it.resource.unwrap().encode_to_vec(), it.scope_profiles[0].profiles[0].time_unix_nano / 1_000_000)
+        };
+        requests.flat_map(|request| request.resource_profiles).map(row).collect()
+    }
+
+    fn crowded() -> Profile {
+        let mut profile = Profile::new(ProfileKind::Cpu);
+        profile.span = sojourn_model::Span { start: 1_000_000_000, end: 11_000_000_000 };
+        for nth in 0..20_000 {
+            let pid = if nth == 19_999 { "small" } else { "large" };
+            let labels = Labels::from_iter([(labels::PROCESS_PID, pid), (labels::THREAD_NAME, "worker")]);
+            profile.add_marked(labels, &nth.to_string(), 1);
+        }
+        profile
+    }
+
+    #[test]
+    fn no_two_parts_of_a_process_have_the_same_time_and_one_that_is_whole_keeps_its_own() {
+        let mut bodies = encode_profiles(&crowded(), &Labels::default());
+        assert_eq!(Vec::from_iter(rows(&bodies).into_iter().map(|row| row.1)), [1000, 3500, 6000, 8500, 1000]);
+        for _ in 0..3 {
+            bodies = bodies
+                .into_iter()
+                .flat_map(|body| super::super::halve::profiles(&body).unwrap_or(vec![body]))
+                .collect();
+        }
+        assert!(bodies.len() > 16 && BTreeSet::from_iter(rows(&bodies)).len() == bodies.len());
+    }
+
+    #[test]
+    fn each_request_starts_with_a_profile_that_a_reader_of_proto_1_9_refuses() {
+        #[derive(Message)]
+        struct SampleOf1_9 {
+            #[prost(int64, repeated, tag = "2")]
+            values: Vec<i64>,
+        }
+        let whole = encode_profiles(&crowded(), &Labels::default()).pop().unwrap();
+        for body in super::super::halve::profiles_by_process(&whole).unwrap().iter().chain([&whole]) {
+            let request = ExportProfilesServiceRequest::decode(&*crate::unpack(body).unwrap()).unwrap();
+            let samples = request.resource_profiles[0].scope_profiles[0].profiles[0].samples.iter();
+            let misread = samples.map(|sample| SampleOf1_9::decode(&*sample.encode_to_vec()).unwrap());
+            assert_eq!(misread.filter(|sample| sample.values.is_empty()).count(), 1);
+        }
+    }
+
     proptest! {
         #[test]
         fn the_dictionary_leads_back_to_every_stack_however_often_a_request_is_halved(profile in testing::profile(), times in 0..5) {
@@ -263,7 +359,9 @@ mod tests {
             }
             let (mut sent, mut held) = (BTreeMap::new(), BTreeMap::new());
             for body in bodies {
-                add_up(&Message::decode(&*crate::unpack(&body).unwrap()).unwrap(), &mut sent);
+                let mut request = Message::decode(&*crate::unpack(&body).unwrap()).unwrap();
+                super::super::version_guard::remove(&mut request);
+                add_up(&request, &mut sent);
             }
             for ((labels, frames), value) in testing::content(&profile) {
                 let lines = frames.iter().map(|it| format!("{} {}:{}", it.name, it.file.as_deref().unwrap_or_default(), it.line));

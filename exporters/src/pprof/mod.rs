@@ -6,7 +6,7 @@ mod read;
 mod size;
 mod write;
 
-pub use read::{Error, MAX_BYTES, decode, unpack};
+pub use read::{Error, MAX_BYTES, SampleType, decode, decode_column, sample_types, unpack};
 pub use write::encode;
 pub(crate) use write::encode_plain;
 

@@ -13,6 +13,7 @@ pub const MAX_BYTES: usize = 64 << 20;
 const MAX_DECODED: usize = 256 << 20;
 /// The most frames in all its stacks together, inlined calls included.
 const MAX_ENTRIES: usize = 64 << 20;
+const MAX_SAMPLE_TYPES: usize = 100;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -43,17 +44,91 @@ pub fn unpack(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
     if content.len().max(bytes.len()) > MAX_BYTES { Err(Error::TooLarge) } else { Ok(content) }
 }
 
-/// Reads any pprof file. Of several sample types it takes the default one, as pprof does.
-pub fn decode(bytes: &[u8]) -> Result<Profile, Error> {
-    let malformed = |error: prost::DecodeError| Error::Malformed(error.to_string());
+/// The part of a message that tells its sample types.
+#[derive(prost::Message)]
+struct Outline {
+    #[prost(message, repeated, tag = "1")]
+    sample_type: Vec<TypeAndUnit>,
+    #[prost(bytes = "vec", repeated, tag = "6")]
+    string_table: Vec<Vec<u8>>,
+    #[prost(int64, tag = "14")]
+    default_sample_type: i64,
+}
+
+#[derive(prost::Message)]
+struct TypeAndUnit {
+    #[prost(int64, tag = "1")]
+    name: i64,
+    #[prost(int64, tag = "2")]
+    unit: i64,
+}
+
+/// One of the values that each sample has.
+pub struct SampleType {
+    pub name: Arc<str>,
+    /// If it is one of ours.
+    pub kind: Option<ProfileKind>,
+    /// Its place among a sample's values.
+    pub column: usize,
+}
+
+fn malformed(error: impl ToString) -> Error {
+    Error::Malformed(error.to_string())
+}
+
+fn unpack_checked(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
     let bytes = unpack(bytes)?;
     if size::decoded(&bytes, MAX_DECODED).map_err(malformed)? > MAX_DECODED {
-        return Err(Error::TooManyParts);
+        Err(Error::TooManyParts)
+    } else {
+        Ok(bytes)
     }
-    let message = protos::Profile::decode(&*bytes).map_err(|error| Error::Malformed(error.to_string()))?;
-    drop(bytes);
+}
+
+/// As in pprof, it is the last unless the file names another.
+fn default_column(mut names: impl ExactSizeIterator<Item = i64>, default: i64) -> Result<usize, Error> {
+    let last = names.len().checked_sub(1).ok_or_else(|| malformed("it has no sample type"))?;
+    Ok(names.position(|name| name != 0 && name == default).unwrap_or(last))
+}
+
+/// With the factor that turns a value into its unit.
+fn measure(name: Arc<str>, unit: Arc<str>) -> (Measure, u64) {
+    match nanos_per(&unit) {
+        Some(scale) => (Measure { name, unit: Measure::NANOSECONDS.into() }, scale),
+        None => (Measure { name, unit }, 1),
+    }
+}
+
+fn our_kind(measure: &Measure) -> Option<ProfileKind> {
+    ProfileKind::NAMED.into_iter().find(|kind| kind.measure() == *measure)
+}
+
+/// The default one comes first.
+pub fn sample_types(bytes: &[u8]) -> Result<Vec<SampleType>, Error> {
+    let outline: Outline = prost::Message::decode(&*unpack_checked(bytes)?).map_err(malformed)?;
+    let default = default_column(outline.sample_type.iter().map(|it| it.name), outline.default_sample_type)?;
+    let string = |index: i64| {
+        let found = usize::try_from(index).ok().and_then(|at| outline.string_table.get(at));
+        found.map(|string| text::clean(string, text::MAX_LABEL)).ok_or_else(|| missing("string", index))
+    };
+    let others = (0..outline.sample_type.len()).filter(|&column| column != default);
+    let describe = |column: usize| {
+        let TypeAndUnit { name, unit } = outline.sample_type[column];
+        let (measure, _) = measure(string(name)?, string(unit)?);
+        Ok(SampleType { kind: our_kind(&measure), name: measure.name, column })
+    };
+    [default].into_iter().chain(others).take(MAX_SAMPLE_TYPES).map(describe).collect()
+}
+
+/// Reads any pprof file. Of several sample types it takes the default one.
+pub fn decode(bytes: &[u8]) -> Result<Profile, Error> {
+    decode_column(bytes, None)
+}
+
+pub fn decode_column(bytes: &[u8], column: Option<usize>) -> Result<Profile, Error> {
+    let message = protos::Profile::decode(&*unpack_checked(bytes)?).map_err(malformed)?;
     let strings = message.string_table.iter().map(|string| text::clean(string.as_bytes(), text::MAX_NAME)).collect();
-    Reader { message: &message, strings }.profile()
+    Reader { message: &message, strings }.profile(column)
 }
 
 struct Reader<'a> {
@@ -85,18 +160,13 @@ impl Reader<'_> {
         usize::try_from(index).ok().and_then(|at| self.strings.get(at).cloned()).ok_or_else(|| missing("string", index))
     }
 
-    fn columns(&self) -> Result<Columns, Error> {
+    fn columns(&self, chosen: Option<usize>) -> Result<Columns, Error> {
         let types = &self.message.sample_type;
-        let default = types.iter().position(|kind| kind.ty != 0 && kind.ty == self.message.default_sample_type);
-        let weight = default.or(types.len().checked_sub(1)).ok_or(Error::Malformed("it has no sample type".into()))?;
+        let default = default_column(types.iter().map(|kind| kind.ty), self.message.default_sample_type)?;
+        let weight = chosen.filter(|&column| column < types.len()).unwrap_or(default);
         let samples = types.iter().position(|kind| self.string(kind.ty).is_ok_and(|name| &*name == "samples"));
-        let (name, unit) = (self.string(types[weight].ty)?, self.string(types[weight].unit)?);
-        Ok(match nanos_per(&unit) {
-            Some(scale) => {
-                Columns { weight, scale, samples, measure: Measure { name, unit: Measure::NANOSECONDS.into() } }
-            }
-            None => Columns { weight, scale: 1, samples, measure: Measure { name, unit } },
-        })
+        let (measure, scale) = measure(self.string(types[weight].ty)?, self.string(types[weight].unit)?);
+        Ok(Columns { weight, scale, samples, measure })
     }
 
     /// Each location's frames, innermost first.
@@ -151,11 +221,10 @@ impl Reader<'_> {
         text_labels.map(|label| Ok((self.string(label.key)?, self.string(label.str)?))).collect()
     }
 
-    fn profile(&self) -> Result<Profile, Error> {
+    fn profile(&self, column: Option<usize>) -> Result<Profile, Error> {
         let message = self.message;
-        let columns = self.columns()?;
-        let kind = ProfileKind::NAMED.into_iter().find(|kind| kind.measure() == columns.measure);
-        let mut profile = Profile::new(kind.unwrap_or(ProfileKind::Foreign));
+        let columns = self.columns(column)?;
+        let mut profile = Profile::new(our_kind(&columns.measure).unwrap_or(ProfileKind::Foreign));
         profile.measure = columns.measure.clone();
         let unsigned = |value: i64| u64::try_from(value).unwrap_or(0);
         let start = unsigned(message.time_nanos);

@@ -5,11 +5,11 @@ mod serve;
 
 use super::query::{Query, Subject};
 use crate::{exit, output};
-use sojourn_analysis::{Column, Order, Table, Tree, findings::Findings, own, tail, waits};
+use sojourn_analysis::{Column, Order, Table, Tree, findings::Findings, tail, waits};
 use sojourn_exporters::syscalls;
 use sojourn_model::{Loss, Profile, ProfileKind};
 use std::io::{self, IsTerminal};
-use std::{net::SocketAddr, path::PathBuf};
+use std::{fmt::Display, net::SocketAddr, path::PathBuf};
 
 const TREE_LIMIT: f64 = 0.005;
 const PERFS_COLUMNS: [Column; 3] = [Column::Command, Column::Binary, Column::Symbol];
@@ -34,7 +34,8 @@ enum CallGraph {
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recording, an agent's data folder, URL or HOST:PORT, a pprof file, folded stacks, or -
+    /// A recording, an agent's data folder, URL or HOST:PORT, a pprof file, folded stacks, the text of
+    /// `perf script`, or -
     /// [default: sojourn.data, or else the agent that runs here]
     path: Option<PathBuf>,
     /// The same as PATH
@@ -84,6 +85,12 @@ pub fn execute(arguments: &Arguments) -> anyhow::Result<()> {
     if let Some(address) = arguments.serve {
         return serve::serve(query, address);
     }
+    // First, so that their profiles are gone before this one is read.
+    let findings = if matches!(format, Format::Table | Format::Tree | Format::Json) {
+        findings(&query)
+    } else {
+        Findings::default()
+    };
     let mut profile = match (query.kind.name(), format) {
         (syscalls::TYPE, Format::Table) => {
             return output::result(sojourn_analysis::syscalls::Table(&query.syscalls()?).to_string());
@@ -91,7 +98,7 @@ pub fn execute(arguments: &Arguments) -> anyhow::Result<()> {
         (syscalls::TYPE, Format::Json) => {
             let mut document: serde_json::Value =
                 serde_json::from_slice(syscalls::to_json(&query.syscalls()?).as_ref())?;
-            document["findings"] = serde_json::to_value(findings(&query).findings)?;
+            document["findings"] = serde_json::to_value(findings.findings)?;
             return output::result(format!("{document}\n"));
         }
         _ => query.profile()?,
@@ -103,7 +110,7 @@ pub fn execute(arguments: &Arguments) -> anyhow::Result<()> {
     let format = match format {
         Format::Table if profile.kind == ProfileKind::Tail => return output::result(tail::List(&profile).to_string()),
         Format::Table | Format::Tree | Format::Json => {
-            return output::result(text(arguments, format, &query, &profile)?);
+            return write_text(arguments, format, &query, &profile, findings);
         }
         _ if !arguments.symbols.is_empty() => return Err(exit::usage("-S needs a table, a tree or JSON")),
         Format::Folded => sojourn_web::Format::Folded,
@@ -122,7 +129,13 @@ fn findings(query: &Query) -> Findings {
     query.findings().unwrap_or_else(|error| Findings::failed(format_args!("{error:#}")))
 }
 
-fn text(arguments: &Arguments, format: Format, query: &Query, profile: &Profile) -> anyhow::Result<String> {
+fn write_text(
+    arguments: &Arguments,
+    format: Format,
+    query: &Query,
+    profile: &Profile,
+    mut findings: Findings,
+) -> anyhow::Result<()> {
     let Arguments { sort, symbols, percent_limit, no_children, children, .. } = arguments;
     let is_as_in_perf = !sort.is_empty() || !symbols.is_empty() || *no_children || *children;
     let sort = if sort.is_empty() { &PERFS_COLUMNS[..] } else { sort };
@@ -132,28 +145,32 @@ fn text(arguments: &Arguments, format: Format, query: &Query, profile: &Profile)
     if !symbols.is_empty() && format != Format::Tree && !sort.contains(&Column::Symbol) {
         return Err(exit::usage("-S needs `symbol` among the keys of --sort"));
     }
-    let (mut findings, losses, own) = (findings(query), query.losses(), own::folded(profile));
+    let losses = query.losses();
     // The profile's own notes say the same of the selector.
     findings.notes.retain(|note| !profile.notes.iter().any(|its| **its == **note));
     let limit = percent_limit.unwrap_or(0.0);
     let table = || Table::new(profile, sort, !no_children).narrowed(limit, symbols);
-    let functions = || Table::of_own_functions(&own, profile).narrowed(limit, symbols);
-    let body = match format {
+    let functions = || Table::of_own_functions(profile).narrowed(limit, symbols);
+    let body: Box<dyn Display> = match format {
         Format::Json => {
-            return Ok(format!("{:#}\n", json::document(profile, [&functions(), &table()], findings, losses)));
+            let (functions, table) = (functions(), table());
+            let document = json::document(profile, [&functions, &table], findings, losses);
+            return output::stream(|out| {
+                serde_json::to_writer_pretty(&mut *out, &document).map_err(Into::into).and_then(|()| writeln!(out))
+            });
         }
         Format::Tree => {
             let order = match (arguments.call_graph, no_children) {
                 (Some(CallGraph::Callee), _) | (None, true) => Order::Callee,
                 _ => Order::Caller,
             };
-            Tree::new(profile, order, percent_limit.unwrap_or(TREE_LIMIT), symbols).to_string()
+            Box::new(Tree::new(profile, order, percent_limit.unwrap_or(TREE_LIMIT), symbols))
         }
-        _ if is_as_in_perf => table().to_string(),
-        _ => functions().to_string(),
+        _ if is_as_in_perf => Box::new(table()),
+        _ => Box::new(functions()),
     };
     let losses = losses.map(|losses| describe_losses(&losses, query.is_remote())).unwrap_or_default();
-    Ok(format!("{findings}{losses}{body}"))
+    output::stream(|out| write!(out, "{findings}{losses}{body}"))
 }
 
 fn describe_losses(losses: &serde_json::Value, is_of_agent: bool) -> String {

@@ -38,7 +38,7 @@ impl Served {
             return Ok(profile.clone());
         }
         let profile = Arc::new(self.query.of_kind(kind.clone()).profile()?);
-        // Another profiler's file answers to any name.
+        // Folded stacks answer to any name.
         if !self.query.is_remote() && self.kinds.iter().any(|name| name == kind.name()) {
             profiles.insert(kind.clone(), profile.clone());
         }

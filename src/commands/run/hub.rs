@@ -3,7 +3,7 @@
 use super::outlets::{Outlets, Routes};
 use sojourn_agent::{Agent, Remote};
 use sojourn_config::Config;
-use sojourn_exporters::metrics::{Families, Metrics, Vitals, labelled};
+use sojourn_exporters::metrics::{Families, Metrics, Scraper, Vitals, labelled};
 use sojourn_exporters::{DataDir, Progress, store::Store};
 use sojourn_model::{Loss, ProfileKind, Signal, Span, State, Status, Window, probe::ProbeState};
 use std::path::Path;
@@ -13,6 +13,8 @@ use tokio::sync::broadcast;
 
 /// Naming a window may wait this long for slow filesystems.
 const LATE: Duration = Duration::from_secs(60);
+/// A window's late parts end a little before it does.
+const SHORTEST_GAP: Duration = Duration::from_millis(1);
 /// A rule has this many windows to meet a process before it gets a warning.
 const WINDOWS_TO_MATCH: u64 = 2;
 
@@ -69,6 +71,9 @@ impl Sink {
             } else if window.sequence > WINDOWS_TO_MATCH && *matches && before.get(nth).is_some_and(|rule| !rule.1) {
                 tracing::info!("the rule {key} has matched a process now");
             }
+        }
+        if window.sequence == 1 {
+            self.hub.count_gap_before(&window);
         }
         window.sequence += self.earlier;
         self.hub.publish(window);
@@ -139,6 +144,16 @@ impl Hub {
         }));
     }
 
+    /// For the first window of a capture. The store tells when the one before ended, also if that was another agent's.
+    fn count_gap_before(&self, window: &Window) {
+        let last_end = self.store.lock().unwrap_or_else(PoisonError::into_inner).last_end();
+        let gap = Span { start: last_end.unwrap_or(u64::MAX), end: window.span.start }.duration();
+        if gap >= SHORTEST_GAP {
+            tracing::info!("nothing was captured in the {:.1} s before capture started", gap.as_secs_f64());
+            self.ledger().metrics.gap += gap;
+        }
+    }
+
     /// The queues come first, so that a window that shows in the store or in a scrape is sure to be sent.
     fn publish(&self, window: Window) {
         let config = self.ledger().config.clone();
@@ -194,17 +209,21 @@ impl Hub {
 }
 
 impl sojourn_web::Backend for Hub {
-    fn metrics(&self) -> Families {
-        let (vitals, ledger) = (self.vitals(), self.ledger());
-        labelled(ledger.metrics.families(&vitals), &ledger.config.labels)
+    fn metrics(&self, scraper: Option<Scraper>) -> Families {
+        let (vitals, mut ledger) = (self.vitals(), self.ledger());
+        let families = match scraper {
+            Some(scraper) => ledger.metrics.scrape(&vitals, scraper, Span::nanos(SystemTime::now())),
+            None => ledger.metrics.families(&vitals),
+        };
+        labelled(families, &ledger.config.labels)
     }
 
     fn status(&self) -> String {
         let Vitals { mut signals, exporters, rules, config, kubernetes, memory, probes } = self.vitals();
         let mut features = self.agent().map(|agent| agent.features.clone()).unwrap_or_default();
-        let (health, overhead) = {
+        let (health, overhead, gap) = {
             let ledger = self.ledger();
-            (ledger.metrics.health().clone(), ledger.metrics.overhead.clone())
+            (ledger.metrics.health().clone(), ledger.metrics.overhead.clone(), ledger.metrics.gap)
         };
         signals.iter_mut().chain(&mut features).for_each(|status| overhead.update(status));
         let features = features.into_iter().chain(kubernetes).chain(memory.map(|memory| memory.status()));
@@ -221,6 +240,7 @@ impl sojourn_web::Backend for Hub {
         let status = serde_json::json!({
             "version": env!("CARGO_PKG_VERSION"),
             "uptime_seconds": self.started.elapsed().as_secs(),
+            "gap_seconds": gap.as_secs_f64(),
             "signals": signals,
             "features": features.collect::<Vec<_>>(),
             "probes": probes.into_iter().map(probe).collect::<Vec<_>>(),

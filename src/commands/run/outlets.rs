@@ -4,7 +4,7 @@ use crate::exit;
 use sojourn_config::Config;
 use sojourn_exporters::metrics::Families;
 use sojourn_exporters::{DataDir, Outbox, Progress, Schedule, Transport, otlp, pyroscope};
-use sojourn_model::{Profile, Window};
+use sojourn_model::{Profile, Span, Window};
 use std::time::{Duration, Instant};
 use std::{borrow::Cow, sync::Arc};
 
@@ -34,11 +34,13 @@ pub struct Outlets {
     pushes: Outbox,
 }
 
-fn labelled<'a>(profile: &'a Profile, config: &Config) -> Cow<'a, Profile> {
-    if config.labels == Default::default() {
+/// With the config's labels. A late part starts a millisecond after the one before, or Pyroscope would take it for a copy.
+fn for_export<'a>(profile: &'a Profile, part: u64, config: &Config) -> Cow<'a, Profile> {
+    if config.labels == Default::default() && part == 0 {
         return Cow::Borrowed(profile);
     }
-    let mut copy = profile.emptied();
+    let (mut copy, shift) = (profile.emptied(), part * 1_000_000);
+    copy.span = Span { start: profile.span.start + shift, end: profile.span.end + shift };
     let stacks = profile.stacks().map(|(stack, value)| (stack.labels.and(&config.labels), &*stack.frames, value));
     copy.copy_from(profile, stacks);
     Cow::Owned(copy)
@@ -68,8 +70,9 @@ impl Outlets {
         if !self.profiles.has_route() && !self.pushes.has_route() {
             return;
         }
-        let exported = parts.flat_map(|part| &part.profiles).filter(|profile| profile.kind.is_exported());
-        let exported: Vec<_> = exported.map(|profile| labelled(profile, config)).collect();
+        let all = parts.flat_map(|window| window.profiles.iter().map(|profile| (profile, window.part)));
+        let exported = all.filter(|(profile, _)| profile.kind.is_exported());
+        let exported: Vec<_> = exported.map(|(profile, part)| for_export(profile, part, config)).collect();
         self.profiles.push(exported.iter().flat_map(|profile| otlp::encode_profiles(profile, &config.otlp.resource)));
         if self.pushes.has_route() {
             self.pushes.push(pyroscope::encode(exported.iter().map(|profile| &**profile)));

@@ -71,11 +71,26 @@ impl Running {
         Ok(running)
     }
 
+    /// Takes over from the capture that runs, if there is one. That runs on if this can't start.
     fn capture(&mut self, config: &Config, target: Target) -> anyhow::Result<()> {
-        let (mut options, sink) = (commands::capture_options(config, target), self.hub.sink(config));
+        let mut options = commands::capture_options(config, target);
         options.probes.specs.clone_from(&config.probes);
-        let (settings, earlier) = (commands::agent_settings(config, Some(self.hub.store().into())), sink.earlier);
-        let agent = Agent::start(options, settings, move |window| sink.take(window))?;
+        let (settings, mut earlier) = (commands::agent_settings(config, Some(self.hub.store().into())), 0);
+        let mut sink = || {
+            let sink = self.hub.sink(config);
+            earlier = sink.earlier;
+            move |window| sink.take(window)
+        };
+        let agent = match self.agent.take() {
+            None => Agent::start(options, settings, sink())?,
+            Some(old) => match old.start_successor(options, settings) {
+                Ok(standby) => standby.take_over(old, sink)?,
+                Err(error) => {
+                    self.agent = Some(old);
+                    return Err(error.into());
+                }
+            },
+        };
         let hindrances = Host::read().confinements().into_iter().filter(Status::has_problem);
         let features: Vec<_> = agent.features().iter().cloned().chain(hindrances).collect();
         self.hub.connect(&agent, features.clone(), earlier);
@@ -123,6 +138,10 @@ impl Running {
     /// If it fails, the present config runs on.
     fn capture_anew(&mut self, config: &Config) -> anyhow::Result<()> {
         let (old, next) = (self.config.clone(), target(config).context("target")?);
+        if self.agent.as_ref().and_then(|agent| agent.remote().memory()).is_none_or(|it| it.has_room_to_double) {
+            return self.capture(config, next);
+        }
+        tracing::warn!("the memory limit has no room for two captures, so this one stops before the next starts");
         self.agent.take().map(Agent::stop).transpose()?;
         if let Err(refusal) = self.capture(config, next) {
             self.capture(&old, target(&old)?)

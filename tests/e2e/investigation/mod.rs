@@ -2,6 +2,7 @@
 
 mod annotate;
 mod diff;
+mod files;
 mod guide;
 mod report;
 mod top;

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod agent;
+mod api_server;
 mod cgroups;
 mod cluster;
 mod guest;
@@ -13,6 +14,7 @@ mod servers;
 mod store;
 
 pub use agent::{Agent, free_address, get};
+pub use api_server::ApiServer;
 pub use cgroups::Cgroups;
 pub use cluster::{Cluster, Isolation};
 pub use guest::Guest;

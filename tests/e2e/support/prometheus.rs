@@ -10,6 +10,14 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
+    /// The flag for native histograms. From Prometheus 3.9 it takes [`native_job`](Self::native_job) instead.
+    pub const NATIVE: &str = "--enable-feature native-histograms";
+
+    pub fn native_job() -> &'static str {
+        let version = Command::new("prometheus").arg("--version").run().ok();
+        if (version.stdout + &version.stderr).contains("version 2.") { "" } else { "scrape_native_histograms: true" }
+    }
+
     /// `job` has further keys of the scrape's config.
     pub fn start(scene: &Scene, url: &str, flags: &str, job: &str) -> Self {
         Self::with_config(scene, url, flags, job, "")

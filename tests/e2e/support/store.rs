@@ -15,9 +15,18 @@ impl Scene {
         self.windows_in("data")
     }
 
+    /// The end of the newest.
+    pub fn stored_until(&self) -> u64 {
+        self.spans_in("data").map(|[_, end]| end).max().unwrap()
+    }
+
     pub fn windows_in(&self, folder: &str) -> BTreeSet<u64> {
+        self.spans_in(folder).map(|[start, _]| start).collect()
+    }
+
+    fn spans_in(&self, folder: &str) -> impl Iterator<Item = [u64; 2]> + use<> {
         let files = self.path(folder).join("windows").read_dir().into_iter().flatten();
-        files.filter_map(|file| Some(window_of(file.unwrap().file_name().to_str()?)?[0])).collect()
+        files.filter_map(|file| window_of(file.unwrap().file_name().to_str()?))
     }
 }
 

@@ -1,12 +1,14 @@
 //! Reads a store for the page and for findings, with a bound on the work and on the memory of each answer.
 
 use crate::refusal::{Refusal, bad, unreadable};
+use crate::work::unless_cancelled;
 use sojourn_analysis::findings::{Evidence, Findings};
 use sojourn_analysis::page::{Merger, Timeline, TimelineBuilder};
 use sojourn_analysis::{parts_of, put_together};
 use sojourn_exporters::store::{self, Files};
 use sojourn_model::{Labels, Profile, ProfileKind, Span, Syscalls};
-use std::{collections::BTreeSet, convert::Infallible, path::Path, time::Duration};
+use std::{collections::BTreeSet, path::Path, time::Duration};
+use tokio_util::sync::CancellationToken;
 
 /// A view of more stored bytes than this is refused before any is read.
 const MAX_READ: u64 = 32 << 20;
@@ -18,6 +20,7 @@ pub(crate) const MAX_MEMORY: usize = 24 << 20;
 pub(crate) struct History<'a> {
     pub folder: &'a Path,
     pub span: Span,
+    pub cancel: &'a CancellationToken,
     pub select: &'a dyn Fn(&Labels) -> bool,
 }
 
@@ -37,6 +40,10 @@ impl History<'_> {
         Files::of(self.folder, kind, self.span).map_err(unreadable)
     }
 
+    fn limits(&self, room: usize) -> store::Limits {
+        store::Limits { room, cancel: self.cancel.clone() }
+    }
+
     fn parts(&self, kind: &ProfileKind) -> Result<Vec<Files<'_>>, Refusal> {
         let files = parts_of(kind).iter().map(|part| self.files(part)).collect::<Result<Vec<_>, _>>()?;
         within_reach(&files).map(|()| files)
@@ -45,7 +52,7 @@ impl History<'_> {
     /// With every label and instruction. Wall time has two parts with stacks, which share the room.
     pub fn whole(&self, kind: &ProfileKind) -> Result<Profile, Refusal> {
         let room = 2 * MAX_MEMORY / self.parts(kind)?.len().min(2);
-        let query = |part| store::query_within(self.folder, &part, self.span, self.select, room);
+        let query = |part| store::query_within(self.folder, &part, self.span, self.select, &self.limits(room));
         let mut parts = parts_of(kind).into_iter().map(query).collect::<Result<Vec<_>, _>>().map_err(unreadable)?;
         Ok(put_together(kind, parts.remove(0), &parts))
     }
@@ -75,7 +82,7 @@ impl History<'_> {
                 merger.add(&window, |labels| (self.select)(labels) && needs(&part, labels));
                 let too_much =
                     "this range has more stacks than the page may hold; choose a service, or a shorter range";
-                if merger.bytes() <= room { Ok(()) } else { Err(bad(too_much)) }
+                if merger.bytes() <= room { unless_cancelled(self.cancel) } else { Err(bad(too_much)) }
             })?;
             room -= merger.bytes();
             let mut profile = merger.finish();
@@ -108,10 +115,10 @@ impl History<'_> {
         let files = kinds.iter().map(|kind| self.files(kind)).collect::<Result<Vec<_>, _>>()?;
         within_reach(&files)?;
         for files in files {
-            let Ok(_) = files.each_profile(|window| {
+            files.each_profile(|window| {
                 window.stacks().for_each(|(stack, _)| _ = (self.select)(&stack.labels));
-                Ok::<_, Infallible>(())
-            });
+                unless_cancelled(self.cancel)
+            })?;
         }
         Ok(())
     }
@@ -119,7 +126,7 @@ impl History<'_> {
     pub fn syscalls(&self) -> Result<(Syscalls, Duration), Refusal> {
         let files = [Files::of_syscalls(self.folder, self.span).map_err(unreadable)?];
         within_reach(&files)?;
-        let found = store::query_syscalls_within(self.folder, self.span, self.select, 2 * MAX_MEMORY);
+        let found = store::query_syscalls_within(self.folder, self.span, self.select, &self.limits(2 * MAX_MEMORY));
         Ok((found.map_err(unreadable)?, files[0].covered()))
     }
 
@@ -142,10 +149,10 @@ impl History<'_> {
             timeline.notes.push(note.into());
         }
         for files in sources.iter().filter(|files| files.spans().next().is_some()) {
-            let Ok(note) = files.each_profile(|window| {
+            let note = files.each_profile(|window| {
                 timeline.add(&window, self.select, service);
-                Ok::<_, Infallible>(())
-            });
+                unless_cancelled(self.cancel)
+            })?;
             timeline.notes.extend(note.map(Into::into));
         }
         Ok(timeline.finish())

@@ -7,6 +7,7 @@ mod source;
 pub(crate) use source::Source;
 
 use crate::refusal::{Refusal, bad, failed, refuse};
+use crate::work::off_thread;
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -18,8 +19,10 @@ use sojourn_analysis::page::{ComparisonView, ProfileView, SyscallsView};
 use sojourn_analysis::{Selector, parse_span, waits};
 use sojourn_exporters::pprof;
 use sojourn_model::{ProfileKind, Span};
+use source::Scope;
 use std::{sync::Arc, time::SystemTime};
-use tokio::{sync::Semaphore, task::spawn_blocking};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 const MAX_WAITING: usize = 32;
 
@@ -51,6 +54,13 @@ struct Question {
     span: Span,
     baseline: Span,
     service: Option<String>,
+    cancel: CancellationToken,
+}
+
+impl Question {
+    fn scope(&self) -> Scope<'_> {
+        Scope { span: self.span, selector: &self.selector, cancel: &self.cancel }
+    }
 }
 
 impl Parameters {
@@ -62,11 +72,12 @@ impl Parameters {
             span: parse_span(self.from.as_deref(), self.to.as_deref(), now)?,
             baseline: parse_span(self.baseline_from.as_deref(), self.baseline_to.as_deref(), now)?,
             service: self.service.filter(|name| !name.is_empty()),
+            cancel: CancellationToken::new(),
         })
     }
 }
 
-/// Answers off the server's thread, once it is this request's turn. A client that leaves while it waits costs nothing.
+/// Answers off the server's thread, once it is this request's turn.
 fn in_turn(answer: fn(&Source, &Question) -> Result<Response, Refusal>) -> MethodRouter<Arc<Page>> {
     get(move |State(page): State<Arc<Page>>, Query(parameters): Query<Parameters>| async move {
         let question = parameters.parse().map_err(bad)?;
@@ -74,11 +85,11 @@ fn in_turn(answer: fn(&Source, &Question) -> Result<Response, Refusal>) -> Metho
         let place = page.queue.try_acquire().map_err(busy)?;
         let turn = page.turn.clone().acquire_owned().await.map_err(failed)?;
         drop(place);
-        let work = spawn_blocking(move || {
+        let work = off_thread(move |cancel| {
             let _turn = turn;
-            answer(&page.source, &question)
+            answer(&page.source, &Question { cancel: cancel.clone(), ..question })
         });
-        work.await.map_err(failed)?.map(|response| ([(header::CACHE_CONTROL, "no-store")], response))
+        work.await.map(|response| ([(header::CACHE_CONTROL, "no-store")], response))
     })
 }
 
@@ -87,34 +98,34 @@ fn source(source: &Source, _: &Question) -> Result<Response, Refusal> {
 }
 
 fn timeline(source: &Source, asked: &Question) -> Result<Response, Refusal> {
-    Ok(Json(source.timeline((asked.span, &asked.selector), asked.service.as_deref())?).into_response())
+    Ok(Json(source.timeline(asked.scope(), asked.service.as_deref())?).into_response())
 }
 
 fn profile(source: &Source, asked: &Question) -> Result<Response, Refusal> {
-    let (profile, _) = source.profile((asked.span, &asked.selector), &asked.kind, MAX_MEMORY)?;
+    let (profile, _) = source.profile(asked.scope(), &asked.kind, MAX_MEMORY)?;
     // The profile goes before the text is made, which lowers the peak.
     let view = ProfileView::new(&waits::for_people(profile, &asked.selector));
     Ok(Json(view).into_response())
 }
 
 fn findings(source: &Source, asked: &Question) -> Result<Response, Refusal> {
-    Ok(Json(source.findings((asked.span, &asked.selector))?).into_response())
+    Ok(Json(source.findings(asked.scope())?).into_response())
 }
 
 fn syscalls(source: &Source, asked: &Question) -> Result<Response, Refusal> {
-    Ok(Json(SyscallsView::new(&source.syscalls((asked.span, &asked.selector))?.0)).into_response())
+    Ok(Json(SyscallsView::new(&source.syscalls(asked.scope())?.0)).into_response())
 }
 
 fn comparison(source: &Source, asked: &Question) -> Result<Response, Refusal> {
     let side = |span| {
-        let found = source.profile((span, &asked.selector), &asked.kind, MAX_MEMORY / 2);
+        let found = source.profile(Scope { span, ..asked.scope() }, &asked.kind, MAX_MEMORY / 2);
         found.map(|(profile, covered)| (waits::for_people(profile, &asked.selector), covered))
     };
     Ok(Json(ComparisonView::new([side(asked.baseline)?, side(asked.span)?]).map_err(bad)?).into_response())
 }
 
 fn download(source: &Source, asked: &Question) -> Result<Response, Refusal> {
-    Ok(pprof::encode(&source.whole((asked.span, &asked.selector), &asked.kind)?).into_response())
+    Ok(pprof::encode(&source.whole(asked.scope(), &asked.kind)?).into_response())
 }
 
 /// Those that give data, and so need a guard.

@@ -10,6 +10,7 @@ use sojourn_analysis::{Selector, Watched, parts_of};
 use sojourn_exporters::{store, syscalls};
 use sojourn_model::{Labels, Profile, ProfileKind, Span, Syscalls};
 use std::{path::Path, sync::Arc, time::Duration};
+use tokio_util::sync::CancellationToken;
 
 /// What tells how the threads' time divides, the best first.
 const TOTALS: [ProfileKind; 3] = [ProfileKind::Ledger, ProfileKind::Wall, ProfileKind::Cpu];
@@ -79,17 +80,19 @@ impl Source {
     /// the notes on its selector.
     fn read<T>(
         &self,
-        (span, selector): Scope<'_>,
+        Scope { span, selector, cancel }: Scope<'_>,
         stored: impl FnOnce(History<'_>) -> Result<T, Refusal>,
         timeless: impl FnOnce(&dyn Fixed, &dyn Fn(&Labels) -> bool) -> Result<T, String>,
     ) -> Result<(T, Vec<String>), Refusal> {
         let watched = Watched::new(selector);
         let found = match self {
-            Self::Agent(agent) => stored(History { folder: agent.store(), span, select: &|its| watched.matches(its) }),
+            Self::Agent(agent) => {
+                stored(History { folder: agent.store(), span, cancel, select: &|its| watched.matches(its) })
+            }
             Self::Fixed(fixed) => {
                 let select = &|its: &Labels| watched.matches(its) && fixed.selects(its);
                 match fixed.store() {
-                    Some(folder) => stored(History { folder, span, select }),
+                    Some(folder) => stored(History { folder, span, cancel, select }),
                     None if span == Span::ALWAYS => timeless(&**fixed, select).map_err(bad),
                     None => Err(bad("times need an agent's data folder, as other profiles keep none")),
                 }
@@ -98,9 +101,9 @@ impl Source {
         Ok((found?, watched.check().map_err(bad)?))
     }
 
-    pub(super) fn findings(&self, (span, selector): Scope<'_>) -> Result<Findings, Refusal> {
+    pub(super) fn findings(&self, scope: Scope<'_>) -> Result<Findings, Refusal> {
         let (mut findings, notes) = self.read(
-            (span, &selector.of_threads()),
+            Scope { selector: &scope.selector.of_threads(), ..scope },
             |history| history.findings(MAX_MEMORY),
             |fixed, select| {
                 let has = |name: &str| fixed.kinds().iter().any(|kind| kind == name);
@@ -193,4 +196,9 @@ impl Source {
 }
 
 /// The time and the labels that are asked for.
-pub(super) type Scope<'a> = (Span, &'a Selector);
+#[derive(Clone, Copy)]
+pub(super) struct Scope<'a> {
+    pub span: Span,
+    pub selector: &'a Selector,
+    pub cancel: &'a CancellationToken,
+}

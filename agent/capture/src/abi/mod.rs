@@ -193,6 +193,7 @@ shared! {
     /// Room for the kernel's `pt_regs`, on any machine.
     const REGISTER_WORDS: usize = 36;
 
+    const MAX_OVERFLOWED_REPORTS: u32 = 32_768;
     const MAX_EXCLUSIONS: u32 = 1024;
     /// How long an exclusion lasts: until the thread moves to other cgroups, or also until it runs `exec`.
     const UNTIL_MOVE: u8 = 1;
@@ -328,6 +329,8 @@ shared! {
         started_ns: u64,
         /// Whether the iterator looks for the `roots`. It mustn't later, as their pids may be reused.
         seeding: u64,
+        /// Whether it then also takes up the calls that threads are blocked in, as the capture before this one won't see them end.
+        adopts_calls: u64,
         /// The agent's thread that measures what the syscall programs add to a call.
         probe_tid: u64,
         /// The iterator claims open waits that are at least this long, or none if this is the largest time.
@@ -342,6 +345,8 @@ shared! {
         /// How many sites this window may still take up.
         sites_left: u64,
         histograms_made: u64,
+        /// How many reports were put beside the ring since the agent last looked.
+        overflowed_reports: u64,
         lost_cpu_samples: u64,
         lost_event_samples: u64,
         lost_wait_stacks: u64,
@@ -585,6 +590,13 @@ shared! {
         /// The same when it became a target.
         first_counts: KernelCounts,
         totals: Totals,
+    }
+
+    /// One thread in one program. Each of its reports has all that the earlier ones had.
+    struct ReportKey {
+        born_ns: u64,
+        born_tid: u64,
+        image_ns: u64,
     }
 
     struct SyscallKey {

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 const BPF_MAP_LOOKUP_BATCH: libc::c_int = 24;
+const BPF_MAP_LOOKUP_AND_DELETE_BATCH: libc::c_int = 25;
 const BPF_MAP_DELETE_BATCH: libc::c_int = 27;
 const ENTRIES_PER_CALL: usize = 1024;
 
@@ -34,46 +35,77 @@ unsafe fn call(command: libc::c_int, request: &mut Request) -> io::Result<()> {
     }
 }
 
-/// Removes the entries whose key `wanted` accepts, and hands each over once it is gone. Others may change meanwhile.
+/// Hands `each` the map's entries, some at a time, by one of the two commands that look up.
 ///
 /// # Safety
 ///
 /// `K` and `V` must have the sizes of the map's keys and values.
-pub unsafe fn take<K: Pod, V: Pod>(
+unsafe fn read<K: Pod, V: Pod>(
+    command: libc::c_int,
     map: BorrowedFd<'_>,
-    wanted: impl Fn(&K) -> bool,
-    mut deliver: impl FnMut(K, V),
+    mut each: impl FnMut(&[K], &[V]) -> io::Result<()>,
 ) -> io::Result<()> {
-    let map = map.as_raw_fd() as u32;
     let (mut keys, mut values) = (vec![K::zeroed(); ENTRIES_PER_CALL], vec![V::zeroed(); ENTRIES_PER_CALL]);
     // For a hash map, the position is a bucket's number.
     let mut bucket = 0u32;
     loop {
         let position = (&raw mut bucket) as u64;
-        let mut read = Request {
+        let mut request = Request {
             position_in: position,
             position_out: position,
             keys: keys.as_mut_ptr() as u64,
             values: values.as_mut_ptr() as u64,
             count: ENTRIES_PER_CALL as u32,
-            map,
+            map: map.as_raw_fd() as u32,
             ..Request::default()
         };
         // SAFETY: both vectors have `count` elements of the right size, and `bucket` outlives the call.
-        let is_last = match unsafe { call(BPF_MAP_LOOKUP_BATCH, &mut read) } {
+        let is_last = match unsafe { call(command, &mut request) } {
             Err(error) if error.kind() == io::ErrorKind::NotFound => true,
             result => result.map(|()| false)?,
         };
-        let entries = keys.iter().zip(&values).take(read.count as usize).filter(|(key, _)| wanted(key));
+        each(&keys[..request.count as usize], &values[..request.count as usize])?;
+        if is_last {
+            return Ok(());
+        }
+    }
+}
+
+/// Removes the entries whose key `wanted` accepts, and hands each over once it is gone. Others may change meanwhile.
+///
+/// # Safety
+///
+/// As for [`read`].
+pub unsafe fn take<K: Pod, V: Pod>(
+    map: BorrowedFd<'_>,
+    wanted: impl Fn(&K) -> bool,
+    mut deliver: impl FnMut(K, V),
+) -> io::Result<()> {
+    let remove = |keys: &[K], values: &[V]| {
+        let entries = keys.iter().zip(values).filter(|(key, _)| wanted(key));
         let doomed: Vec<K> = entries.clone().map(|(key, _)| *key).collect();
-        let mut delete =
-            Request { keys: doomed.as_ptr() as u64, count: doomed.len() as u32, map, ..Request::default() };
+        let (keys, count, map) = (doomed.as_ptr() as u64, doomed.len() as u32, map.as_raw_fd() as u32);
+        let mut delete = Request { keys, count, map, ..Request::default() };
         // SAFETY: `doomed` has `count` keys, which the kernel only reads.
         let deleted = unsafe { call(BPF_MAP_DELETE_BATCH, &mut delete) };
         // The count now says how many it got through.
         entries.take(delete.count as usize).for_each(|(key, value)| deliver(*key, *value));
-        if deleted.is_err() || is_last {
-            return deleted;
-        }
-    }
+        deleted
+    };
+    // SAFETY: the caller vouches for the types.
+    unsafe { read(BPF_MAP_LOOKUP_BATCH, map, remove) }
+}
+
+/// Moves all values to `taken`. Each is read and removed in one step, so the programs may replace any meanwhile.
+///
+/// # Safety
+///
+/// As for [`read`].
+pub unsafe fn take_all<K: Pod, V: Pod>(map: BorrowedFd<'_>, taken: &mut impl Extend<V>) -> io::Result<()> {
+    let keep = |_: &[K], values: &[V]| {
+        taken.extend(values.iter().copied());
+        Ok(())
+    };
+    // SAFETY: the caller vouches for the types.
+    unsafe { read(BPF_MAP_LOOKUP_AND_DELETE_BATCH, map, keep) }
 }

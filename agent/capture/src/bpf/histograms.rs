@@ -12,7 +12,7 @@ use crate::syscalls;
 use aya::maps::{Map, MapData, PerCpuArray, PerCpuValues};
 use rustix::thread::{MembarrierCommand, membarrier};
 use sojourn_model::{Estimate, Histogram};
-use std::{mem::offset_of, os::fd::AsFd, time::Duration};
+use std::{mem::offset_of, os::fd::AsFd, sync::Arc, time::Duration};
 
 /// It must hold what the CPUs can add between two rounds.
 pub fn capacity(cpus: usize) -> u32 {
@@ -38,10 +38,14 @@ impl Histograms {
         control.get(offset_of!(Control, histograms_made)) > u64::from(self.capacity / 4)
     }
 
-    pub fn seal(&mut self, control: &SharedControl) {
+    /// The result does it, and may run on any thread.
+    pub fn seal(&mut self, control: Arc<SharedControl>) -> impl FnOnce() + use<> {
         self.filling ^= 1;
-        control.set(offset_of!(Control, epoch), self.filling.into());
-        control.take(offset_of!(Control, histograms_made));
+        let epoch = self.filling.into();
+        move || {
+            control.set(offset_of!(Control, epoch), epoch);
+            control.take(offset_of!(Control, histograms_made));
+        }
     }
 
     /// Call it between sealing and collecting.

@@ -13,6 +13,8 @@ const _: () = assert!(MAX_COUNTERS == sojourn_config::MAX_COUNTED_EVENTS);
 
 /// Longer than the longest window, in which a live thread reports at least once.
 const SILENCE: u64 = 2 * 3600 * 1_000_000_000;
+/// Far longer than a record can stay behind in the ring.
+const OVERTAKING: u64 = 60 * 1_000_000_000;
 const QUEUED: usize = WAIT_RUNQUEUE as usize;
 const THROTTLED: usize = WAIT_THROTTLED as usize;
 
@@ -32,6 +34,8 @@ struct Seen {
 #[derive(Default)]
 pub struct Ledger {
     threads: HashMap<(u64, u64), Box<Seen>>,
+    /// Threads whose last report may have overtaken an earlier one, with its time.
+    ended: HashMap<(u64, u64), u64>,
     /// Whether the scheduler's programs run in time slices. If not, time that they didn't see is lost.
     pub is_sliced: bool,
 }
@@ -191,10 +195,26 @@ impl Ledger {
         activity
     }
 
+    pub fn threads(&self) -> usize {
+        self.threads.len()
+    }
+
+    /// Has [`is_outdated`](Self::is_outdated) know of a report.
+    pub fn remember(&mut self, Report { record, time_ns, totals, .. }: &Report) {
+        self.ended.extend((*record == RECORD_LAST_TOTALS).then_some(((totals.born_ns, totals.born_tid), *time_ns)));
+    }
+
+    /// Whether its thread's last report has been counted already.
+    pub fn is_outdated(&self, Report { totals, .. }: &Report) -> bool {
+        self.ended.contains_key(&(totals.born_ns, totals.born_tid))
+    }
+
     /// Drops threads whose last report was lost.
     pub fn forget_silent_threads(&mut self, now: u64) {
         self.threads.retain(|_, seen| now.saturating_sub(seen.time) < SILENCE);
         self.threads.shrink_to(4 * self.threads.len());
+        self.ended.retain(|_, time| now.saturating_sub(*time) < OVERTAKING);
+        self.ended.shrink_to(4 * self.ended.len());
     }
 }
 

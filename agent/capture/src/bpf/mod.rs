@@ -10,6 +10,7 @@ mod governor;
 mod histograms;
 mod hooks;
 mod ledger;
+mod overflow;
 pub mod perf_links;
 pub mod programs;
 mod records;
@@ -37,6 +38,7 @@ use governor::{Floor, Governor};
 use histograms::Histograms;
 use hooks::Hooks;
 use ledger::Ledger;
+use overflow::Overflow;
 use rustix::time::ClockId;
 use sites::Sites;
 use sojourn_model::{Health, Loss, Overhead};
@@ -60,6 +62,8 @@ const LOSSES: [(usize, Loss); 9] = [
 const WAKER_PERIODS: u64 = 4;
 /// While the budget has fewer stacks taken, a site's first waits up to this time in a window are left to the samples.
 const SITE_FLOOR: u64 = 20_000_000;
+/// The storage that the kernel keeps for each.
+const BYTES_PER_THREAD: u64 = 2304;
 
 fn lock(hooks: &Mutex<Hooks>) -> MutexGuard<'_, Hooks> {
     hooks.lock().unwrap_or_else(PoisonError::into_inner)
@@ -81,6 +85,9 @@ pub struct Bpf {
     hooks: Arc<Mutex<Hooks>>,
     control: Arc<SharedControl>,
     ring: RingBuf<MapData>,
+    overflow: Overflow,
+    /// What the maps and programs took at the start.
+    loaded_bytes: u64,
     bell: Arc<OwnedFd>,
     histograms: Histograms,
     pub probes: Option<Tables>,
@@ -101,8 +108,10 @@ pub struct Bpf {
 impl Bpf {
     /// Finds the threads that are older than the agent, and so starts the capture.
     pub fn start(mut programs: Programs, options: &Options, found: &Findings, cpus: &[u32]) -> Result<Self, Error> {
+        let loaded_bytes = programs.locked_bytes();
         let control = Arc::new(SharedControl::map(programs.take_map("control")?, size_of::<Control>())?);
         let ring = RingBuf::try_from(programs.take_map("records")?)?;
+        let overflow = Overflow::new(programs.take_map("overflowed")?)?;
         let alarms = RingBuf::try_from(programs.take_map("alarms")?)?;
         let histograms =
             Histograms::new(programs.take_map("histograms")?, programs.take_map("first_octaves")?, cpus.len())?;
@@ -133,6 +142,8 @@ impl Bpf {
             hooks,
             control,
             ring,
+            overflow,
+            loaded_bytes,
             bell: budget::new_bell()?,
             histograms,
             probes: None,
@@ -147,10 +158,15 @@ impl Bpf {
             has_wakers: found.has_wakers,
             skipped_runs: 0,
         };
+        if options.replaces.is_some() {
+            bpf.control.set(offset_of!(Control, adopts_calls), 1);
+            bpf.control.set(offset_of!(Control, calls_since_ns), 1);
+        }
         // The second pass finds children that a target forked just before the first pass reached it.
         io::copy(&mut bpf.iterate(u64::MAX)?, &mut io::sink())?;
         let bytes = io::copy(&mut bpf.iterate(u64::MAX)?, &mut io::sink())?;
         bpf.control.set(offset_of!(Control, seeding), 0);
+        bpf.control.set(offset_of!(Control, adopts_calls), 0);
         bpf.governor.expect(bytes / size_of::<Report>() as u64);
         bpf.set_periods(bpf.governor.period());
         bpf.control.set(offset_of!(Control, sites_left), bpf.governor.sites_for_next_window(now));
@@ -179,6 +195,10 @@ impl Bpf {
         self.control.set(offset_of!(Control, waker_period_ns), for_wakers);
     }
 
+    pub fn kernel_bytes(&self) -> u64 {
+        self.loaded_bytes + self.ledger.threads() as u64 * BYTES_PER_THREAD
+    }
+
     pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
         [self.ring.as_fd(), self.bell.as_fd()]
     }
@@ -195,6 +215,7 @@ impl Bpf {
         let wakers_share = lock(&self.hooks).wakers_share();
         let started = crate::read_clock(ClockId::ThreadCPUTime);
         let (mut samples, mut other_stacks, mut records) = (0, 0, 0);
+        self.overflow.fetch(&self.control);
         while let Some(item) = self.ring.next() {
             let Some((time, record)) = records::decode(&item) else { continue };
             if time > horizon {
@@ -203,8 +224,12 @@ impl Bpf {
                 break;
             }
             records += 1;
+            while let Some(report) = self.overflow.next_until(time) {
+                deliver(report.time_ns, Self::activity(&mut self.ledger, &mut self.stretch, &report));
+            }
             let (mut cause, snapshot) = match record {
                 records::Record::Stack(cause, snapshot) => (cause, snapshot),
+                records::Record::Totals(report) if self.ledger.is_outdated(report) => continue,
                 records::Record::Totals(report) => {
                     deliver(time, Self::activity(&mut self.ledger, &mut self.stretch, report));
                     continue;
@@ -236,6 +261,11 @@ impl Bpf {
                 Cause::Waker { .. } => self.governor.count(),
             }
             deliver(time, Event::Stack(cause, snapshot));
+        }
+        while let Some(report) = self.overflow.next_until(horizon) {
+            // The ring may still hold an earlier report of the thread, behind a record that is being written.
+            deliver(report.time_ns, Self::activity(&mut self.ledger, &mut self.stretch, &report));
+            self.ledger.remember(&report);
         }
         let each = (crate::read_clock(ClockId::ThreadCPUTime) - started) / records.max(1);
         let mut hooks = lock(&self.hooks);

@@ -345,11 +345,23 @@ impl Programs {
 
     /// How often the kernel skipped a program because it was already running on that CPU.
     pub fn skipped_runs(&self) -> u64 {
-        let skipped = |(_, program): (&str, &Program)| {
-            let info =
-                fs::read_to_string(format!("/proc/self/fdinfo/{}", program.fd().ok()?.as_fd().as_raw_fd())).ok()?;
-            info.lines().find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse::<u64>().ok())
-        };
-        self.object.programs().filter_map(skipped).sum()
+        self.object.programs().filter_map(|(_, it)| fdinfo(it.fd().ok()?.as_fd(), "recursion_misses")).sum()
     }
+
+    /// The kernel's memory for the programs, and for the maps that weren't taken yet.
+    pub fn locked_bytes(&self) -> u64 {
+        let of_programs = self.object.programs().filter_map(|(_, it)| fdinfo(it.fd().ok()?.as_fd(), "memlock"));
+        let of_maps = self.object.maps().filter_map(|(_, map)| match map {
+            Map::Array(it) | Map::HashMap(it) | Map::PerCpuArray(it) => fdinfo(it.fd().as_fd(), "memlock"),
+            // Before Linux 6.4 that leaves out its pages.
+            Map::RingBuf(it) => Some(it.info().ok()?.max_entries().into()),
+            _ => None,
+        });
+        of_programs.chain(of_maps).sum()
+    }
+}
+
+fn fdinfo(descriptor: BorrowedFd<'_>, field: &str) -> Option<u64> {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", descriptor.as_raw_fd())).ok()?;
+    info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.trim().parse().ok())
 }

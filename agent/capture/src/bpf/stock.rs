@@ -3,6 +3,7 @@
 use super::{Bpf, Error, estimates::Stretch, lock, records};
 use crate::abi::{self, Control, Report};
 use crate::event::Event;
+use crate::handover::{Handover, in_step};
 use crate::probes::Tables;
 use std::io::{BufRead, BufReader, Read};
 use std::mem::offset_of;
@@ -13,13 +14,15 @@ pub enum Occasion {
     /// The budget has changed the time slices.
     NewShare,
     Window,
+    /// Nothing of it may be left for a later one.
     LastWindow,
 }
 
 /// The moment at which the totals were read.
 #[derive(Clone, Copy)]
 pub struct Stock {
-    pub time: u64,
+    pub sealed_at: u64,
+    time: u64,
     closed: u64,
     is_sliced: bool,
     occasion: Occasion,
@@ -30,9 +33,18 @@ impl Bpf {
         self.histograms.are_filling(&self.control) || self.probes.as_ref().is_some_and(Tables::are_filling)
     }
 
-    fn seal(&mut self) {
-        self.histograms.seal(&self.control);
-        self.probes.iter_mut().for_each(Tables::seal);
+    /// Gives the time at which the programs turned to the other halves.
+    fn seal(&mut self, handover: Option<&Handover>) -> u64 {
+        let (calls, probes) = (self.histograms.seal(self.control.clone()), self.probes.as_mut().map(Tables::seal));
+        in_step(handover, move || {
+            calls();
+            probes.into_iter().for_each(|seal| seal());
+        })
+    }
+
+    pub fn awaits_slice(&self) -> bool {
+        let (hooks, now) = (lock(&self.hooks), crate::now());
+        self.stretch.as_ref().is_some_and(|it| !it.has_had_a_slice(now, hooks.calls.closed_nanos(now)))
     }
 
     pub fn has_new_share(&self) -> bool {
@@ -41,7 +53,7 @@ impl Bpf {
 
     /// Ends the current epoch of histograms. It can be collected once the processes in it are known.
     pub fn seal_histograms(&mut self) {
-        self.seal();
+        self.seal(None);
         self.histograms.await_writers();
     }
 
@@ -65,6 +77,7 @@ impl Bpf {
     pub fn begin_stock(
         &mut self,
         occasion: Occasion,
+        handover: Option<&Handover>,
         deliver: &mut impl FnMut(Event<'_>),
     ) -> (Stock, Result<(), Error>) {
         let mut hooks = lock(&self.hooks);
@@ -77,7 +90,7 @@ impl Bpf {
         drop(hooks);
 
         let reported = self.report_threads(occasion, deliver);
-        self.seal();
+        let sealed_at = self.seal(handover);
 
         let mut hooks = lock(&self.hooks);
         let now = crate::now();
@@ -85,8 +98,13 @@ impl Bpf {
         if waits_are_whole && hooks.waits.closed_nanos(now) == waits_closed && reported.is_ok() {
             self.control.set(offset_of!(Control, waits_sliced), 0);
         }
-        let stock =
-            Stock { time: now, closed: hooks.calls.closed_nanos(now), is_sliced: hooks.resume_calls(), occasion };
+        let stock = Stock {
+            time: now,
+            sealed_at,
+            closed: hooks.calls.closed_nanos(now),
+            is_sliced: hooks.resume_calls(),
+            occasion,
+        };
         drop(hooks);
         self.histograms.await_writers();
         (stock, reported)
@@ -95,10 +113,10 @@ impl Bpf {
     /// Delivers the calls, once the processes that made them are known.
     pub fn finish_stock(&mut self, stock: &Stock, deliver: &mut impl FnMut(Event<'_>)) {
         self.collect_histograms(deliver);
-        let Stock { time, closed, is_sliced, occasion } = *stock;
+        let Stock { time, closed, is_sliced, occasion, .. } = *stock;
         let goes_on = |it: &Stretch| is_sliced && occasion != Occasion::LastWindow && !it.has_had_a_slice(time, closed);
         if let Some(stretch) = self.stretch.take_if(|stretch| !goes_on(stretch)) {
-            self.stretch = is_sliced.then(|| stretch.next(time, closed));
+            self.stretch = (is_sliced && occasion != Occasion::LastWindow).then(|| stretch.next(time, closed));
             let added_nanos = lock(&self.hooks).added.nanos();
             stretch
                 .end(time, closed, added_nanos, !self.ledger.is_sliced)

@@ -83,12 +83,15 @@ impl Tables {
         (0..self.groupings.len()).any(|nth| self.states.get(nth, offset_of!(Probe, tallies)) > self.most_tallies / 2)
     }
 
-    /// The programs that still add to the sealed half must be waited for before it is collected.
-    pub fn seal(&mut self) {
+    /// The result does it, on any thread. The programs that still add to the sealed half must be waited for before it is collected.
+    pub fn seal(&mut self) -> impl FnOnce() + use<> {
         self.filling ^= 1;
-        for nth in 0..self.groupings.len() {
-            self.states.set(nth, offset_of!(Probe, epoch), self.filling as u64);
-            self.states.set(nth, offset_of!(Probe, tallies), 0);
+        let (states, probes, epoch) = (self.states.clone(), self.groupings.len(), self.filling as u64);
+        move || {
+            for nth in 0..probes {
+                states.set(nth, offset_of!(Probe, epoch), epoch);
+                states.set(nth, offset_of!(Probe, tallies), 0);
+            }
         }
     }
 

@@ -1,18 +1,21 @@
 //! Reads a profile from an agent, its data folder, a recording or a file.
 
+mod file;
+mod other_formats;
+
 use crate::commands::{config, local_agent};
 use crate::exit;
 use anyhow::{Context, anyhow, bail};
+use file::ProfileFile;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sojourn_analysis::findings::{Evidence, Findings};
-use sojourn_analysis::{Catalog, Selector, Watched, folded, parse_span, parts_of, put_together};
+use sojourn_analysis::{Catalog, Selector, Watched, parse_span, parts_of, put_together};
 use sojourn_config::{Destination, Url};
 use sojourn_exporters::{http, pprof, recording, store, syscalls};
 use sojourn_model::{Profile, ProfileKind, Span, Syscalls, text};
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::{fs::File, sync::Arc, time::SystemTime};
+use std::{sync::Arc, time::SystemTime};
 
 pub const RECORDING: &str = "sojourn.data";
 /// As an agent's routes do it.
@@ -21,9 +24,13 @@ const RECENT: &str = "-5m";
 /// The flags that every reader of profiles has.
 #[derive(Clone, clap::Args)]
 pub struct Subject {
-    /// What to show: cpu, offcpu, wall, wakeups, tail, syscalls, or a recorded event [default: cpu]
+    /// What to show: cpu, offcpu, wall, wakeups, tail, syscalls, a recorded event, or one of a file's sample types
+    /// [default: cpu, or the file's own]
     #[arg(long = "type", value_name = "TYPE")]
     pub kind: Option<ProfileKind>,
+    /// What the numbers of folded stacks count: ns, us, ms, s, or any other word [default: samples]
+    #[arg(long)]
+    unit: Option<String>,
     /// Only stacks with these labels, such as 'service="nginx"'. `sojourn labels` lists them
     #[arg(long, default_value = "{}", hide_default_value = true)]
     pub selector: String,
@@ -52,8 +59,7 @@ enum Source {
     Agent(Url),
     Store(PathBuf),
     Recording(PathBuf),
-    /// Unpacked. It is read once, as it may be a pipe.
-    File(PathBuf, Arc<[u8]>),
+    File(Arc<ProfileFile>),
 }
 
 #[derive(Clone)]
@@ -113,8 +119,14 @@ impl Query {
                 return Err(exit::usage("times need an agent's data folder or URL, as other profiles keep none"));
             }
             None if path.is_dir() => Source::Recording(path.into()),
-            None => Source::File(path.into(), read(path).with_context(|| cannot_read(path))?),
+            None => Source::File(ProfileFile::open(path)?.into()),
         };
+        if subject.unit.is_some() && !matches!(&source, Source::File(file) if file.is_folded()) {
+            return Err(exit::usage(format!(
+                "--unit is for folded stacks, and {} has a unit of its own",
+                path.display()
+            )));
+        }
         Ok(Self { kind: subject.kind.clone().unwrap_or(ProfileKind::Cpu), subject, source, selector, span })
     }
 
@@ -127,7 +139,8 @@ impl Query {
     pub fn title(&self) -> String {
         match &self.source {
             Source::Agent(url) => url.origin().ascii_serialization(),
-            Source::Store(path) | Source::Recording(path) | Source::File(path, _) => path.display().to_string(),
+            Source::Store(path) | Source::Recording(path) => path.display().to_string(),
+            Source::File(file) => file.path.display().to_string(),
         }
     }
 
@@ -150,10 +163,7 @@ impl Query {
     /// The types of a recording or a file. An agent's may differ from window to window, and aren't listed.
     pub fn kinds(&self) -> Vec<String> {
         match &self.source {
-            Source::File(_, bytes) => match decode_profile(bytes) {
-                Ok(profile) => vec![profile.kind.name().into()],
-                Err(_) => syscalls::decode(bytes).iter().map(|_| syscalls::TYPE.into()).collect(),
-            },
+            Source::File(file) => file.kinds().iter().map(|kind| kind.name().into()).collect(),
             _ => self.manifest().map(|manifest| recording::types(&manifest)).unwrap_or_default(),
         }
     }
@@ -171,7 +181,8 @@ impl Query {
 
     /// Of system calls, it is their time.
     pub fn profile(&self) -> anyhow::Result<Profile> {
-        if self.kind.name() == syscalls::TYPE {
+        let is_other_file = matches!(&self.source, Source::File(file) if file.syscalls().is_err());
+        if self.kind.name() == syscalls::TYPE && !is_other_file {
             return Ok(sojourn_analysis::syscalls::profile(&self.syscalls()?));
         }
         let watched = Watched::new(&self.selector);
@@ -188,22 +199,13 @@ impl Query {
             }
             Source::Recording(path) => {
                 for part in parts.iter().filter(|part| *part == &parts[0] || recording::has(path, part)) {
-                    found.push(recording::read(path, part)?.select(select));
+                    found.push(recording::read(path, part)?.into_selected(select));
                 }
             }
-            Source::File(path, bytes) => {
-                let whole = decode_profile(bytes).with_context(|| cannot_read(path))?;
-                if whole.kind != ProfileKind::Foreign
-                    && self.subject.kind.as_ref().is_some_and(|kind| *kind != whole.kind)
-                {
-                    bail!(
-                        "{} is a profile of the type {}, not {}",
-                        path.display(),
-                        whole.kind.name(),
-                        self.kind.name()
-                    );
-                }
-                found.push(whole.select(select));
+            Source::File(file) => {
+                found.push(
+                    file.profile(self.subject.kind.as_ref(), self.subject.unit.as_deref())?.into_selected(select),
+                );
             }
         }
         note_selector(&watched, &mut found[0].notes)?;
@@ -253,9 +255,7 @@ impl Query {
             Source::Agent(url) => return self.fetch(url, "api/v1/syscalls", &[], decode),
             Source::Store(path) => selected = store::query_syscalls(path, self.span, select)?,
             Source::Recording(path) => selected.merge_with(&recording::read_syscalls(path)?, select),
-            Source::File(path, bytes) => {
-                selected.merge_with(&decode(bytes).with_context(|| cannot_read(path))?, select)
-            }
+            Source::File(file) => selected.merge_with(file.syscalls()?, select),
         }
         note_selector(&watched, &mut selected.notes)?;
         Ok(selected)
@@ -305,26 +305,4 @@ fn clean(value: &mut Value) {
         }
         _ => {}
     }
-}
-
-fn cannot_read(path: &Path) -> String {
-    format!("cannot read {}", path.display())
-}
-
-fn read(path: &Path) -> anyhow::Result<Arc<[u8]>> {
-    let source: Box<dyn Read> =
-        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut bytes = Vec::new();
-    source.take(pprof::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(pprof::unpack(&bytes)?.into())
-}
-
-fn decode_profile(bytes: &[u8]) -> anyhow::Result<Profile> {
-    if bytes.starts_with(b"PERFILE") {
-        bail!("it is perf's own format; pass folded stacks, or pprof");
-    }
-    // Text has no control bytes but white space. UTF-16 has, behind its byte order mark.
-    let is_text =
-        matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) || !bytes.iter().take(4096).any(|&byte| byte < b'\t');
-    Ok(if is_text { folded::read(bytes)? } else { pprof::decode(bytes)? })
 }
