@@ -164,13 +164,21 @@ fn assert_collected(outcome: &Outcome, received: &[Value]) {
 
 #[test]
 fn each_part_of_a_large_profile_has_a_time_of_its_own_so_that_pyroscope_keeps_it() {
-    needs!("root", prepared("backends"));
+    needs!("root", "curl", prepared("backends"));
     let scene = Scene::with(&["maze"]);
     let servers = [Server::collector(&scene, "http"), Server::pyroscope(&scene, &free_address())];
     let fronts = servers.each_ref().map(|server| server.faulty(&scene));
     scene.write("fault", "413 30000");
     let [otlp, push] = fronts.each_ref().map(Server::url);
-    deliver(&scene, "exec maze 2500", "", &format!("otlp: {{endpoint: '{otlp}'}}\npyroscope: {{url: '{push}'}}"));
+    scene.write("settings", format!("otlp: {{endpoint: '{otlp}'}}\npyroscope: {{url: '{push}'}}"));
+    let target = scene.start_behind_gate("exec maze 2500");
+    let agent = Agent::start(&scene, &format!("--config settings --interval 3s -F 499 -p {}", target.pid()));
+    scene.open_gate();
+    target.wait().ok();
+    agent.await_windows(2);
+    await_that("all is sent", || {
+        ["otlp_profiles", "pyroscope"].iter().all(|it| agent.exporter(it)["queued_bytes"] == 0)
+    });
     for (server, kind) in servers.iter().zip(["samples", "cpu"]) {
         // Of the profiles with one series and one millisecond, it keeps one.
         let mut rows = std::collections::HashMap::new();

@@ -119,7 +119,8 @@ fn thousands_of_threads_that_end_together_keep_all_their_time_even_if_the_agent_
         // Both leave out the ending itself.
         let (used, waited) = (outcome.figure("cpu_ns"), outcome.figure("waited_ns"));
         let counted = scene.metrics().sum("sojourn_cpu_seconds_total", "together") * SECOND;
-        assert!((used * 0.99..used * 1.5).contains(&counted), "{counted} of {used}");
+        let services = scene.run("grep ^sojourn_cpu sojourn.data/metrics.prom").stdout;
+        assert!((used * 0.99..used * 1.5).contains(&counted), "{ending} {is_stalled}: {counted} of {used}\n{services}");
         let wall = scene.wall(r#"service_name="together""#).total();
         assert!((waited..waited * 1.5).contains(&wall), "{wall} of {waited}");
     }

@@ -286,7 +286,7 @@ fn the_agent_exports_probes_as_metrics_and_loads_their_programs_only_for_them() 
 }
 
 #[test]
-fn the_agent_takes_out_a_probe_that_passes_its_budget_and_puts_it_back_once_it_can() {
+fn the_agent_takes_out_a_probe_that_passes_its_budget() {
     needs!("root", "curl");
     let scene = Scene::with(&["probed"]);
     let target = scene.shell("probed spread 2000000000000").start();
@@ -295,12 +295,21 @@ fn the_agent_takes_out_a_probe_that_passes_its_budget_and_puts_it_back_once_it_c
     await_that("it is paused", || agent.metrics().sum("sojourn_agent_probe_paused_seconds_total", "hot") > 0.0);
     assert_eq!(agent.metrics().sum("sojourn_agent_probe_up", "hot"), 0.0);
     assert!(agent.status()["probes"][0]["reason"].as_str().unwrap().contains("too often for the budget"));
+}
 
-    // Without descriptors it can't be put back.
+#[test]
+fn a_probe_that_cannot_be_put_back_after_its_pause_is_tried_again() {
+    needs!("root", "curl");
+    let scene = Scene::new();
+    let target = scene.shell("exec dd if=/dev/zero of=/dev/null bs=1").start();
+    scene.write("config.yaml", "probes: [hot=syscalls:sys_enter_write]");
+    let agent = Agent::start(&scene, &format!("--config config.yaml --signals cpu --budget 1% -p {}", target.pid()));
+    let has_said = |words: &str| agent.process.stderr().lines().any(|it| it.contains("hot: ") && it.contains(words));
+    await_that("it is paused", || has_said("is paused"));
+    target.signal(rustix::process::Signal::STOP);
     let limit = |most: &str| scene.run(&format!("prlimit --pid {} --nofile={most}:", agent.process.pid())).ok();
-    drop(target);
     limit("3");
-    await_that("it fails", || agent.process.stderr().lines().any(|it| it.contains("hot") && it.contains("open files")));
+    await_that("it fails", || has_said("open files"));
     limit("1024");
     await_that("it is back", || agent.metrics().sum("sojourn_agent_probe_up", "hot") == 1.0);
 }

@@ -35,7 +35,8 @@ INLINE struct thread *adopt(struct task_struct *task, int level, __u64 image_ns)
   thread->is_limited = has_been_throttled(task);
   thread->last_kind = WAIT_OTHER;
   COMPILER_BARRIER();
-  thread->totals.born_ns = bpf_ktime_get_ns();
+  // The iterator can find a new thread, and report it, just before `task_newtask` adopts it too.
+  __sync_val_compare_and_swap(&thread->totals.born_ns, 0, bpf_ktime_get_ns());
   return thread;
 }
 

@@ -15,6 +15,8 @@ static SAMPLES: Metric = Metric::new(
 );
 static LOST: Metric = Metric::new(Counter, "sojourn_agent_lost_total", "What the agent could not keep, by cause");
 static WINDOWS: Metric = Metric::new(Counter, "sojourn_agent_windows_total", "Windows closed");
+static COUNTED_UNTIL: Metric =
+    Metric::new(Gauge, "sojourn_agent_last_window_timestamp_seconds", "The time up to which the metrics have counted");
 static GAP: Metric = Metric::new(
     Counter,
     "sojourn_agent_gap_seconds_total",
@@ -74,10 +76,10 @@ static PROBE_PAUSED: Metric = Metric::new(
 );
 
 #[rustfmt::skip]
-pub static AGENT_METRICS: [&Metric; 24] = [
+pub static AGENT_METRICS: [&Metric; 25] = [
     &SIGNAL_UP, &SAMPLES, &LOST, &WINDOWS, &SERIES, &OVERFLOWED, &EXPORTS, &QUEUED, &CPU, &KERNEL_CPU, &OVERHEAD,
     &BUDGET, &OBSERVED, &MEMORY, &DISCARDED, &MATCHED, &CONFIG, &LIMIT, &SHED, &KUBERNETES, &PROBE_UP, &PROBE_LOST,
-    &PROBE_PAUSED, &GAP,
+    &PROBE_PAUSED, &GAP, &COUNTED_UNTIL,
 ];
 
 /// How the agent's parts are doing at this moment.
@@ -130,6 +132,7 @@ pub fn list(metrics: &Metrics, vitals: &Vitals, families: &mut Families) {
         add(&LOST, &[("cause", loss.name())], metrics.health.lost(loss) as f64);
     }
     add(&WINDOWS, &[], metrics.windows as f64);
+    add(&COUNTED_UNTIL, &[], metrics.counted_until as f64 / 1e9);
     add(&GAP, &[], metrics.gap.as_secs_f64());
     add(&SERIES, &[], metrics.workloads.series() as f64);
     add(&OVERFLOWED, &[], metrics.workloads.overflowed as f64);

@@ -89,6 +89,8 @@ pub struct Metrics {
     total_overhead: Overhead,
     discarded_stacks: u64,
     windows: u64,
+    /// The last window's end, in Unix nanoseconds. Windows can queue behind one that takes long to name.
+    counted_until: u64,
     since: Start,
     scrapers: Scrapers,
     /// The time without capture between the agent before this one and the last window.
@@ -106,6 +108,7 @@ impl Metrics {
             total_overhead,
             discarded_stacks: 0,
             windows: 0,
+            counted_until: since,
             since: Start { unix_nanos: since, window: 0 },
             scrapers: Scrapers::default(),
             gap: Duration::ZERO,
@@ -118,7 +121,7 @@ impl Metrics {
     }
 
     pub fn add(&mut self, window: &Window) {
-        self.windows += 1;
+        (self.windows, self.counted_until) = (self.windows + 1, window.span.end);
         if window.late.is_empty() {
             self.workloads.add(window, self.windows);
         } else {

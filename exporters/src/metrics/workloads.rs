@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 const OVERFLOW: &str = "[overflow]";
 const OTHER: &str = "[other]";
 /// Room for the overflow's series and the agent's own.
-pub(super) const RESERVED: usize = 122 + 4 * SERIES_PER_HISTOGRAM;
+pub(super) const RESERVED: usize = 123 + 4 * SERIES_PER_HISTOGRAM;
 /// A histogram for each result, the errors, the untimed calls, and the estimated ones with their variance.
 const OTHER_CALLS_COST: usize = 3 * SERIES_PER_HISTOGRAM + 4;
 /// For each probe, its overflow's series and the agent's own.

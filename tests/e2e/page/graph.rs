@@ -25,7 +25,7 @@ fn fifty_thousand_stacks_can_be_searched_zoomed_and_shared_by_mouse_and_by_keys(
     needs!("chromium", "chromedriver", "curl");
     let scene = Scene::new();
     many_stacks(&scene);
-    let ((_server, url), browser) = (serve(&scene, "stacks"), Browser::start(&scene));
+    let ((_server, url), browser) = (serve(&scene, "stacks --unit ns"), Browser::start(&scene));
     browser.open(&url);
     browser.sees("#summary", "100.00 s");
     assert_eq!(

@@ -1,6 +1,7 @@
 //! A running `sojourn run`.
 
 use super::{Background, FAVOURED, Metrics, Run, Scene, Stacks, await_that};
+use std::time::{SystemTime, UNIX_EPOCH};
 use std::{net::TcpListener, process::Command};
 
 pub fn free_address() -> String {
@@ -75,7 +76,10 @@ impl Agent {
 
     /// Waits until all that has happened so far is in a closed window.
     pub fn await_window(&self) {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64();
         self.await_windows(2);
+        // Those two may have been waiting for their names since before.
+        await_that("it has counted", || self.metrics().sum("sojourn_agent_last_window_timestamp_seconds", "") > now);
     }
 
     pub fn await_windows(&self, count: u32) {
