@@ -106,7 +106,17 @@ impl Table {
         process
     }
 
+    /// A sweep finds a process gone while its last changes may still lie in the rings. The next sweep ends it again.
+    fn reopen(&mut self, pid: u32, time: u64) {
+        if let Some(life @ Life { held: Held::Whole(_), .. }) = self.lives.get_mut(&pid).and_then(|it| it.last_mut()) {
+            life.end.take_if(|end| *end > time);
+        }
+    }
+
     pub fn apply(&mut self, time: u64, change: Change) {
+        if let Change::Fork { parent: pid, .. } | Change::Exec { pid, .. } | Change::Map { pid, .. } = change {
+            self.reopen(pid, time);
+        }
         let thread_name = |name: &[u8]| text::clean(name, text::MAX_LABEL);
         let names_threads = self.admission.names_threads;
         match change {
@@ -317,6 +327,16 @@ mod tests {
         assert!(!is_in_file(&mut table, ours.range.start));
         table.apply(5, Change::GapEnd);
         assert!(is_in_file(&mut table, ours.range.start));
+    }
+
+    #[test]
+    fn what_a_process_did_before_a_sweep_found_it_gone_still_counts() {
+        let mut table = table();
+        table.find(PID, 0);
+        table.sweep(100);
+        exec(&mut table, 20, PID, "/bin/late");
+        fork(&mut table, 30, PID + 1, PID);
+        assert_eq!([PID, PID + 1].map(|pid| service(&mut table, pid, 35)), ["late"; 2]);
     }
 
     #[test]
