@@ -45,7 +45,31 @@ pub fn flame_graph(profile: &Profile) -> io::Result<Vec<u8>> {
     };
     // This palette shows the kernel in orange, and C++ and Rust in yellow.
     options.colors = Palette::Multi(MultiPalette::Java);
-    draw(options, folded::fold(profile).iter().map(|(stack, &weight)| line(stack, weight)).collect())
+    let least = (total as f64 * options.min_width / 100.0) as u64;
+    let stacks = Vec::from_iter(folded::fold(profile));
+    draw(options, without_narrow_frames(&stacks, least).iter().map(|(stack, &weight)| line(stack, weight)).collect())
+}
+
+/// Ends each of the sorted stacks at its first frame that weighs less than `least`. inferno draws no such frame, but
+/// would first keep them all in memory.
+fn without_narrow_frames(stacks: &[(String, u64)], least: u64) -> BTreeMap<&str, u64> {
+    let mut sums = vec![0];
+    sums.extend(stacks.iter().scan(0, |sum, (_, weight)| {
+        *sum += weight;
+        Some(*sum)
+    }));
+    let sum_before = |bound: String| sums[stacks.partition_point(|(stack, _)| *stack < bound)];
+    // Those below a frame start with its path and `;`. It may also be a stack itself.
+    let weight = |path: &str| {
+        sum_before(format!("{path}<")) - sum_before(format!("{path};")) + sum_before(format!("{path}\0"))
+            - sum_before(path.into())
+    };
+    let mut kept = BTreeMap::new();
+    for (stack, its) in stacks {
+        let narrow = stack.match_indices(';').map(|(at, _)| &stack[..at]).find(|path| weight(path) < least);
+        *kept.entry(narrow.unwrap_or(stack)).or_default() += its;
+    }
+    kept
 }
 
 /// Frames are as wide as they are after, red if their own time grew, and blue if it shrank. `runs` are those that were
@@ -87,6 +111,14 @@ fn draw(mut options: Options<'_>, lines: Vec<String>) -> io::Result<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_what_lies_below_a_narrow_frame_is_left_out() {
+        let stacks = [("a", 3), ("a b;c;d", 4), ("a;b", 4), ("a;b;c;d", 1), ("a;b;c;e", 2), ("a;x;y", 1)];
+        let stacks = stacks.map(|(stack, weight)| (stack.to_owned(), weight));
+        let expected = [("a", 3), ("a b", 4), ("a;b", 4), ("a;b;c", 3), ("a;x", 1)];
+        assert_eq!(without_narrow_frames(&stacks, 5), expected.into());
+    }
 
     #[test]
     fn hostile_names_stay_text_and_keep_their_time() {

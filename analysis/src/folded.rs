@@ -4,6 +4,8 @@ use sojourn_model::{Frame, FrameKind, Labels, Measure, Profile, ProfileKind, Val
 use std::collections::BTreeMap;
 
 const KERNEL_SUFFIX: &str = "_[k]";
+/// Each takes about 200 bytes in a report, however short its name.
+const MAX_FUNCTIONS: usize = 8_000_000;
 
 /// The thread's name, which perf calls `comm`. Another profiler's stacks have none.
 pub(crate) fn command(labels: &Labels) -> Option<&str> {
@@ -35,6 +37,8 @@ pub enum Error {
     Malformed(usize),
     #[error("the number on line {0} is too large")]
     TooLarge(usize),
+    #[error("it has more than {MAX_FUNCTIONS} functions")]
+    TooManyFunctions,
 }
 
 /// The two numbers on each line of a comparison, as `difffolded.pl` writes it.
@@ -122,7 +126,8 @@ pub fn read_text(text: &str, options: Options<'_>) -> Result<Profile, Error> {
                 name.strip_suffix(KERNEL_SUFFIX).map_or((name, FrameKind::User), |name| (name, FrameKind::Kernel));
             profile.intern(Frame::named(text::clean(name.as_bytes(), text::MAX_NAME), kind))
         });
-        let frames: Vec<_> = frames.collect();
+        let frames = frames.map(|id| (id.index() < MAX_FUNCTIONS).then_some(id).ok_or(Error::TooManyFunctions));
+        let frames = frames.collect::<Result<Vec<_>, _>>()?;
         profile.add(Labels::default(), frames, Value { samples: 0, weight });
     }
     if has_sides && !options.before {

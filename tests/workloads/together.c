@@ -28,7 +28,7 @@ int main(int argc, char **argv) {
       abort();
   usleep(argument(argc, argv, 2, 1000) * 1000);
   printf("waited_ns %lld\n", waited_ns + count * (now_ns(CLOCK_MONOTONIC) - start_ns));
-  if (argc < 4 || strcmp(argv[3], "exit")) {
+  if (argc < 4 || strcmp(argv[3], "exit") != 0) {
     pthread_barrier_wait(&end);
     for (long long nth = 0; nth < count; nth++)
       pthread_join(threads[nth], NULL);
