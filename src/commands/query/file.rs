@@ -41,6 +41,7 @@ impl Content {
         let is_text = matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
             || !bytes.iter().take(4096).any(|&byte| byte < b'\t');
         let text = is_text.then(|| text::decode_file(&bytes));
+        let text = text.map(|text| if text.contains('\n') { text } else { text.replace('\r', "\n") });
         if text.as_ref().is_some_and(|text| text.trim_start().starts_with('{') && text.contains("\"format_version\"")) {
             return syscalls::decode(&bytes).map(Self::Syscalls).map_err(anyhow::Error::msg);
         }

@@ -23,12 +23,14 @@ fn a_type_chooses_among_a_heap_profiles_and_its_legacy_form_is_refused_with_a_co
 #[test]
 fn folded_stacks_count_samples_and_may_have_fractions_or_two_sides() {
     let scene = Scene::new();
+    scene.write("returns", "main;a 10\rmain 2\r");
     for (name, text) in [("counts", "main;a 10\r\n"), ("fraction", "main;a 10.5\n"), ("sides", "main;a 10 20\n")] {
         scene.write(name, text);
     }
     for (arguments, total) in [
         ("counts", "10 samples"),
         ("counts --unit ms", "10.0 ms"),
+        ("returns", "12 samples"),
         ("fraction", "10.5 samples"),
         ("sides", "20 samples"),
         ("sides --type before", "10 samples"),
