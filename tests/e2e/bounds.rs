@@ -41,7 +41,9 @@ fn five_thousand_short_lived_containers_leave_neither_series_nor_memory_behind()
 fn when_the_ring_and_the_map_are_full_the_time_goes_to_lost() {
     needs!("root");
     let scene = Scene::with(&["sleeper"]);
-    let load = "sleeper 3000 1000; for _ in {1..1500}; do /bin/mkdir /; done 2>/dev/null; echo done; read -r <&3";
+    // The subshells fill the map in which the totals of ended threads wait.
+    let load = "sleeper 3000 1000; for _ in {1..1500}; do /bin/mkdir /; done 2>/dev/null; \
+        for ((n = 0; n < 32000; n++)); do (:); done; echo done; read -r <&3";
     let mut target = scene.start_behind_gate(load);
     let recorder = scene.start_recording(&format!("-p {}", target.pid()));
     recorder.signal(Signal::STOP);

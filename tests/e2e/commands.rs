@@ -136,7 +136,7 @@ fn report_turns_each_input_into_each_format() {
             .run("sojourn report --format svg stacks")
             .ok()
             .stdout
-            .contains("<title>parse (60 nanoseconds, 60.00%)</title>")
+            .contains("<title>parse (60 samples, 60.00%)</title>")
     );
     assert_eq!(scene.run("gzip <stacks | sojourn report --format folded -").ok().stdout, folded);
 }

@@ -51,6 +51,12 @@ fn may_create_storage(section: &str) -> bool {
     })
 }
 
+fn refers_to(section: &str, map: &str) -> bool {
+    let file = object::File::parse(sojourn_capture::BPF_OBJECT).unwrap();
+    let symbol = RelocationTarget::Symbol(file.symbol_by_name(map).unwrap().index());
+    file.section_by_name(section).unwrap().relocations().any(|(_, relocation)| relocation.target() == symbol)
+}
+
 #[test]
 fn nothing_that_runs_under_the_run_queue_lock_allocates() {
     // `.text` holds the functions that they call.
@@ -69,14 +75,15 @@ fn nothing_that_runs_under_the_run_queue_lock_allocates() {
         let mut unknown = helpers(section);
         unknown.retain(|helper| !HARMLESS.contains(helper) && !SNAPSHOT.contains(helper));
         assert_eq!((unknown, may_create_storage(section)), (BTreeSet::new(), false), "{section}");
+        assert!(!refers_to(section, "overflowed"), "{section}");
     }
     // The check does find allocation where it belongs.
-    assert!(may_create_storage("tp_btf/task_newtask"));
+    assert!(may_create_storage("tp_btf/task_newtask") && refers_to("tp_btf/sched_process_exit", "overflowed"));
     // An update allocates only in a map with this flag.
     const NO_PREALLOC: u32 = 1;
     let maps = aya_obj::Object::parse(sojourn_capture::BPF_OBJECT).unwrap().maps;
     let allocating = maps.iter().filter(|(_, map)| map.map_flags() & NO_PREALLOC != 0).map(|(name, _)| name);
-    assert_eq!(Vec::from_iter(allocating), ["threads"]);
+    assert_eq!(BTreeSet::from_iter(allocating.map(String::as_str)), ["overflowed", "threads"].into());
 }
 
 /// Whether these instructions of a section, or any function that they call, read user memory.
