@@ -46,7 +46,7 @@ fn near_its_limit_it_sheds_caches_and_then_signals_and_says_so() {
     // The kernel can take its cache of files back.
     scene.run(&format!("{inside} truncate -s 300M sparse && md5sum sparse")).ok();
     // And the dentries of files that aren't there.
-    scene.run(&format!(r#"{inside} perl -e '-e "absent$_" for 1..600000'"#)).ok();
+    scene.run(&format!(r#"{inside} perl -e '-e "absent$_" for 1..3000000'"#)).ok();
     let of_kernel = std::fs::read_to_string(folder.join("memory.kmem.usage_in_bytes")).unwrap();
     assert!(of_kernel.trim().parse::<u64>().unwrap() > LIMIT * 2 / 3, "{of_kernel}");
     agent.await_window();
