@@ -85,12 +85,13 @@ pub fn execute(arguments: &Arguments) -> anyhow::Result<()> {
     if let Some(address) = arguments.serve {
         return serve::serve(query, address);
     }
-    // First, so that their profiles are gone before this one is read.
-    let findings = if matches!(format, Format::Table | Format::Tree | Format::Json) {
-        findings(&query)
-    } else {
-        Findings::default()
+    let shows_findings = match format {
+        Format::Table => query.kind != ProfileKind::Tail && query.kind.name() != syscalls::TYPE,
+        Format::Tree | Format::Json => true,
+        Format::Folded | Format::Svg | Format::Pprof => false,
     };
+    // First, so that their profiles are gone before this one is read.
+    let findings = if shows_findings { findings(&query) } else { Findings::default() };
     let mut profile = match (query.kind.name(), format) {
         (syscalls::TYPE, Format::Table) => {
             return output::result(sojourn_analysis::syscalls::Table(&query.syscalls()?).to_string());
