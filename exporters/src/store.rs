@@ -194,11 +194,14 @@ impl Limits {
     }
 
     fn check(&self, stacks: usize, bytes: impl FnOnce() -> usize) -> Result<(), Error> {
-        match stacks {
-            _ if self.cancel.is_cancelled() => Err(Error::Cancelled),
-            _ if self.room < usize::MAX && bytes() > self.room => Err(Error::TooLarge(self.room)),
-            0..=MAX_MERGED_STACKS => Ok(()),
-            _ => Err(Error::TooManyStacks(MAX_MERGED_STACKS)),
+        if self.cancel.is_cancelled() {
+            Err(Error::Cancelled)
+        } else if self.room < usize::MAX && bytes() > self.room {
+            Err(Error::TooLarge(self.room))
+        } else if stacks > MAX_MERGED_STACKS {
+            Err(Error::TooManyStacks(MAX_MERGED_STACKS))
+        } else {
+            Ok(())
         }
     }
 }
