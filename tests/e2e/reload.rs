@@ -128,3 +128,18 @@ fn three_reloads_lose_no_call_and_no_time_and_the_gap_before_the_next_agent_is_c
     assert_near("the gap", agent.metrics().sum("sojourn_agent_gap_seconds_total", ""), gap, 1e-6);
     assert!(scene.table("data").contains(&format!("no window covers {gap:.1} s")));
 }
+
+#[test]
+fn windows_that_could_not_be_stored_are_no_gap_at_a_reload() {
+    needs!("root", "curl");
+    let scene = Scene::new();
+    let target = scene.shell("sleep 999").start();
+    scene.write("settings", "frequency: 19");
+    let agent = start(&scene, &target, "--listen 127.0.0.1:0 --data-dir data");
+    agent.await_window();
+    scene.run("mv data/windows stored && touch data/windows").ok();
+    agent.await_window();
+    assert!(reload(&scene, &agent, "frequency: 20", true).contains("it was read again"));
+    agent.await_window();
+    assert_eq!(agent.metrics().series("sojourn_agent_gap_seconds_total", "").collect::<Vec<_>>(), [("", 0.0)]);
+}

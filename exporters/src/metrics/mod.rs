@@ -138,6 +138,11 @@ impl Metrics {
         self.discarded_stacks += window.rules.discarded_stacks;
     }
 
+    /// When the last window ended, if there has been one.
+    pub fn last_end(&self) -> Option<u64> {
+        (self.windows > 0).then_some(self.counted_until)
+    }
+
     pub fn health(&self) -> &Health {
         &self.health
     }

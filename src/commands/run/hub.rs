@@ -144,9 +144,10 @@ impl Hub {
         }));
     }
 
-    /// For the first window of a capture. The store tells when the one before ended, also if that was another agent's.
+    /// For the first window of a capture. Only the store tells when an earlier agent's last one ended.
     fn count_gap_before(&self, window: &Window) {
-        let last_end = self.store.lock().unwrap_or_else(PoisonError::into_inner).last_end();
+        let of_ours = self.ledger().metrics.last_end();
+        let last_end = of_ours.or_else(|| self.store.lock().unwrap_or_else(PoisonError::into_inner).last_end());
         let gap = Span { start: last_end.unwrap_or(u64::MAX), end: window.span.start }.duration();
         if gap >= SHORTEST_GAP {
             tracing::info!("nothing was captured in the {:.1} s before capture started", gap.as_secs_f64());
