@@ -1,17 +1,13 @@
-//! Compiles the BPF programs with clang, against a header written from `src/abi/`.
+//! Compiles the BPF programs with clang, against a header written from `sojourn-abi`.
 
 use std::{env, fs, path::PathBuf, process::Command, process::ExitCode};
-
-#[path = "src/abi/mod.rs"]
-#[allow(dead_code, reason = "the build needs only the header")]
-mod abi;
 
 const CURE: &str = "Sojourn's BPF programs need clang 14 or newer and libbpf's headers. \
     On Debian or Ubuntu, run: apt-get install clang libbpf-dev";
 
 fn compile() -> Result<(), String> {
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is unset")?);
-    fs::write(out.join("abi.h"), abi::header()).map_err(|error| format!("cannot write abi.h: {error}"))?;
+    fs::write(out.join("abi.h"), sojourn_abi::header()).map_err(|error| format!("cannot write abi.h: {error}"))?;
     let clang = env::var("CLANG").unwrap_or_else(|_| "clang".into());
     let machine = env::var("CARGO_CFG_TARGET_ARCH").map_err(|_| "CARGO_CFG_TARGET_ARCH is unset")?;
     let status = Command::new(&clang)

@@ -1,83 +1,105 @@
-//! Feeds captured samples through the pipeline again, at any rate. It serves `bench/replay.rs`.
+//! Runs the pipeline on saved events, in place of the kernel's. That needs no privilege, and goes at any rate.
 
-use crate::naming::{self, Work};
-use crate::{Error, holding::Holding, judge::Judge, recorder::Recorder};
-use sojourn_binary::Files;
-use sojourn_capture::{Capture, Cause, Event, Options, Snapshot};
-use sojourn_config::IdleRules;
-use sojourn_metadata::Directory;
-use sojourn_model::{Profile, ProfileKind, Window};
-use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+pub use sojourn_capture::{
+    Activity, Basis, Blocked, Cause, Event, Image, OpenWait, Predecessor, Snapshot, Thread, Weight,
+};
+
+use crate::drain::queue::{self, Fate, Message, Producer, WindowEnd};
+use crate::pipeline::{Pipeline, Settings, Source, Stages};
+use crate::{Error, agent::QUEUE_RINGS};
+use sojourn_capture::{Capture, EventFd, Method, Options};
+use sojourn_model::{Profile, ProfileKind, TimeRange, Window};
+use std::sync::mpsc;
+use std::time::{Duration, Instant, SystemTime};
 
 pub struct Replay {
-    recorder: Recorder,
-    snapshots: Vec<Snapshot<'static>>,
-    next: usize,
-    to_name: mpsc::SyncSender<Work>,
-    naming: JoinHandle<()>,
+    queue: Producer,
+    pipeline: Pipeline,
+    period_nanos: u64,
+    sequence: u64,
+    /// When the window began, in Unix nanoseconds.
+    opened: u64,
 }
 
 impl Replay {
-    /// Samples for `length`, and leaves those samples in the open window. The processes must live on.
-    pub fn capture(
-        options: &Options,
-        idle: IdleRules,
-        length: Duration,
+    /// The events are read as if `method` had captured them on a host with a ring of `ring_bytes`.
+    pub fn start(
+        options: Options,
+        method: Method,
+        ring_bytes: usize,
+        settings: Settings,
         sink: impl FnMut(Window) + Send + 'static,
     ) -> Result<Self, Error> {
-        let directory = Directory::start(Default::default())?;
-        let judge = Arc::new(Judge { rules: Default::default(), directory, host: "replay".into() });
-        let mut capture = Capture::start(options)?;
-        let (files, board) = (Files::new(Vec::new()), Some(Default::default()));
-        let mut recorder = Recorder::new(options, idle.after, judge.clone(), &capture, files, None, board);
-        let (mut snapshots, end) = (Vec::new(), Instant::now() + length);
+        Self::with_source(options, Source { method, ..Source::default() }, ring_bytes, settings, sink)
+    }
+
+    fn with_source(
+        options: Options,
+        source: Source,
+        ring_bytes: usize,
+        settings: Settings,
+        sink: impl FnMut(Window) + Send + 'static,
+    ) -> Result<Self, Error> {
+        let ((queue, consumer), period_nanos) =
+            (queue::bounded(QUEUE_RINGS * ring_bytes, EventFd::new()?), options.period_nanos);
+        let pipeline = Stages::new(settings)?.start(options, source, consumer)?;
+        pipeline.deliver_to(Box::new(sink), Default::default()).ok_or(Error::Crashed)?;
+        Ok(Self { queue, pipeline, period_nanos, sequence: 0, opened: TimeRange::nanos(SystemTime::now()) })
+    }
+
+    /// Captures for `length` first, and gives those events, which the open window has too. Their processes must live on.
+    pub fn capture(
+        options: Options,
+        length: Duration,
+        ring_bytes: usize,
+        settings: Settings,
+        sink: impl FnMut(Window) + Send + 'static,
+    ) -> Result<(Self, Vec<Event>), Error> {
+        let mut capture = Capture::start(&options)?;
+        let (method, maps, counted_events) = (capture.method(), capture.take_process_maps(), capture.counted_events());
+        let source = Source { method, maps, counted_events, prober: None };
+        let mut replay = Self::with_source(options, source, ring_bytes, settings, sink)?;
+        let (mut saved, end) = (Vec::new(), Instant::now() + length);
         while Instant::now() < end {
-            recorder.runtimes().tell(&mut capture);
-            thread::sleep(Duration::from_millis(20));
-            capture.drain(&mut |event| {
-                if let Event::Stack(Cause::Cpu { .. }, snapshot) = &event {
-                    let (kernel, user) = (snapshot.kernel.to_vec().into(), snapshot.user.as_ref());
-                    snapshots.push(Snapshot { kernel, user: user.map(|user| user.to_owned()), ..*snapshot });
-                }
-                recorder.record(event);
-            });
+            std::thread::sleep(Duration::from_millis(20));
+            let known = saved.len();
+            capture.drain(&mut |event| saved.push(event));
+            replay.round(saved[known..].iter().cloned());
         }
-        if snapshots.is_empty() {
-            return Err(Error::NoSignal(capture.statuses().to_vec()));
-        }
-        let (to_name, inbox) = mpsc::sync_channel(3);
-        let naming = thread::spawn(move || {
-            drop(naming::run(&inbox, (None, None), Holding::new(judge, None), idle, (length, true), sink))
-        });
-        Ok(Self { recorder, snapshots, next: 0, to_name, naming })
+        let known = saved.len();
+        capture.collect(false, &mut |event| saved.push(event));
+        replay.round(saved[known..].iter().cloned());
+        if saved.is_empty() { Err(Error::NoSignal(capture.statuses().to_vec())) } else { Ok((replay, saved)) }
     }
 
-    pub fn captured(&self) -> usize {
-        self.snapshots.len()
+    /// Queues one round of events, as the drain thread does. It waits while the queue is full.
+    pub fn round(&mut self, events: impl IntoIterator<Item = Event>) {
+        events.into_iter().for_each(|event| self.queue.push(event));
+        self.queue.end_round(sojourn_abi::now());
     }
 
-    /// Unwinds and adds up the next samples, in their order. After the last comes the first.
-    pub fn feed(&mut self, count: usize) {
-        for _ in 0..count {
-            let Snapshot { kernel, user, .. } = &self.snapshots[self.next];
-            let (kernel, user) = (kernel[..].into(), user.as_ref().map(|user| user.borrowed()));
-            let snapshot = Snapshot { kernel, user, ..self.snapshots[self.next] };
-            self.recorder.record(Event::Stack(Cause::Cpu { samples: 1 }, snapshot));
-            self.next = (self.next + 1) % self.snapshots.len();
-        }
-    }
-
-    pub fn close_window(&mut self) -> Result<(), Error> {
-        let window = Window { profiles: vec![Profile::new(ProfileKind::Cpu)], ..Window::default() };
-        let closed = self.recorder.close(window, Vec::new(), &Default::default(), 0);
-        self.to_name.send(Work::Window(closed.into())).map_err(|_| Error::Crashed)
+    /// Reads the stacks of the open waits, and closes the window with a profile of each of these kinds.
+    pub fn close_window(&mut self, kinds: &[ProfileKind]) {
+        let (sender, sleepers_are_read) = mpsc::channel();
+        self.queue.send(Message::ReadSleepers(sender));
+        let _ends_when_dropped = sleepers_are_read.recv();
+        let end = TimeRange::nanos(SystemTime::now());
+        let span = TimeRange { start: std::mem::replace(&mut self.opened, end), end };
+        let profile = |kind: &ProfileKind| {
+            let mut profile = Profile::new(kind.clone());
+            (profile.span, profile.period_nanos) =
+                (span, if *kind == ProfileKind::Cpu { self.period_nanos } else { 0 });
+            profile
+        };
+        self.sequence += 1;
+        let profiles = kinds.iter().map(profile).collect();
+        let window = Window { sequence: self.sequence, span, profiles, has_syscalls: true, ..Window::default() };
+        self.queue.send(Message::Close(WindowEnd { window, fate: Fate::Delivered, ..WindowEnd::default() }.into()));
     }
 
     /// Returns once the sink has had every window.
     pub fn finish(self) -> Result<(), Error> {
-        drop(self.to_name);
-        self.naming.join().map_err(|_| Error::Crashed)
+        drop(self.queue);
+        self.pipeline.join().map(drop).ok_or(Error::Crashed)
     }
 }

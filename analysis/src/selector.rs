@@ -1,10 +1,10 @@
 //! Label selectors in Prometheus's syntax: `{service_name="nginx", reason=~"lock|disk"}`.
 
 use crate::catalog::{Catalog, nearest};
+use parking_lot::{Mutex, MutexGuard};
 use regex_lite::{Regex, RegexBuilder};
 use sojourn_model::{Labels, labels};
 use std::str::FromStr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const MAX_BYTES: usize = 4096;
 const MAX_TERMS: usize = 32;
@@ -104,7 +104,7 @@ impl<'a> Watched<'a> {
     }
 
     fn seen(&self) -> MutexGuard<'_, Catalog> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+        self.seen.lock()
     }
 
     pub fn check(&self) -> Result<Vec<String>, String> {

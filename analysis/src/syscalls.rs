@@ -183,7 +183,7 @@ impl fmt::Display for Table<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use sojourn_model::{Estimate, Labels, Span};
+    use sojourn_model::{Estimate, Labels, TimeRange};
 
     #[test]
     fn a_quantile_that_untimed_calls_could_hold_is_marked_as_a_bound() {
@@ -195,7 +195,8 @@ mod tests {
 
     #[test]
     fn an_estimate_shows_its_margin_and_an_unknown_time_is_no_zero() {
-        let mut all = Syscalls { span: Span { start: 0, end: 1000 }, unobserved_nanos: 990, ..Syscalls::default() };
+        let mut all =
+            Syscalls { span: TimeRange { start: 0, end: 1000 }, unobserved_nanos: 990, ..Syscalls::default() };
         let mut row = |name: &str, calls| all.rows.insert((Labels::default(), name.into()), calls);
         let estimate = Estimate { calls: 100, calls_error: 4, nanos_error: 200, ..Estimate::default() };
         let mut timed = Histogram { sum_nanos: 1000, ..Histogram::default() };

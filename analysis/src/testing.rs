@@ -1,12 +1,12 @@
 //! Profiles for tests, written as text.
 
-use sojourn_model::{Frame, FrameKind, Labels, Profile, ProfileKind, Span, Value};
+use sojourn_model::{Frame, FrameKind, Labels, Profile, ProfileKind, TimeRange, Value};
 
 /// One that lasts a second. A row is `label=value …`, `function@file:line …` from the root, and its seconds. In a
 /// name, `_` within brackets stands for a space.
 pub fn profile(kind: ProfileKind, rows: &[(&str, &str, f64)]) -> Profile {
     let mut profile = Profile::new(kind);
-    profile.span = Span { start: 1, end: 1_000_000_001 };
+    profile.span = TimeRange { start: 1, end: 1_000_000_001 };
     for &(labels, stack, seconds) in rows {
         let frame = |text: &str| {
             let (name, place) = text.split_once('@').map_or((text, None), |(name, place)| (name, Some(place)));

@@ -1,6 +1,6 @@
 //! Times as people write and read them.
 
-use sojourn_model::Span;
+use sojourn_model::TimeRange;
 use std::time::{Duration, SystemTime};
 
 fn parse_time(text: &str, now: SystemTime) -> Result<u64, String> {
@@ -17,19 +17,19 @@ fn parse_time(text: &str, now: SystemTime) -> Result<u64, String> {
         }
         _ => humantime::parse_rfc3339_weak(text).ok(),
     };
-    time.map(Span::nanos)
+    time.map(TimeRange::nanos)
         .ok_or_else(|| format!("{text:?} is not a time: use now, -5m, Unix seconds, or UTC as in 2026-01-31T12:00:00Z"))
 }
 
 /// An end that isn't given is open.
-pub fn parse_span(from: Option<&str>, to: Option<&str>, now: SystemTime) -> Result<Span, String> {
+pub fn parse_span(from: Option<&str>, to: Option<&str>, now: SystemTime) -> Result<TimeRange, String> {
     let parse = |text: Option<&str>, open| text.map_or(Ok(open), |text| parse_time(text, now));
-    let span = Span { start: parse(from, Span::ALWAYS.start)?, end: parse(to, Span::ALWAYS.end)? };
+    let span = TimeRange { start: parse(from, TimeRange::ALWAYS.start)?, end: parse(to, TimeRange::ALWAYS.end)? };
     if span.start < span.end { Ok(span) } else { Err("`from` must lie before `to`".into()) }
 }
 
 /// `None` for a profile that doesn't say when it was taken.
-pub fn describe_span(span: Span) -> Option<String> {
+pub fn describe_span(span: TimeRange) -> Option<String> {
     let start = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_nanos(span.start));
     (span.start != 0).then(|| format!("over {:.1} s from {start}", span.duration().as_secs_f64()))
 }

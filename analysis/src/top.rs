@@ -26,7 +26,7 @@ fn percent(part: u64, whole: u64) -> String {
 }
 
 impl Recent {
-    pub fn span(&self) -> sojourn_model::Span {
+    pub fn span(&self) -> sojourn_model::TimeRange {
         match self {
             Self::Cpu(profile) | Self::Waits(profile) => profile.span,
             Self::Syscalls(calls) => calls.span,

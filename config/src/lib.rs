@@ -41,7 +41,7 @@ pub struct Config {
     pub signals: Signals,
     /// On-CPU samples a second, on each busy CPU.
     pub frequency: u32,
-    /// Further events to take stacks on.
+    /// Extra events to take stacks on.
     pub events: Vec<PerfEvent>,
     /// Events to count for each workload, in their groups.
     pub counters: Vec<Vec<PerfEvent>>,

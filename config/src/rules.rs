@@ -39,7 +39,7 @@ pub enum Verdict {
 }
 
 #[derive(Clone, Debug)]
-enum Subject {
+enum MatchField {
     Path,
     Cgroup,
     Label(String),
@@ -48,7 +48,7 @@ enum Subject {
 /// It matches when all of its conditions hold.
 #[derive(Clone, Debug)]
 pub struct Rule {
-    conditions: Vec<(Subject, Regex)>,
+    conditions: Vec<(MatchField, Regex)>,
     written: String,
 }
 
@@ -64,7 +64,7 @@ impl fmt::Display for Rule {
     }
 }
 
-impl Subject {
+impl MatchField {
     fn follows_from_cgroup(&self) -> bool {
         matches!(self, Self::Cgroup)
             || matches!(self, Self::Label(name) if OF_CGROUP.contains(&&**name) || labels::is_looked_up(name))
@@ -73,11 +73,11 @@ impl Subject {
 
 impl Rule {
     /// The subjects of the conditions that don't hold.
-    fn unmet(&self, process: &Candidate) -> impl Iterator<Item = &Subject> {
-        let holds = |(subject, pattern): &&(Subject, Regex)| match subject {
-            Subject::Path => process.executable.as_deref().is_some_and(|path| pattern.is_match(path)),
-            Subject::Cgroup => process.cgroups.lines().any(|path| pattern.is_match(path)),
-            Subject::Label(name) => pattern.is_match(process.labels.get(name).unwrap_or_default()),
+    fn unmet(&self, process: &Candidate) -> impl Iterator<Item = &MatchField> {
+        let holds = |(subject, pattern): &&(MatchField, Regex)| match subject {
+            MatchField::Path => process.executable.as_deref().is_some_and(|path| pattern.is_match(path)),
+            MatchField::Cgroup => process.cgroups.lines().any(|path| pattern.is_match(path)),
+            MatchField::Label(name) => pattern.is_match(process.labels.get(name).unwrap_or_default()),
         };
         self.conditions.iter().filter(move |condition| !holds(condition)).map(|(subject, _)| subject)
     }
@@ -93,7 +93,7 @@ impl Rules {
         let is_told =
             |name: &str| labels::is_looked_up(name) || [labels::SERVICE_NAME, labels::SERVICE_VERSION].contains(&name);
         let mut conditions = self.include.iter().chain(&self.exclude).flat_map(|rule| &rule.conditions);
-        conditions.any(|(subject, _)| matches!(subject, Subject::Label(name) if is_told(name)))
+        conditions.any(|(subject, _)| matches!(subject, MatchField::Label(name) if is_told(name)))
             || self.relabel.iter().any(Relabel::can_drop)
     }
 
@@ -116,7 +116,7 @@ impl Rules {
             matches && rule.conditions.iter().all(|(subject, _)| subject.follows_from_cgroup())
         };
         if self.exclude.iter().zip(excluded).any(by_cgroup_alone)
-            || (is_unwanted && self.include.iter().all(|rule| rule.unmet(process).any(Subject::follows_from_cgroup)))
+            || (is_unwanted && self.include.iter().all(|rule| rule.unmet(process).any(MatchField::follows_from_cgroup)))
         {
             return Verdict::CgroupExcluded;
         }
@@ -159,11 +159,14 @@ fn read_rule(key: &str, node: &Node) -> Result<Rule, Failure> {
         };
         match &**name {
             "executable" => {
-                let subject =
-                    if text()?.contains('/') { Subject::Path } else { Subject::Label(labels::EXECUTABLE_NAME.into()) };
+                let subject = if text()?.contains('/') {
+                    MatchField::Path
+                } else {
+                    MatchField::Label(labels::EXECUTABLE_NAME.into())
+                };
                 conditions.push((subject, pattern(value, &key, text()?, "")?));
             }
-            "cgroup" => conditions.push((Subject::Cgroup, pattern(value, &key, &cgroup_path(text()?), "(/.*)?")?)),
+            "cgroup" => conditions.push((MatchField::Cgroup, pattern(value, &key, &cgroup_path(text()?), "(/.*)?")?)),
             "labels" => {
                 for (name, glob) in value.pairs(&key)? {
                     let (known, name) =
@@ -172,7 +175,7 @@ fn read_rule(key: &str, node: &Node) -> Result<Rule, Failure> {
                         return glob
                             .refuse(format!("{key}: a process has no label {name:?}; it has {}", known.join(", ")));
                     }
-                    conditions.push((Subject::Label(name), pattern(glob, &key, glob.text(&key)?, "")?));
+                    conditions.push((MatchField::Label(name), pattern(glob, &key, glob.text(&key)?, "")?));
                 }
             }
             _ => return value.refuse(format!("unknown key {key:?}; expected one of {}", CONDITIONS.join(", "))),

@@ -1,9 +1,9 @@
 //! The folder that holds the store and the queues, and that one agent has at a time.
 
 use crate::files::{self, Error, failed};
+use parking_lot::Mutex;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
 pub struct DataDir {
     path: PathBuf,
@@ -24,7 +24,7 @@ impl DataDir {
 
     /// The kernel releases the lock however the agent ends.
     fn claim(&self) -> Result<(), Error> {
-        let mut held = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = self.lock.lock();
         if held.is_none() || !self.path.exists() {
             files::create_folder(&self.path)?;
             let lock = File::open(&self.path).map_err(failed("open", &self.path))?;

@@ -168,7 +168,7 @@ mod tests {
         let names = (0..40_000).map(|nth| Frame::named(format!("{nth:0100}"), FrameKind::User));
         let frames: Vec<_> = names.map(|frame| profile.intern(frame)).collect();
         let value = sojourn_model::Value { samples: 0, weight: 1 };
-        profile.span = sojourn_model::Span { start: 1_000_000_000, end: 11_000_000_000 };
+        profile.span = sojourn_model::TimeRange { start: 1_000_000_000, end: 11_000_000_000 };
         frames.iter().for_each(|&frame| profile.add(Labels::default(), [frame], value));
         profile.add(Labels::default(), &frames[..1500], value);
 

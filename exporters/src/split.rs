@@ -1,6 +1,6 @@
 //! Cuts a profile into parts that a server accepts.
 
-use sojourn_model::{Frame, Profile, Span, labels};
+use sojourn_model::{Frame, Profile, TimeRange, labels};
 use std::borrow::Cow;
 
 /// Two ids in hex, and the labels that refer to them.
@@ -10,9 +10,9 @@ const MAX_STACKS: usize = 8000;
 
 /// The time of the `nth` of so many parts of a profile. Pyroscope takes profiles with the same labels and start for
 /// copies, and keeps only one. Parts that share out their time stay distinct however often they are halved.
-pub fn time_of_part(whole: Span, nth: usize, parts: usize) -> Span {
+pub fn time_of_part(whole: TimeRange, nth: usize, parts: usize) -> TimeRange {
     let at = |nth: usize| whole.start + (whole.duration().as_nanos() * nth as u128 / parts as u128) as u64;
-    Span { start: at(nth), end: at(nth + 1) }
+    TimeRange { start: at(nth), end: at(nth + 1) }
 }
 
 /// Parts that encode to about `bytes` at most, and together hold every stack. An empty profile has none.

@@ -6,7 +6,7 @@
 use crate::files::{self, BLOCK, Error, failed, type_of};
 use crate::{DataDir, Progress};
 use sojourn_config::Retention;
-use sojourn_model::{Labels, Profile, ProfileKind, Span, State, Status, Syscalls, Window, link, slowest};
+use sojourn_model::{Labels, Profile, ProfileKind, State, Status, Syscalls, TimeRange, Window, link, slowest};
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -34,7 +34,7 @@ const WRITING_TIME: Duration = Duration::from_millis(250);
 const RECENT_FILES: usize = 32;
 
 struct Entry {
-    span: Span,
+    span: TimeRange,
     name: Arc<str>,
     bytes: u64,
 }
@@ -46,21 +46,21 @@ impl Entry {
 }
 
 /// Each of our files, in no order, with its span and the rest of its name.
-fn scan(folder: &Path) -> Result<impl Iterator<Item = (Span, String, fs::DirEntry)>, Error> {
+fn scan(folder: &Path) -> Result<impl Iterator<Item = (TimeRange, String, fs::DirEntry)>, Error> {
     let parse = |file: fs::DirEntry| {
         let name = file.file_name().into_string().ok()?;
         let is_ours =
             |(_, name): &(&str, &str)| name.ends_with(files::PROFILE_ENDING) || *name == files::syscalls_name();
         let (span, name) = name.split_once('.').filter(is_ours)?;
         let (start, end) = span.split_once('-')?;
-        Some((Span { start: start.parse().ok()?, end: end.parse().ok()? }, name.into(), file))
+        Some((TimeRange { start: start.parse().ok()?, end: end.parse().ok()? }, name.into(), file))
     };
     let windows = folder.join(WINDOWS);
     Ok(fs::read_dir(&windows).map_err(failed("read", &windows))?.filter_map(move |file| parse(file.ok()?)))
 }
 
 /// Oldest first.
-fn list(folder: &Path, wanted: impl Fn(Span, &str) -> bool) -> Result<Vec<Entry>, Error> {
+fn list(folder: &Path, wanted: impl Fn(TimeRange, &str) -> bool) -> Result<Vec<Entry>, Error> {
     let sized = |(span, name, file): (_, String, fs::DirEntry)| {
         Some(Entry { span, name: name.into(), bytes: file.metadata().ok()?.len().next_multiple_of(BLOCK) })
     };
@@ -77,7 +77,7 @@ pub fn is_store(folder: &Path) -> bool {
 #[derive(Default)]
 pub struct Extent {
     /// From its oldest window to the newest that has all its files.
-    pub span: Option<Span>,
+    pub span: Option<TimeRange>,
     pub types: BTreeSet<String>,
 }
 
@@ -91,7 +91,7 @@ pub fn extent(folder: &Path) -> Result<Extent, Error> {
     if changed.is_ok_and(|time| time.elapsed().is_ok_and(|since| since < WRITING_TIME)) {
         ends.pop_last();
     }
-    let span = ends.into_iter().map(|(start, end)| Span { start, end }).reduce(Span::union);
+    let span = ends.into_iter().map(|(start, end)| TimeRange { start, end }).reduce(TimeRange::union);
     Ok(Extent { span, types })
 }
 
@@ -103,15 +103,15 @@ pub struct Files<'a> {
 }
 
 impl<'a> Files<'a> {
-    pub fn of(folder: &'a Path, kind: &ProfileKind, span: Span) -> Result<Self, Error> {
+    pub fn of(folder: &'a Path, kind: &ProfileKind, span: TimeRange) -> Result<Self, Error> {
         Self::named(folder, files::profile_name(kind), span)
     }
 
-    pub fn of_syscalls(folder: &'a Path, span: Span) -> Result<Self, Error> {
+    pub fn of_syscalls(folder: &'a Path, span: TimeRange) -> Result<Self, Error> {
         Self::named(folder, files::syscalls_name(), span)
     }
 
-    fn named(folder: &'a Path, name: String, span: Span) -> Result<Self, Error> {
+    fn named(folder: &'a Path, name: String, span: TimeRange) -> Result<Self, Error> {
         match files::read_json(&folder.join(MARKER)) {
             Ok(found) => {
                 files::is_version(&found, FORMAT_VERSION).map_err(|problem| Error::Unusable(folder.into(), problem))?
@@ -125,7 +125,7 @@ impl<'a> Files<'a> {
     }
 
     /// Oldest first. The parts of a window that came late have its start.
-    pub fn spans(&self) -> impl Iterator<Item = Span> {
+    pub fn spans(&self) -> impl Iterator<Item = TimeRange> {
         self.entries.iter().map(|entry| entry.span)
     }
 
@@ -141,7 +141,7 @@ impl<'a> Files<'a> {
 
     /// An answer lasts from its first window to its last, also where the agent didn't run between them.
     fn gaps(&self) -> Duration {
-        self.spans().reduce(Span::union).unwrap_or_default().duration().saturating_sub(self.covered())
+        self.spans().reduce(TimeRange::union).unwrap_or_default().duration().saturating_sub(self.covered())
     }
 
     fn note_on_gaps(&self) -> Option<String> {
@@ -149,7 +149,7 @@ impl<'a> Files<'a> {
         (gaps >= 0.1).then(|| format!("no window covers {gaps:.1} s of these {whole:.0} s"))
     }
 
-    pub fn retain(&mut self, keep: impl Fn(Span) -> bool) {
+    pub fn retain(&mut self, keep: impl Fn(TimeRange) -> bool) {
         self.entries.retain(|entry| keep(entry.span));
     }
 
@@ -210,7 +210,7 @@ impl Limits {
 pub fn query(
     folder: &Path,
     kind: &ProfileKind,
-    span: Span,
+    span: TimeRange,
     select: impl Fn(&Labels) -> bool,
 ) -> Result<Profile, Error> {
     query_within(folder, kind, span, select, &Limits::of_room(usize::MAX))
@@ -219,7 +219,7 @@ pub fn query(
 pub fn query_within(
     folder: &Path,
     kind: &ProfileKind,
-    span: Span,
+    span: TimeRange,
     select: impl Fn(&Labels) -> bool,
     limits: &Limits,
 ) -> Result<Profile, Error> {
@@ -253,13 +253,13 @@ pub fn query_within(
 }
 
 /// The same for system calls.
-pub fn query_syscalls(folder: &Path, span: Span, select: impl Fn(&Labels) -> bool) -> Result<Syscalls, Error> {
+pub fn query_syscalls(folder: &Path, span: TimeRange, select: impl Fn(&Labels) -> bool) -> Result<Syscalls, Error> {
     query_syscalls_within(folder, span, select, &Limits::of_room(usize::MAX))
 }
 
 pub fn query_syscalls_within(
     folder: &Path,
-    span: Span,
+    span: TimeRange,
     select: impl Fn(&Labels) -> bool,
     limits: &Limits,
 ) -> Result<Syscalls, Error> {
@@ -289,7 +289,7 @@ impl Store {
     pub fn open(data: Arc<DataDir>, retention: Retention) -> Result<Self, Error> {
         let progress = Progress::new(Status::new(NAME, State::Ok, "no window was closed yet"));
         let mut store = Self { data, retention, entries: None, bytes: 0, progress };
-        if let Some(error) = files::unless_io(store.make_room(0, Span::nanos(SystemTime::now())))? {
+        if let Some(error) = files::unless_io(store.make_room(0, TimeRange::nanos(SystemTime::now())))? {
             store.progress.set_status(failure(&error));
         }
         Ok(store)
@@ -320,7 +320,7 @@ impl Store {
         self.progress.clone()
     }
 
-    fn add_file(&mut self, span: Span, name: String, encoded: &[u8]) -> Result<(), Error> {
+    fn add_file(&mut self, span: TimeRange, name: String, encoded: &[u8]) -> Result<(), Error> {
         // A name of its own would be made amid each window's short-lived blocks, and keep a page of the heap for good.
         let mut recent = self.entries.iter().flat_map(|entries| entries.iter().rev().take(RECENT_FILES));
         let name = recent.find(|entry| *entry.name == name).map_or_else(|| name.into(), |entry| entry.name.clone());
@@ -385,7 +385,7 @@ mod tests {
         store
     }
 
-    fn names(folder: &Path, span: Span) -> String {
+    fn names(folder: &Path, span: TimeRange) -> String {
         query(folder, &ProfileKind::Cpu, span, |_| true).unwrap().frames().map(|frame| &*frame.name).collect()
     }
 
@@ -393,14 +393,14 @@ mod tests {
     fn a_query_gets_the_windows_that_it_overlaps() {
         let folder = tempfile::tempdir().unwrap();
         filled(folder.path(), ROOMY, 100);
-        assert_eq!(names(folder.path(), Span { start: 110, end: 121 }), "bc");
+        assert_eq!(names(folder.path(), TimeRange { start: 110, end: 121 }), "bc");
     }
 
     #[test]
     fn a_time_in_which_no_agent_ran_is_named() {
         let folder = tempfile::tempdir().unwrap();
         let mut store = open(folder.path(), ROOMY).unwrap();
-        let seconds = |start: u64, end: u64| Span { start: start * 1_000_000_000, end: end * 1_000_000_000 };
+        let seconds = |start: u64, end: u64| TimeRange { start: start * 1_000_000_000, end: end * 1_000_000_000 };
         for span in [seconds(100, 110), seconds(110, 120), seconds(150, 160)] {
             let mut profile = one_stack(0, "a");
             profile.span = span;
@@ -408,8 +408,8 @@ mod tests {
         }
         let notes = |span| query(folder.path(), &ProfileKind::Cpu, span, |_| true).unwrap().notes;
         assert!(notes(seconds(0, 130)).is_empty());
-        assert_eq!(notes(Span::ALWAYS), ["no window covers 30.0 s of these 60 s".into()]);
-        let sent = crate::pprof::encode(&query(folder.path(), &ProfileKind::Cpu, Span::ALWAYS, |_| true).unwrap());
+        assert_eq!(notes(TimeRange::ALWAYS), ["no window covers 30.0 s of these 60 s".into()]);
+        let sent = crate::pprof::encode(&query(folder.path(), &ProfileKind::Cpu, TimeRange::ALWAYS, |_| true).unwrap());
         let received = crate::pprof::decode(&sent).unwrap();
         assert_eq!((received.covered().as_secs(), received.notes.len()), (30, 1));
     }
@@ -420,7 +420,7 @@ mod tests {
         filled(folder.path(), ROOMY, 100);
         let within = |stacks: usize| {
             let room = stacks * (STACK_BYTES + DEPTH_BYTES + FRAME_BYTES);
-            query_within(folder.path(), &ProfileKind::Cpu, Span::ALWAYS, |_| true, &Limits::of_room(room))
+            query_within(folder.path(), &ProfileKind::Cpu, TimeRange::ALWAYS, |_| true, &Limits::of_room(room))
         };
         assert!(within(4).is_ok());
         assert!(within(2).unwrap_err().to_string().starts_with("the answer would take more than 1 MiB of memory"));
@@ -431,14 +431,15 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let mut store = open(folder.path(), ROOMY).unwrap();
         for (start, name) in [(100, "read"), (110, "write")] {
-            let mut window = Window { span: Span { start, end: start + 10 }, has_syscalls: true, ..Window::default() };
+            let mut window =
+                Window { span: TimeRange { start, end: start + 10 }, has_syscalls: true, ..Window::default() };
             window.usage.entry(Labels::default()).or_default().syscalls.entry(name.into()).or_default().ok.add(0, 1);
             store.add(&window);
         }
         let within = |rows: usize| {
             query_syscalls_within(
                 folder.path(),
-                Span::ALWAYS,
+                TimeRange::ALWAYS,
                 |_| true,
                 &Limits::of_room(rows * (ROW_BYTES + BUCKET_BYTES)),
             )
@@ -452,7 +453,7 @@ mod tests {
         filled(folder.path(), ROOMY, 100);
         fs::File::open(folder.path().join(WINDOWS)).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
         let Extent { span, types } = extent(folder.path()).unwrap();
-        assert_eq!((span, types), (Some(Span { start: 100, end: 140 }), ["cpu".into()].into()));
+        assert_eq!((span, types), (Some(TimeRange { start: 100, end: 140 }), ["cpu".into()].into()));
     }
 
     #[test]
@@ -463,16 +464,16 @@ mod tests {
         ] {
             let folder = tempfile::tempdir().unwrap();
             filled(folder.path(), retention, 100);
-            assert_eq!(names(folder.path(), Span::ALWAYS), kept);
+            assert_eq!(names(folder.path(), TimeRange::ALWAYS), kept);
         }
     }
 
     #[test]
     fn a_restart_keeps_the_windows_and_counts_them_against_the_bound() {
         let folder = tempfile::tempdir().unwrap();
-        drop(filled(folder.path(), ROOMY, Span::nanos(SystemTime::now())));
+        drop(filled(folder.path(), ROOMY, TimeRange::nanos(SystemTime::now())));
         open(folder.path(), Retention { max_bytes: 3 * BLOCK, ..ROOMY }).unwrap();
-        assert_eq!(names(folder.path(), Span::ALWAYS), "bcd");
+        assert_eq!(names(folder.path(), TimeRange::ALWAYS), "bcd");
     }
 
     #[test]
@@ -481,8 +482,8 @@ mod tests {
         filled(folder.path(), ROOMY, 100);
         fs::write(folder.path().join(MARKER), b"\0\0").unwrap();
         fs::write(folder.path().join("windows/110-120.cpu.pb.gz"), b"\x1f\x8b").unwrap();
-        assert_eq!(names(folder.path(), Span::ALWAYS), "acd");
-        let notes = query(folder.path(), &ProfileKind::Cpu, Span::ALWAYS, |_| true).unwrap().notes;
+        assert_eq!(names(folder.path(), TimeRange::ALWAYS), "acd");
+        let notes = query(folder.path(), &ProfileKind::Cpu, TimeRange::ALWAYS, |_| true).unwrap().notes;
         assert!(notes[0].contains("110-120.cpu.pb.gz"), "{notes:?}");
     }
 

@@ -1,7 +1,7 @@
 //! Every system call's histograms, as gzipped JSON: the form in which they are stored and served.
 
 use serde::{Deserialize, Serialize};
-use sojourn_model::{Estimate, Histogram, Span, SyscallUsage, Syscalls, text};
+use sojourn_model::{Estimate, Histogram, SyscallUsage, Syscalls, TimeRange, text};
 use std::{collections::BTreeMap, sync::Arc};
 
 /// What stands for them where a profile's type would.
@@ -114,7 +114,7 @@ pub fn decode(bytes: &[u8]) -> Result<Syscalls, String> {
     let file: File = serde_json::from_str(&json).map_err(not_ours)?;
     let clean = |text: &str| text::clean(text.as_bytes(), text::MAX_NAME);
     let mut syscalls = Syscalls {
-        span: Span { start: file.start_unix_nanos, end: file.end_unix_nanos },
+        span: TimeRange { start: file.start_unix_nanos, end: file.end_unix_nanos },
         unobserved_nanos: file.unobserved_nanos,
         slow_unobserved_nanos: file.slow_unobserved_nanos.unwrap_or(file.unobserved_nanos),
         gap_nanos: file.gap_nanos,
@@ -167,7 +167,7 @@ mod tests {
     proptest! {
         #[test]
         fn calls_read_back_as_they_were(rows in vec(("[aé\"]", "[bc]", BUCKETS, 1..9u64, any::<bool>()), 0..20), time: u32) {
-            let span = Span { start: time.into(), end: u64::MAX };
+            let span = TimeRange { start: time.into(), end: u64::MAX };
             let mut syscalls = Syscalls { span, unobserved_nanos: 3, slow_unobserved_nanos: 2, gap_nanos: 1, ..Syscalls::default() };
             for (service, name, bucket, count, failed) in rows {
                 let calls = syscalls.rows.entry((Labels::from_iter([("service_name", service)]), name.into())).or_default();

@@ -2,7 +2,7 @@
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use sojourn_model::{BinaryInfo, Frame, FrameKind, Labels, Link, Profile, ProfileKind, Span, Value, labels, link};
+use sojourn_model::{BinaryInfo, Frame, FrameKind, Labels, Link, Profile, ProfileKind, TimeRange, Value, labels, link};
 use std::collections::HashMap;
 
 pub const PERIOD: u64 = 10_000_000;
@@ -40,7 +40,7 @@ pub fn profile() -> impl Strategy<Value = Profile> {
     (any::<bool>(), vec((vec(location(), 1..6), "[ab]", "[xy]?", 0..4u8, 1..1000u64), 0..30)).prop_map(
         |(is_cpu, stacks)| {
             let mut profile = Profile::new(if is_cpu { ProfileKind::Cpu } else { ProfileKind::OffCpu });
-            (profile.span, profile.period_nanos) = (Span { start: 5, end: 999 }, if is_cpu { PERIOD } else { 0 });
+            (profile.span, profile.period_nanos) = (TimeRange { start: 5, end: 999 }, if is_cpu { PERIOD } else { 0 });
             profile.notes.push("a note".into());
             for (frames, service, thread, span, count) in stacks {
                 let frames: Vec<_> = frames.into_iter().flatten().map(|frame| profile.intern(frame)).collect();
@@ -60,7 +60,7 @@ pub fn content(profile: &Profile) -> HashMap<(Labels, Vec<Frame>), Value> {
 
 pub fn one_stack(start: u64, name: &str) -> Profile {
     let mut profile = Profile::new(ProfileKind::Cpu);
-    profile.span = Span { start, end: start + 10 };
+    profile.span = TimeRange { start, end: start + 10 };
     let frame = profile.intern(Frame::named(name, FrameKind::User));
     profile.add(Labels::default(), [frame], Value { samples: 1, weight: 7 });
     profile

@@ -20,6 +20,10 @@ impl Counts {
 impl Extend<(i32, u64)> for Counts {
     fn extend<I: IntoIterator<Item = (i32, u64)>>(&mut self, buckets: I) {
         for (index, count) in buckets.into_iter().filter(|&(_, count)| count > 0) {
+            if self.0.last().is_none_or(|last| last.0 < index) {
+                self.0.push((index, count));
+                continue;
+            }
             match self.0.binary_search_by_key(&index, |&(index, _)| index) {
                 Ok(at) => self.0[at].1 = self.0[at].1.saturating_add(count),
                 Err(at) => self.0.insert(at, (index, count)),

@@ -1,7 +1,9 @@
 //! Label names, and the sorted sets that samples and series carry.
 
-use serde::{Deserialize, Serialize};
-use std::sync::Arc;
+use crate::fingerprint;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::hash::{Hash, Hasher};
+use std::{cmp::Ordering, fmt, sync::Arc};
 
 pub const SERVICE_NAME: &str = "service_name";
 pub const SERVICE_VERSION: &str = "service_version";
@@ -94,44 +96,111 @@ pub fn plain(text: &str) -> String {
     text.replace(|character: char| !character.is_ascii_alphanumeric(), "_")
 }
 
-/// A set of labels, sorted by name and cheap to clone. As in Prometheus, an empty value is an absent label.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Labels(Arc<[(Arc<str>, Arc<str>)]>);
+struct Pair {
+    fingerprint: u64,
+    /// The name, and then the value.
+    text: Box<str>,
+    name_length: usize,
+}
+
+/// One name with its value. Many sets share it, and its text is hashed once.
+#[derive(Clone)]
+pub struct Label(Arc<Pair>);
+
+impl Label {
+    pub fn new(name: &str, value: &str) -> Self {
+        let text = [name, value].concat().into();
+        Self(Arc::new(Pair { fingerprint: fingerprint(&(name, value)), text, name_length: name.len() }))
+    }
+
+    pub fn name(&self) -> &str {
+        self.pair().0
+    }
+
+    pub fn pair(&self) -> (&str, &str) {
+        self.0.text.split_at(self.0.name_length)
+    }
+
+    pub fn fingerprint(&self) -> u64 {
+        self.0.fingerprint
+    }
+
+    fn is_absent(&self) -> bool {
+        self.0.text.len() == self.0.name_length
+    }
+
+    fn compare(&self, other: &Self) -> Ordering {
+        if Arc::ptr_eq(&self.0, &other.0) { Ordering::Equal } else { self.pair().cmp(&other.pair()) }
+    }
+}
+
+/// A set of labels, sorted by name, and cheap to clone and to hash. As in Prometheus, an empty value is an absent label.
+#[derive(Clone, Default)]
+pub struct Labels {
+    fingerprint: u64,
+    sorted: Arc<[Label]>,
+}
 
 impl Labels {
+    fn of_sorted(sorted: Arc<[Label]>) -> Self {
+        Self { fingerprint: sorted.iter().map(Label::fingerprint).fold(0, u64::wrapping_add), sorted }
+    }
+
+    /// See [`fingerprint`].
+    pub fn fingerprint(&self) -> u64 {
+        self.fingerprint
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.iter().find(|(key, _)| *key == name).map(|(_, value)| value)
+        let is_it = |label: &&Label| label.0.name_length == name.len() && label.name() == name;
+        self.sorted.iter().find(is_it).map(|label| label.pair().1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, value)| (&**name, &**value))
+        self.sorted.iter().map(Label::pair)
+    }
+
+    pub fn as_slice(&self) -> &[Label] {
+        &self.sorted
     }
 
     /// These labels with `name` set, or replaced.
-    pub fn with(&self, name: &str, value: impl Into<Arc<str>>) -> Self {
-        let (before, rest) = self.0.split_at(self.0.partition_point(|(key, _)| &**key < name));
-        let after = &rest[usize::from(rest.first().is_some_and(|(key, _)| &**key == name))..];
-        let own = Some(value.into()).filter(|value| !value.is_empty()).map(|value| (name.into(), value));
-        if own.is_none() && after.len() == rest.len() {
-            return self.clone();
+    pub fn with(&self, name: &str, value: impl AsRef<str>) -> Self {
+        match value.as_ref() {
+            "" => self.filter(|other| other != name),
+            value => self.with_label(&Label::new(name, value)),
         }
-        Self(before.iter().cloned().chain(own).chain(after.iter().cloned()).collect())
+    }
+
+    /// The same for a label that exists already.
+    pub fn with_label(&self, label: &Label) -> Self {
+        let (before, rest) = self.sorted.split_at(self.sorted.partition_point(|it| it.name() < label.name()));
+        let after = &rest[usize::from(rest.first().is_some_and(|it| it.name() == label.name()))..];
+        let own = (!label.is_absent()).then_some(label);
+        Self::of_sorted(before.iter().chain(own).chain(after).cloned().collect())
     }
 
     /// The labels whose names `keep` accepts.
     pub fn filter(&self, keep: impl Fn(&str) -> bool) -> Self {
-        Self(self.0.iter().filter(|(name, _)| keep(name)).cloned().collect())
+        let Some(first) = self.sorted.iter().position(|label| !keep(label.name())) else { return self.clone() };
+        let mut kept = Vec::with_capacity(self.sorted.len());
+        kept.extend_from_slice(&self.sorted[..first]);
+        kept.extend(self.sorted[first + 1..].iter().filter(|label| keep(label.name())).cloned());
+        Self::of_sorted(kept.into())
     }
 
     /// These labels with all of `others` set.
     pub fn and(&self, others: &Self) -> Self {
-        self.0.iter().chain(&*others.0).cloned().collect()
+        if others.sorted.is_empty() {
+            self.clone()
+        } else {
+            self.sorted.iter().chain(&*others.sorted).cloned().collect()
+        }
     }
 
     /// Without those of [`SAMPLED`].
     pub fn as_in_ledger(&self) -> Self {
-        let is_sampled = |name: &str| SAMPLED.contains(&name);
-        if self.iter().any(|(name, _)| is_sampled(name)) { self.filter(|name| !is_sampled(name)) } else { self.clone() }
+        self.filter(|name| !SAMPLED.contains(&name))
     }
 
     /// Only those that name its workload.
@@ -141,14 +210,70 @@ impl Labels {
 }
 
 /// Of two labels with one name, the later wins.
-impl<K: Into<Arc<str>>, V: Into<Arc<str>>> FromIterator<(K, V)> for Labels {
+impl FromIterator<Label> for Labels {
+    fn from_iter<I: IntoIterator<Item = Label>>(labels: I) -> Self {
+        let mut labels = Vec::from_iter(labels);
+        if !labels.is_sorted_by(|a, b| a.name() < b.name()) {
+            labels.reverse();
+            labels.sort_by(|a, b| a.name().cmp(b.name()));
+            labels.dedup_by(|a, b| a.name() == b.name());
+        }
+        labels.retain(|label| !label.is_absent());
+        Self::of_sorted(labels.into())
+    }
+}
+
+impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let mut pairs: Vec<(Arc<str>, Arc<str>)> = pairs.into_iter().map(|(k, v)| (k.into(), v.into())).collect();
-        pairs.reverse();
-        pairs.sort_by(|a, b| a.0.cmp(&b.0));
-        pairs.dedup_by(|a, b| a.0 == b.0);
-        pairs.retain(|(_, value)| !value.is_empty());
-        Self(pairs.into())
+        pairs.into_iter().map(|(name, value)| Label::new(name.as_ref(), value.as_ref())).collect()
+    }
+}
+
+impl Hash for Labels {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.fingerprint);
+    }
+}
+
+impl PartialEq for Labels {
+    fn eq(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint && self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Labels {}
+
+impl Ord for Labels {
+    fn cmp(&self, other: &Self) -> Ordering {
+        if Arc::ptr_eq(&self.sorted, &other.sorted) {
+            return Ordering::Equal;
+        }
+        let mut orders = self.sorted.iter().zip(&*other.sorted).map(|(ours, theirs)| ours.compare(theirs));
+        orders.find(|order| order.is_ne()).unwrap_or(self.sorted.len().cmp(&other.sorted.len()))
+    }
+}
+
+impl PartialOrd for Labels {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl fmt::Debug for Labels {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_map().entries(self.iter()).finish()
+    }
+}
+
+impl Serialize for Labels {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter())
+    }
+}
+
+impl<'de> Deserialize<'de> for Labels {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Vec::<(String, String)>::deserialize(deserializer)?.into_iter().collect())
     }
 }
 
@@ -161,5 +286,7 @@ mod tests {
         let labels = Labels::from_iter([("b", "1"), ("a", "2"), ("b", "3"), ("c", "")]);
         assert_eq!(labels.iter().collect::<Vec<_>>(), [("a", "2"), ("b", "3")]);
         assert_eq!(labels.with("a", "9").get("a"), Some("9"));
+        assert_eq!(labels.with("c", "4").with("a", ""), Labels::from_iter([("c", "4"), ("b", "3")]));
+        assert_ne!(Labels::from_iter([("ab", "c")]), Labels::from_iter([("a", "bc")]));
     }
 }

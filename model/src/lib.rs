@@ -34,15 +34,23 @@ pub use estimate::Estimate;
 pub use health::{Count, Health, Loss, StackEnd};
 pub use histogram::{Counts, Histogram};
 pub use kind::{Measure, ProfileKind};
-pub use labels::Labels;
+pub use labels::{Label, Labels};
 pub use link::{Exemplar, Link};
 pub use origin::Origin;
 pub use overhead::Overhead;
-pub use profile::{BinaryInfo, Frame, FrameId, FrameKind, Profile, Stack, Value};
+pub use profile::{BinaryInfo, Frame, FrameId, FrameKind, Profile, SharedFrame, Stack, Value};
 pub use registers::{IS_ARM64, Registers};
 pub use shed::{Memory, Shed};
 pub use signal::{Signal, Signals, State, Status};
 pub use snapshot::{Goroutine, Notes, StackCopy, UserStack};
 pub use usage::{SyscallUsage, Syscalls, Usage};
 pub use wait::{Awaited, HoldsUp, Reason, Wait};
-pub use window::{RuleUse, Span, Window};
+pub use window::{RuleUse, TimeRange, Window};
+
+/// A hash that is good enough to stand for its value in a table. Its seed is random, so a profiled process can't aim for a
+/// collision, and it means nothing outside this process.
+pub fn fingerprint(value: &impl std::hash::Hash) -> u64 {
+    use {foldhash::quality::RandomState, std::hash::BuildHasher, std::sync::LazyLock};
+    static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+    SEED.hash_one(value)
+}

@@ -1,10 +1,12 @@
 //! Named stacks, and the time that each accounts for.
 
-use crate::{Labels, Measure, ProfileKind, Span};
+use crate::{Labels, Measure, ProfileKind, TimeRange, fingerprint};
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
-use std::{ops::AddAssign, sync::Arc, time::Duration};
+use std::hash::{Hash, Hasher};
+use std::ops::{AddAssign, Deref};
+use std::{sync::Arc, time::Duration};
 
 /// The identity of a file of code.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -65,6 +67,8 @@ impl Frame {
     pub const TRUNCATED: &str = "[truncated]";
     /// The only frame of time whose stack was lost.
     pub const LOST: &str = "[lost]";
+    /// The leaf that stands for rare stacks which were folded into their caller.
+    pub const FOLDED: &str = "[folded]";
     /// Code outside any file.
     pub const UNKNOWN: &str = "[unknown]";
     /// The only frame of time that passed between the budget's time slices, where no stack in them can stand for it.
@@ -87,8 +91,47 @@ impl Frame {
     }
 }
 
+/// A frame that many profiles share, from window to window. Its text is hashed once.
+#[derive(Clone, Debug)]
+pub struct SharedFrame(Arc<(u64, Frame)>);
+
+impl SharedFrame {
+    /// See [`fingerprint`].
+    pub fn fingerprint(&self) -> u64 {
+        self.0.0
+    }
+}
+
+impl From<Frame> for SharedFrame {
+    fn from(frame: Frame) -> Self {
+        Self(Arc::new((fingerprint(&frame), frame)))
+    }
+}
+
+impl Deref for SharedFrame {
+    type Target = Frame;
+
+    fn deref(&self) -> &Frame {
+        &self.0.1
+    }
+}
+
+impl Hash for SharedFrame {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.fingerprint());
+    }
+}
+
+impl PartialEq for SharedFrame {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+    }
+}
+
+impl Eq for SharedFrame {}
+
 /// A frame's place in its profile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FrameId(u32);
 
 impl FrameId {
@@ -123,14 +166,14 @@ impl AddAssign for Value {
 pub struct Profile {
     pub kind: ProfileKind,
     pub measure: Measure,
-    pub span: Span,
+    pub span: TimeRange,
     /// The part of that which no window covers.
     pub gap_nanos: u64,
     /// The time that one on-CPU sample stands for, or 0.
     pub period_nanos: u64,
     /// What a reader must know to trust it, such as what was left out.
     pub notes: Vec<Arc<str>>,
-    frames: IndexSet<Frame, RandomState>,
+    frames: IndexSet<SharedFrame, RandomState>,
     stacks: IndexMap<Stack, Value, RandomState>,
 }
 
@@ -138,7 +181,16 @@ impl Profile {
     pub fn new(kind: ProfileKind) -> Self {
         let (frames, stacks) = Default::default();
         let measure = kind.measure();
-        Self { kind, measure, span: Span::default(), gap_nanos: 0, period_nanos: 0, notes: Vec::new(), frames, stacks }
+        Self {
+            kind,
+            measure,
+            span: TimeRange::default(),
+            gap_nanos: 0,
+            period_nanos: 0,
+            notes: Vec::new(),
+            frames,
+            stacks,
+        }
     }
 
     /// A profile of the same kind, time and notes, with no stacks.
@@ -158,8 +210,14 @@ impl Profile {
         self.span.duration().saturating_sub(Duration::from_nanos(self.gap_nanos))
     }
 
-    pub fn intern(&mut self, frame: Frame) -> FrameId {
-        FrameId(self.frames.insert_full(frame).0 as u32)
+    /// Makes room for so many more frames and stacks.
+    pub fn reserve(&mut self, frames: usize, stacks: usize) {
+        self.frames.reserve(frames);
+        self.stacks.reserve(stacks);
+    }
+
+    pub fn intern(&mut self, frame: impl Into<SharedFrame>) -> FrameId {
+        FrameId(self.frames.insert_full(frame.into()).0 as u32)
     }
 
     /// Adds to a stack whose frames, leaf first, came from this profile's [`intern`](Self::intern).
@@ -179,6 +237,10 @@ impl Profile {
         &self.frames[id.index()]
     }
 
+    pub fn shared_frame(&self, id: FrameId) -> &SharedFrame {
+        &self.frames[id.index()]
+    }
+
     /// A stack's frames by instruction: each run is the calls that were inlined there, and then their function.
     pub fn locations<'a>(&self, frames: &'a [FrameId]) -> impl Iterator<Item = &'a [FrameId]> {
         frames.split_inclusive(|&id| !self.frame(id).is_inlined)
@@ -186,7 +248,7 @@ impl Profile {
 
     /// Every frame, in the order of [`FrameId::index`].
     pub fn frames(&self) -> impl ExactSizeIterator<Item = &Frame> {
-        self.frames.iter()
+        self.frames.iter().map(|frame| &**frame)
     }
 
     pub fn stacks(&self) -> impl ExactSizeIterator<Item = (&Stack, Value)> {
@@ -207,7 +269,7 @@ impl Profile {
     pub fn copy_from<'a>(&mut self, source: &Self, stacks: impl IntoIterator<Item = (Labels, &'a [FrameId], Value)>) {
         let mut ours = foldhash::HashMap::default();
         for (labels, frames, value) in stacks {
-            let copy = |&id: &FrameId| *ours.entry(id).or_insert_with(|| self.intern(source.frame(id).clone()));
+            let copy = |&id: &FrameId| *ours.entry(id).or_insert_with(|| self.intern(source.shared_frame(id).clone()));
             let frames: Box<[FrameId]> = frames.iter().map(copy).collect();
             self.add(labels, frames, value);
         }
@@ -249,7 +311,7 @@ mod tests {
 
     fn profile(start: u64, stacks: &[(&[&str], u64)]) -> Profile {
         let mut profile = Profile::new(ProfileKind::Cpu);
-        profile.span = Span { start, end: start + 10 };
+        profile.span = TimeRange { start, end: start + 10 };
         for &(names, nanos) in stacks {
             let frames: Vec<_> =
                 names.iter().map(|&name| profile.intern(Frame::named(name, FrameKind::User))).collect();
@@ -265,6 +327,6 @@ mod tests {
         let leaves: Vec<_> =
             merged.stacks().map(|(stack, value)| (&*merged.frame(stack.frames[0]).name, value.weight)).collect();
         assert_eq!(leaves, [("a", 5), ("b", 2)]);
-        assert_eq!(merged.span, Span { start: 10, end: 30 });
+        assert_eq!(merged.span, TimeRange { start: 10, end: 30 });
     }
 }

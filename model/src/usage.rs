@@ -1,6 +1,6 @@
 //! The totals of one workload. They are exact, unless the budget has a signal run in time slices.
 
-use crate::{Estimate, Exemplar, Histogram, Labels, Span, Wait, labels, probe::ProbeUsage};
+use crate::{Estimate, Exemplar, Histogram, Labels, TimeRange, Wait, labels, probe::ProbeUsage};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -101,7 +101,7 @@ impl Usage {
 /// Every system call of some time, by workload and name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Syscalls {
-    pub span: Span,
+    pub span: TimeRange,
     /// The time that the budget kept from being seen. The calls are scaled to make up for it.
     pub unobserved_nanos: u64,
     /// The part of that in which not even the slow calls were seen.

@@ -1,7 +1,8 @@
 //! Why a thread was not running, and whether that held anything up.
 
-use crate::{Labels, labels};
+use crate::{Label, Labels, labels};
 use serde::{Deserialize, Serialize};
+use std::sync::LazyLock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Reason {
@@ -79,7 +80,10 @@ impl Wait {
 
     /// `labels` with this wait's `reason` and `idle`.
     pub fn label(self, labels: &Labels) -> Labels {
-        labels.with(labels::REASON, self.reason.name()).with(labels::IDLE, self.idle.to_string())
+        static REASONS: LazyLock<[Label; Reason::ALL.len()]> =
+            LazyLock::new(|| Reason::ALL.map(|reason| Label::new(labels::REASON, reason.name())));
+        static IDLE: LazyLock<[Label; 2]> = LazyLock::new(|| ["false", "true"].map(|it| Label::new(labels::IDLE, it)));
+        labels.with_label(&REASONS[self.reason as usize]).with_label(&IDLE[usize::from(self.idle)])
     }
 }
 
@@ -119,6 +123,14 @@ impl HoldsUp {
             Self::Work => "work",
             Self::EventLoop => "event_loop",
         }
+    }
+
+    /// `labels` with this as their `holds_up`.
+    pub fn label(self, labels: &Labels) -> Labels {
+        use HoldsUp::*;
+        static ALL: LazyLock<[Label; 4]> =
+            LazyLock::new(|| [Nothing, Unknown, Work, EventLoop].map(|it| Label::new(labels::HOLDS_UP, it.name())));
+        if self == Nothing { labels.clone() } else { labels.with_label(&ALL[self as usize]) }
     }
 
     /// Of a wait with these labels. Without that label, as on a wait that has no stack, its reason decides.

@@ -7,15 +7,15 @@ use std::time::{Duration, SystemTime};
 
 /// A stretch of wall-clock time, in nanoseconds since the Unix epoch. It includes its start and not its end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Span {
+pub struct TimeRange {
     pub start: u64,
     pub end: u64,
 }
 
-impl Span {
+impl TimeRange {
     pub const ALWAYS: Self = Self { start: 0, end: u64::MAX };
 
-    /// `time` in the unit of a span. A time before the epoch is the epoch.
+    /// `time` in the unit of a range. A time before the epoch is the epoch.
     pub fn nanos(time: SystemTime) -> u64 {
         time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_nanos().try_into().unwrap_or(u64::MAX))
     }
@@ -28,7 +28,7 @@ impl Span {
         self.start < other.end && other.start < self.end
     }
 
-    /// The shortest span that holds both. The default span holds nothing.
+    /// The shortest range that holds both. The default range holds nothing.
     pub fn union(self, other: Self) -> Self {
         match (self == Self::default(), other == Self::default()) {
             (true, _) => other,
@@ -43,7 +43,7 @@ impl Span {
 pub struct Window {
     /// Its place among the agent's windows, from 1.
     pub sequence: u64,
-    pub span: Span,
+    pub span: TimeRange,
     /// One for each kind whose signal runs, even if it is empty.
     pub profiles: Vec<Profile>,
     /// Totals by workload. A workload that is alive has an entry, even if it did nothing.

@@ -1,6 +1,6 @@
 //! `sojourn annotate`: a function's samples, by source line and by instruction.
 
-use super::query::{Query, Subject};
+use super::query::{ProfileFlags, Query};
 use super::source_text;
 use crate::output;
 use anyhow::{Context, bail, ensure};
@@ -27,7 +27,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
     #[command(flatten)]
-    subject: Subject,
+    subject: ProfileFlags,
     /// Write to standard output, as is always done
     #[arg(long, hide = true)]
     stdio: bool,

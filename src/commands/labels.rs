@@ -1,6 +1,6 @@
 //! `sojourn labels`: the services and labels that a selector can name.
 
-use super::query::{Query, Subject};
+use super::query::{ProfileFlags, Query};
 use crate::{exit, output};
 use sojourn_analysis::label_named;
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ pub struct Arguments {
     #[arg(short, long, value_name = "NAME")]
     label: Option<String>,
     #[command(flatten)]
-    subject: Subject,
+    subject: ProfileFlags,
     /// How to show them
     #[arg(long, value_enum, default_value = "table", conflicts_with = "label")]
     format: Format,

@@ -3,7 +3,7 @@
 use super::config;
 use sojourn_config::{Config, Destination};
 use sojourn_exporters::{http, store};
-use sojourn_model::{ProfileKind, Span};
+use sojourn_model::{ProfileKind, TimeRange};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -35,7 +35,7 @@ pub fn find() -> anyhow::Result<Option<PathBuf>> {
     let settings = config::load(None, Vec::new())?;
     let (folder, url) = (config::data_dir(&settings), format!("http://{}", address(&settings)));
     let is_set_up = ["SOJOURN_CONFIG", "SOJOURN_DATA_DIR"].into_iter().any(|name| config::variable(name).is_some());
-    let recently = Span { start: Span::nanos(SystemTime::now() - FRESH), ..Span::ALWAYS };
+    let recently = TimeRange { start: TimeRange::nanos(SystemTime::now() - FRESH), ..TimeRange::ALWAYS };
     let is_fresh = || store::query(&folder, &ProfileKind::Cpu, recently, |_| false).is_ok_and(|it| it.span.end > 0);
     Ok(match is_set_up && store::is_store(&folder) {
         true => Some(folder),

@@ -1,7 +1,7 @@
 //! Reads the source lines that frames name. Their paths come from a binary, which may name any file.
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
-use sojourn_model::{Frame, Span, text};
+use sojourn_model::{Frame, TimeRange, text};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_LINES: usize = 50_000;
 const MAX_LINE_BYTES: usize = 200;
 /// For all files together, as one may lie on a filesystem that hangs.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 type Lines = BTreeMap<u32, Arc<str>>;
 
@@ -23,7 +23,7 @@ pub fn read<'a>(frames: impl Iterator<Item = &'a Frame>, unchanged_since: u64) -
     for (file, line) in frames.filter_map(|frame| Some((frame.file.clone()?, frame.line))).take(MAX_LINES) {
         wanted.entry(file).or_default().insert(line);
     }
-    let ((outbox, inbox), due) = (mpsc::channel(), Instant::now() + PATIENCE);
+    let ((outbox, inbox), due) = (mpsc::channel(), Instant::now() + TIMEOUT);
     // If it can't start, the channel closes and no line has its text.
     let _ = std::thread::Builder::new().spawn(move || {
         let lines = |(file, numbers): (Arc<str>, _)| Some((file.clone(), lines_of(&file, &numbers, unchanged_since)?));
@@ -40,7 +40,7 @@ fn lines_of(path: &str, numbers: &BTreeSet<u32>, unchanged_since: u64) -> Option
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let file = File::from(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS).ok()?);
     let facts = file.metadata().ok().filter(|facts| facts.is_file() && facts.len() <= MAX_FILE_BYTES)?;
-    if Span::nanos(facts.modified().ok()?) > unchanged_since {
+    if TimeRange::nanos(facts.modified().ok()?) > unchanged_since {
         return None;
     }
     let mut bytes = Vec::new();

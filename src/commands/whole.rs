@@ -1,7 +1,8 @@
 //! All the windows of one run of `record` or `probe`, as one.
 
+use parking_lot::{Mutex, MutexGuard};
 use sojourn_model::Window;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(Clone, Default)]
@@ -17,6 +18,6 @@ impl Whole {
     }
 
     pub fn so_far(&self) -> MutexGuard<'_, Window> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }

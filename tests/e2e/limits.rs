@@ -20,7 +20,7 @@ impl Served {
 
     fn send(&self, request: &str) -> TcpStream {
         let mut stream = TcpStream::connect(self.agent.url.trim_start_matches("http://")).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         // It may be refused halfway.
         let _ = stream.write_all(request.as_bytes());
         stream
@@ -102,7 +102,7 @@ fn a_query_ends_when_its_client_leaves() {
     let scene = Scene::new();
     let last = (std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() - FIRST_WINDOW) / 10 - 3;
     crowded_store(&scene, last);
-    // So many that reading them all would outlast the test's patience.
+    // So many that reading them all would outlast the test's timeout.
     (1..8000)
         .for_each(|ago| std::fs::hard_link(scene.path(&cpu_file(last)), scene.path(&cpu_file(last - ago))).unwrap());
     let target = scene.shell("sleep 999").start();

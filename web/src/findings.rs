@@ -8,13 +8,13 @@ use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Json, Response};
 use serde::Deserialize;
 use sojourn_analysis::{Catalog, Selector, Watched, findings::Findings};
-use sojourn_model::Span;
+use sojourn_model::TimeRange;
 use std::{cell::RefCell, path::Path};
 use tokio_util::sync::CancellationToken;
 
 fn findings_in(
     folder: &Path,
-    span: Span,
+    span: TimeRange,
     selector: &Selector,
     cancel: &CancellationToken,
 ) -> Result<Findings, Refusal> {
@@ -26,18 +26,23 @@ fn findings_in(
     Ok(findings)
 }
 
-fn labels_in(folder: &Path, span: Span, selector: &Selector, cancel: &CancellationToken) -> Result<Catalog, Refusal> {
+fn labels_in(
+    folder: &Path,
+    span: TimeRange,
+    selector: &Selector,
+    cancel: &CancellationToken,
+) -> Result<Catalog, Refusal> {
     let catalog = RefCell::new(Catalog::default());
     let select = &|labels: &_| selector.matches(labels).then(|| catalog.borrow_mut().add(labels)).is_some();
     History { folder, span, cancel, select }.visit_labels()?;
     Ok(catalog.take())
 }
 
-pub fn stored_findings(folder: &Path, span: Span, selector: &Selector) -> Result<Findings, String> {
+pub fn stored_findings(folder: &Path, span: TimeRange, selector: &Selector) -> Result<Findings, String> {
     findings_in(folder, span, selector, &CancellationToken::new()).map_err(|(_, cause)| cause.trim_end().into())
 }
 
-pub fn stored_labels(folder: &Path, span: Span, selector: &Selector) -> Result<Catalog, String> {
+pub fn stored_labels(folder: &Path, span: TimeRange, selector: &Selector) -> Result<Catalog, String> {
     labels_in(folder, span, selector, &CancellationToken::new()).map_err(|(_, cause)| cause.trim_end().into())
 }
 
@@ -64,7 +69,7 @@ pub(crate) struct Parameters {
 async fn answer<T: Send + 'static>(
     State(app): Shared,
     asked: &Parameters,
-    read: fn(&Path, Span, &Selector, &CancellationToken) -> Result<T, Refusal>,
+    read: fn(&Path, TimeRange, &Selector, &CancellationToken) -> Result<T, Refusal>,
 ) -> Result<T, Refusal> {
     let (span, selector) =
         (recent_span(asked.from.as_deref(), asked.to.as_deref())?, asked.selector.parse().map_err(bad)?);

@@ -1,6 +1,6 @@
 //! Spreads work out over time.
 
-use std::sync::{Mutex, PoisonError};
+use parking_lot::Mutex;
 use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
@@ -17,7 +17,7 @@ impl Pace {
 
     /// Gives the time at which all is paid.
     pub fn charge(&self, price: Duration) -> Instant {
-        let mut paid_at = self.paid_at.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut paid_at = self.paid_at.lock();
         *paid_at = Instant::now().max(*paid_at) + price;
         *paid_at
     }

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use sojourn_analysis::{Selector, Watched, flame_graph, folded, parse_span, parts_of, put_together, waits};
 use sojourn_exporters::{pprof, store, syscalls};
-use sojourn_model::{Profile, ProfileKind, Span, Syscalls, Window, link};
+use sojourn_model::{Profile, ProfileKind, Syscalls, TimeRange, Window, link};
 use std::time::{Duration, SystemTime};
 use std::{io, sync::Arc};
 use tokio::task::spawn_blocking;
@@ -56,7 +56,7 @@ impl Parameters {
         Ok((kind, self.selector.as_deref().unwrap_or_default().parse().map_err(bad)?))
     }
 
-    fn span(&self) -> Result<Span, Refusal> {
+    fn span(&self) -> Result<TimeRange, Refusal> {
         if self.seconds.is_some() {
             return Err(bad("`seconds` belongs to /debug/pprof/profile; use `from` and `to` here"));
         }
@@ -64,7 +64,7 @@ impl Parameters {
     }
 }
 
-pub(crate) fn recent_span(from: Option<&str>, to: Option<&str>) -> Result<Span, Refusal> {
+pub(crate) fn recent_span(from: Option<&str>, to: Option<&str>) -> Result<TimeRange, Refusal> {
     parse_span(from.or(to.is_none().then_some(DEFAULT_HISTORY)), to, SystemTime::now()).map_err(bad)
 }
 
@@ -107,7 +107,7 @@ fn limits(app: &App, parts: usize, cancel: &CancellationToken) -> store::Limits 
 
 fn stored_syscalls(
     app: &App,
-    span: Span,
+    span: TimeRange,
     selector: &Selector,
     cancel: &CancellationToken,
 ) -> Result<Syscalls, Refusal> {
@@ -115,7 +115,7 @@ fn stored_syscalls(
     let found = store::query_syscalls_within(app.backend.store(), span, |labels| watched.matches(labels), &limits);
     let mut found = found.map_err(unreadable)?;
     found.notes.extend(watched.check().map_err(bad)?.into_iter().map(Into::into));
-    let is_known = found.span != Span::default() || app.backend.captures_syscalls();
+    let is_known = found.span != TimeRange::default() || app.backend.captures_syscalls();
     is_known.then_some(found).ok_or_else(|| not_running(syscalls::TYPE))
 }
 
@@ -132,7 +132,7 @@ pub(crate) async fn history(State(app): Shared, Query(parameters): Query<Paramet
             |part| store::query_within(app.backend.store(), &part, span, |labels| watched.matches(labels), &limits);
         let mut parts = parts_of(&kind).into_iter().map(query).collect::<Result<Vec<_>, _>>().map_err(unreadable)?;
         // Windows from before a restart may still have it. If none does, an empty answer would look like no time.
-        if parts[0].span == Span::default() && !app.backend.captures(&kind) {
+        if parts[0].span == TimeRange::default() && !app.backend.captures(&kind) {
             return Err(not_captured(&kind));
         }
         parts[0].notes.extend(watched.check().map_err(bad)?.into_iter().map(Into::into));
@@ -238,7 +238,7 @@ mod tests {
         let window = |start: u64, weight| {
             let mut profile = Profile::new(ProfileKind::Cpu);
             profile.add_marked(Labels::default(), "work", weight);
-            Window { span: Span { start, end: start + 10 }, profiles: vec![profile], ..Window::default() }
+            Window { span: TimeRange { start, end: start + 10 }, profiles: vec![profile], ..Window::default() }
         };
         let third = Window { late: vec![window(0, 100), window(10, 20)], ..window(20, 3) };
         let mut sums = [Profile::new(ProfileKind::Cpu)];

@@ -25,12 +25,12 @@ struct Scrapes {
 }
 
 /// It keeps its slots until the client has taken it.
-struct Answer {
+struct ScrapeBody {
     bytes: Vec<u8>,
     _slots: OwnedSemaphorePermit,
 }
 
-impl AsRef<[u8]> for Answer {
+impl AsRef<[u8]> for ScrapeBody {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
@@ -57,7 +57,7 @@ async fn answer(
     scrapes.slots.clone().try_acquire_many_owned(more as u32).into_iter().for_each(|more| slots.merge(more));
     scrapes.pace.charge(began.elapsed() * PARTS);
     let headers = [(header::CONTENT_TYPE, format.content_type()), (header::VARY, "accept")];
-    Ok((headers, Bytes::from_owner(Answer { bytes, _slots: slots })))
+    Ok((headers, Bytes::from_owner(ScrapeBody { bytes, _slots: slots })))
 }
 
 pub(crate) fn route<S: Clone + Send + Sync + 'static>(backend: Arc<dyn Backend>) -> MethodRouter<S> {

@@ -17,7 +17,7 @@ const MAX_FROM_ONE_ADDRESS: usize = 64;
 /// For a request's line and headers.
 const MAX_HEAD_BYTES: usize = 48 << 10;
 /// How long a client may keep us waiting.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 /// The time between two connections or requests, once a burst is over.
 const SPACING: Duration = Duration::from_millis(2);
 const BURST: u32 = 1000;
@@ -53,7 +53,7 @@ async fn converse(
     });
     let mut http = http1::Builder::new();
     // With vectored writes an answer isn't copied, so it lives, and counts, until it has been sent.
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_header_size(MAX_HEAD_BYTES).writev(true);
+    http.timer(TokioTimer::new()).header_read_timeout(TIMEOUT).max_header_size(MAX_HEAD_BYTES).writev(true);
     // What goes wrong here is the client's matter.
     let _ = http.serve_connection(TokioIo::new(stream), service).await;
 }
@@ -66,7 +66,7 @@ pub(crate) async fn serve(mut socket: TcpListener, routes: Router, mut tls: Opti
         let Some(place) = clients.admit(client.ip()) else { continue };
         let Ok(acceptor) = tls.as_mut().map_or(Ok(None), Tls::acceptor) else { continue };
         // The kernel then ends a connection whose client has stopped reading.
-        if set_tcp_user_timeout(&stream, PATIENCE.as_millis() as u32).is_err() {
+        if set_tcp_user_timeout(&stream, TIMEOUT.as_millis() as u32).is_err() {
             continue;
         }
         let Ok(connection) = stream.local_addr().map(|server| Arc::new(Connection::new(client, server))) else {
@@ -78,7 +78,7 @@ pub(crate) async fn serve(mut socket: TcpListener, routes: Router, mut tls: Opti
             match acceptor {
                 None => converse(stream, connection, routes, pace).await,
                 Some(acceptor) => {
-                    if let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(stream)).await {
+                    if let Ok(Ok(stream)) = timeout(TIMEOUT, acceptor.accept(stream)).await {
                         converse(stream, connection, routes, pace).await;
                     }
                 }

@@ -72,9 +72,9 @@ impl Binary {
         self.elf.as_ref().map(|elf| &elf.layout)
     }
 
-    /// Its separate debug file. A search for it that is under way is waited for, until it is `patience` old.
-    pub fn debug_file(&self, patience: Duration) -> Option<Arc<Self>> {
-        self.debug.get(patience)
+    /// Its separate debug file. A search for it that is under way is waited for, until it is `timeout` old.
+    pub fn debug_file(&self, timeout: Duration) -> Option<Arc<Self>> {
+        self.debug.get(timeout)
     }
 
     /// Whether the search for its debug file is still under way.
@@ -117,7 +117,13 @@ impl Binary {
         // The job holds the binary, not just its file, so that wherever the job is dropped the pool closes the file.
         let binary = self.clone();
         let job = move || Some(work(binary.elf.as_ref()?)).filter(|_| binary.is_unchanged());
-        self.pool.start(resource, deadline, job).wait().flatten().ok_or(Unavailable)
+        let result = match resource {
+            Resource::Device(_) if self.elf.as_ref().is_none_or(|elf| elf.content.is_local) => {
+                self.pool.run(resource, job)
+            }
+            _ => self.pool.start(resource, deadline, job).wait(),
+        };
+        result.flatten().ok_or(Unavailable)
     }
 }
 

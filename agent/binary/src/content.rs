@@ -21,7 +21,13 @@ pub struct Content {
     source: Source,
     /// Unpacked bytes count against a budget for as long as they exist.
     pub(crate) claim: Option<Claim>,
+    /// It is on no filesystem that waits for a server or a daemon.
+    pub(crate) is_local: bool,
 }
+
+/// The magic numbers of ext4, XFS, Btrfs, ZFS, F2FS, tmpfs, overlayfs, SquashFS and EROFS.
+const LOCAL_FILESYSTEMS: [u32; 9] =
+    [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xf2f5_2010, 0x0102_1994, 0x794c_7630, 0x7371_7368, 0xe0f5_e1e2];
 
 fn stamp(file: &File) -> Option<Stamp> {
     file.metadata().ok().map(|facts| (facts.size(), facts.mtime(), facts.mtime_nsec()))
@@ -30,11 +36,12 @@ fn stamp(file: &File) -> Option<Stamp> {
 impl Content {
     pub(crate) fn of_file(file: File) -> Option<Self> {
         let stamp = stamp(&file)?;
-        Some(Self { source: Source::File(file, stamp), claim: None })
+        let is_local = rustix::fs::fstatfs(&file).is_ok_and(|it| LOCAL_FILESYSTEMS.contains(&(it.f_type as u32)));
+        Some(Self { source: Source::File(file, stamp), claim: None, is_local })
     }
 
     pub(crate) fn of_bytes(bytes: Vec<u8>) -> Self {
-        Self { source: Source::Memory(bytes), claim: None }
+        Self { source: Source::Memory(bytes), claim: None, is_local: true }
     }
 
     pub fn size(&self) -> u64 {
@@ -148,7 +155,8 @@ impl Pages {
             return Some(page.clone());
         }
         let length = (self.size() - start).min(Self::PAGE) as usize;
-        let page: Rc<[u8]> = self.content.read(self.range.start + start, length)?.into();
+        let mut page: Rc<[u8]> = Rc::from(&[0; Self::PAGE as usize][..length]);
+        self.content.fill(self.range.start + start, Rc::get_mut(&mut page)?)?;
         if recent.len() >= Self::MAX_PAGES {
             recent.clear();
         }
@@ -170,6 +178,9 @@ impl Pages {
     }
 
     pub fn array<const N: usize>(&self, offset: u64) -> Option<[u8; N]> {
+        if let Some(array) = self.page(offset)?[(offset % Self::PAGE) as usize..].first_chunk() {
+            return Some(*array);
+        }
         let (mut array, mut bytes) = ([0; N], self.bytes(offset));
         for slot in &mut array {
             *slot = bytes.next()?;

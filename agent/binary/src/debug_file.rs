@@ -2,9 +2,10 @@
 
 use crate::open::{HANDLE, inside, reopen};
 use crate::{Binary, Content, Elf, Files, Layout, Resource, SLOW};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::fs::{FileType, Mode, OFlags, fstat, major, minor, open};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const DEBUG_FOLDER: &[u8] = b"/usr/lib/debug";
@@ -27,19 +28,20 @@ pub(crate) struct Slot {
 
 impl Slot {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     pub fn is_searched(&self) -> bool {
         self.lock().searching.is_some_and(|since| since.elapsed() < SLOW)
     }
 
-    /// Waits for the search until it is `patience` old.
-    pub fn get(&self, patience: Duration) -> Option<Arc<Binary>> {
-        let state = self.lock();
-        let left = state.searching.map_or(Duration::ZERO, |since| patience.saturating_sub(since.elapsed()));
-        let waited = self.search_ended.wait_timeout_while(state, left, |state| state.searching.is_some());
-        waited.unwrap_or_else(PoisonError::into_inner).0.found.clone()
+    /// Waits for the search until it is `timeout` old.
+    pub fn get(&self, timeout: Duration) -> Option<Arc<Binary>> {
+        let mut state = self.lock();
+        if let Some(since) = state.searching {
+            self.search_ended.wait_while_until(&mut state, |state| state.searching.is_some(), since + timeout);
+        }
+        state.found.clone()
     }
 }
 

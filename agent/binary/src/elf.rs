@@ -2,7 +2,8 @@
 
 use crate::go::{GoFunctions, Module};
 use crate::{Content, Layout, Pages, Section, unpack::Scratch};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use parking_lot::Mutex;
+use std::sync::{Arc, OnceLock};
 
 /// Filled by the first job that needs it. So a job that misses its deadline still serves the next one.
 type Lazy<T> = OnceLock<Option<T>>;
@@ -43,7 +44,7 @@ impl Elf {
         if !section.is_packed {
             return Some(self.pages(section.bytes));
         }
-        let mut known = self.unpacked.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.unpacked.lock();
         let at = known.iter().position(|(offset, _)| *offset == section.bytes.offset).unwrap_or_else(|| {
             known.push((section.bytes.offset, Arc::default()));
             known.len() - 1

@@ -26,4 +26,4 @@ pub use go::{GoFunction, GoFunctions, GoLine};
 pub use layout::{Layout, Section, SymbolTable};
 pub use open::{Files, open_in_root, open_mapped};
 pub use per_address::PerAddress;
-pub use pool::{Pending, Pool, QUICK, Resource, SLOW};
+pub use pool::{Pending, Pool, QUICK, Resource, SLOW, set_thread_may_hang};

@@ -2,12 +2,13 @@
 
 use crate::{Binary, Pending, Pool, QUICK, Resource, unpack::Scratch};
 use foldhash::HashMap;
+use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, major, minor, open, openat2, stat};
 use rustix::process::getrlimit;
 use sojourn_model::{Health, Inode, Loss, Region};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::{fs::File, os::unix::fs::FileExt, path::PathBuf};
 
 const MAX_OPEN: u64 = 16 << 10;
@@ -35,7 +36,7 @@ impl Files {
     }
 
     fn table(&self) -> MutexGuard<'_, HashMap<Key, Weak<Binary>>> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+        self.open.lock()
     }
 
     /// Starts to open the file behind a region of process `pid`.

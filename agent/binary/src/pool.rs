@@ -3,15 +3,17 @@
 //! A job names the resource that could hang it. Once a job is overdue, its resource takes no more until it returns.
 //! So a hung mount holds only a few threads, which are replaced, and makes its callers wait only once.
 
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-/// The deadline for a few small reads, which capture waits for.
+/// The deadline for a few small reads, which unwinding waits for.
 pub const QUICK: Duration = Duration::from_millis(500);
-/// The deadline for reading a whole table, which only naming waits for.
+/// The deadline for reading a whole table, which only the symbolizer waits for.
 pub const SLOW: Duration = Duration::from_secs(5);
 
 /// Not counting those that are overdue.
@@ -20,8 +22,18 @@ const MAX_OVERDUE: usize = 256;
 const THREADS_PER_RESOURCE: usize = 2;
 /// For each resource.
 const MAX_QUEUE: usize = 1024;
-/// Starting a thread is cheap, and one that ends gives back the memory that it holds.
-const IDLE_LIFE: Duration = Duration::from_millis(500);
+/// So many threads stay. Others end once they have been idle for [`IDLE_TIMEOUT`].
+const LASTING_THREADS: usize = 2;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+
+thread_local! {
+    static MAY_HANG: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Says whether something else takes over this thread's work if it hangs. [`Pool::run`] then spares it the round trip.
+pub fn set_thread_may_hang(may_hang: bool) {
+    MAY_HANG.set(may_hang);
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resource {
@@ -47,7 +59,11 @@ struct Job {
 struct State {
     queue: VecDeque<Job>,
     running: Vec<(Resource, Instant)>,
+    /// Jobs that run on their callers' threads.
+    inline: Vec<(Resource, Instant)>,
     threads: usize,
+    /// Nothing can start a job any more, so the threads end.
+    is_closed: bool,
 }
 
 impl State {
@@ -58,7 +74,7 @@ impl State {
 
     fn overdue(&self) -> impl Iterator<Item = Resource> {
         let now = Instant::now();
-        self.running.iter().filter(move |running| running.1 <= now).map(|running| running.0)
+        self.running.iter().chain(&self.inline).filter(move |running| running.1 <= now).map(|running| running.0)
     }
 
     fn refuses(&self, resource: Resource) -> bool {
@@ -75,8 +91,19 @@ struct Shared {
     failures: AtomicU64,
 }
 
+/// What the pool's users share, and its threads don't.
+#[derive(Default)]
+struct Handle(Arc<Shared>);
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.0.state.lock().is_closed = true;
+        self.0.work_arrived.notify_all();
+    }
+}
+
 #[derive(Clone, Default)]
-pub struct Pool(Arc<Shared>);
+pub struct Pool(Arc<Handle>);
 
 /// A job's result, which may never come.
 pub struct Pending<T> {
@@ -90,7 +117,7 @@ impl<T> Pending<T> {
     pub fn wait(self) -> Option<T> {
         let result = self.result.recv_timeout(self.due.saturating_duration_since(Instant::now())).ok();
         if result.is_none() {
-            self.pool.0.failures.fetch_add(1, Relaxed);
+            self.pool.0.0.failures.fetch_add(1, Relaxed);
         }
         result
     }
@@ -112,6 +139,21 @@ impl Pool {
         Pending { result, due, pool: self.clone() }
     }
 
+    /// Runs a [`QUICK`] job and waits for it. See [`set_thread_may_hang`].
+    pub fn run<T: Send + 'static>(&self, resource: Resource, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+        if !MAY_HANG.get() {
+            return self.start(resource, QUICK, work).wait();
+        }
+        let (entry, mut state, mut result) = ((resource, Instant::now() + QUICK), self.lock(), None);
+        if !state.refuses(resource) {
+            state.inline.push(entry);
+            result = MutexGuard::unlocked(&mut state, || catch_unwind(AssertUnwindSafe(work)).ok());
+            remove(&mut state.inline, entry);
+        }
+        self.0.0.failures.fetch_add(result.is_none().into(), Relaxed);
+        result
+    }
+
     /// Drops `value` on the pool, as even closing a file can hang.
     pub fn discard(&self, resource: Resource, value: impl Send + 'static) {
         self.enqueue(Job { resource, due: Instant::now() + SLOW, work: Box::new(move || drop(value)) });
@@ -119,58 +161,62 @@ impl Pool {
 
     /// How many results failed to come since the last call.
     pub fn take_failures(&self) -> u64 {
-        self.0.failures.swap(0, Relaxed)
+        self.0.0.failures.swap(0, Relaxed)
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.0.state.lock()
     }
 
     fn enqueue(&self, job: Job) {
         let mut state = self.lock();
         state.queue.push_back(job);
-        self.find_a_thread(&mut state);
+        self.0.0.find_a_thread(&mut state);
     }
+}
 
+fn remove(jobs: &mut Vec<(Resource, Instant)>, job: (Resource, Instant)) {
+    if let Some(at) = jobs.iter().position(|other| *other == job) {
+        jobs.swap_remove(at);
+    }
+}
+
+impl Shared {
     /// Sees to it that some thread will look at the queue, even if all that run now never return.
-    fn find_a_thread(&self, state: &mut State) {
+    fn find_a_thread(self: &Arc<Self>, state: &mut State) {
         if state.next_runnable().is_none() {
             return;
         }
         if state.threads > state.running.len() {
-            self.0.work_arrived.notify_one();
+            self.work_arrived.notify_one();
         } else if state.threads < MAX_THREADS + state.overdue().count() {
-            let pool = self.clone();
-            match std::thread::Builder::new().name("sojourn-files".into()).spawn(move || pool.serve()) {
+            let shared = self.clone();
+            match std::thread::Builder::new().name("sojourn-files".into()).spawn(move || shared.serve()) {
                 Ok(_) => state.threads += 1,
                 Err(error) => tracing::warn!("cannot start a thread to read files: {error}"),
             }
         }
     }
 
-    fn serve(&self) {
-        let mut state = self.lock();
+    fn serve(self: &Arc<Self>) {
+        let (mut state, mut is_idle) = (self.state.lock(), false);
         loop {
             if let Some(job) = state.next_runnable().and_then(|at| state.queue.remove(at)) {
                 // A job that only waited long in the queue says nothing bad of its resource.
                 let entry = (job.resource, job.due.max(Instant::now() + QUICK / 2));
                 state.running.push(entry);
                 self.find_a_thread(&mut state);
-                drop(state);
                 // A parser's panic costs that job its result and nothing more.
-                let _ = catch_unwind(AssertUnwindSafe(job.work));
-                state = self.lock();
-                if let Some(at) = state.running.iter().position(|running| *running == entry) {
-                    state.running.swap_remove(at);
-                }
-                continue;
-            }
-            let (guard, wait) =
-                self.0.work_arrived.wait_timeout(state, IDLE_LIFE).unwrap_or_else(PoisonError::into_inner);
-            state = guard;
-            if wait.timed_out() && state.next_runnable().is_none() {
+                let _ = MutexGuard::unlocked(&mut state, || catch_unwind(AssertUnwindSafe(job.work)));
+                remove(&mut state.running, entry);
+                is_idle = false;
+            } else if state.threads <= LASTING_THREADS && !state.is_closed {
+                self.work_arrived.wait(&mut state);
+            } else if is_idle || state.is_closed {
                 state.threads -= 1;
                 return;
+            } else {
+                is_idle = self.work_arrived.wait_for(&mut state, IDLE_TIMEOUT).timed_out();
             }
         }
     }

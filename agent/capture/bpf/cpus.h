@@ -7,7 +7,7 @@
 enum { LONG_TURN_NS = 500000 };
 
 struct cpu {
-  // The address of the task that got this CPU last, unless that owes a stack.
+  // The address of the task that got this CPU last, unless that has_pending a stack.
   __u64 settled;
   // The last task that had it for a while. One that only passed by since has kept nobody waiting.
   __u64 pid, image_ns, ended_ns;
@@ -41,9 +41,9 @@ COLD void find_predecessor(struct cpu *cpu, struct task_struct *previous, struct
   if (!arriving)
     return;
   COMPILER_BARRIER();
-  if (!arriving->owes)
+  if (!arriving->has_pending)
     return;
-  bool was_waiting_then = elapsed(cpu->ended_ns, now) < arriving->owed.queued_ns;
-  arriving->owed.predecessor_pid = was_waiting_then ? cpu->pid : pid;
-  arriving->owed.predecessor_image_ns = was_waiting_then ? cpu->image_ns : image_ns;
+  bool was_waiting_then = elapsed(cpu->ended_ns, now) < arriving->pending.queued_ns;
+  arriving->pending.predecessor_pid = was_waiting_then ? cpu->pid : pid;
+  arriving->pending.predecessor_image_ns = was_waiting_then ? cpu->image_ns : image_ns;
 }

@@ -35,6 +35,9 @@ INLINE struct SyscallOctave *octave_for(struct SyscallKey *key, struct Control *
   // If another CPU got there first, its entry serves.
   if (!bpf_map_update_elem(&histograms, key, &empty, BPF_NOEXIST))
     __sync_fetch_and_add(&control->histograms_made, 1);
+  // The reader skips this record, which has no kind.
+  if (control->histograms_made > settings.wake_histograms && claims_idle_reader(control))
+    bpf_ringbuf_output(&records, &empty, sizeof(__u64), BPF_RB_FORCE_WAKEUP);
   return bpf_map_lookup_elem(&histograms, key);
 }
 

@@ -144,7 +144,8 @@ INLINE void report_open_phase(struct output *output, struct task_struct *task, s
   output->report.open_until_ns = thread->verified_ns = now;
 
   bool begun = thread->unclaimed_since_ns > since;
-  if (claim_ns == ~0ULL || (now - since < greater(claim_ns, SHORTEST_CLAIM_NS) && !begun) || !claim(thread, since, now))
+  bool is_due = begun || now - since >= greater(claim_ns, SHORTEST_CLAIM_NS);
+  if (claim_ns == ~0ULL || !is_due || is_agent(thread) || !claim(thread, since, now))
     return;
   output->report.claimed = 1;
   bool has_user = has_user_state(task, thread);

@@ -318,6 +318,10 @@ struct thread_struct {
   } uw;
 };
 
+struct signal_struct {
+  int nr_threads;
+};
+
 struct task_struct {
   struct thread_info thread_info;
   unsigned int __state;
@@ -335,6 +339,7 @@ struct task_struct {
   struct task_struct *group_leader;
   struct pid *thread_pid;
   char comm[16];
+  struct signal_struct *signal;
   struct fs_struct *fs;
   struct files_struct *files;
   struct css_set *cgroups;

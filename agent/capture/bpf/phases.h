@@ -116,14 +116,14 @@ COLD void add_slow_wait(struct task_struct *task, struct thread *thread, __u64 k
     add_slow_queued(thread, control, queued, throttled);
     if (kind != WAIT_RUNQUEUE)
       add_slow_blocked(thread, kind, since, blocked);
-    if (throttled && thread->owes)
-      thread->owed.throttled_ns = throttled;
+    if (throttled && thread->has_pending)
+      thread->pending.throttled_ns = throttled;
   }
   note_slow_call(task, thread, kind != WAIT_RUNQUEUE);
   // With no slices, the call's exit enters it in the tail.
   if (thread->has_slow_call && kind != WAIT_RUNQUEUE && !is_idle(kind) && control->slice_group != ALL_COUNTED) {
-    thread->owed.call_ns = time_away(thread);
-    thread->owes = 1;
+    thread->pending.call_ns = time_away(thread);
+    thread->has_pending = 1;
   }
 }
 
@@ -141,15 +141,15 @@ INLINE void end_wait(struct task_struct *task, struct thread *thread, struct Con
     add_slow_wait(task, thread, kind, since, queued);
   } else if (settings.times_waits) {
     count_in_run_queue(thread, queued);
-    add_sampled(thread, control, WAIT_RUNQUEUE, queued, &thread->owed.queued_weight_ns);
-    add_sampled(thread, control, kind, length - queued, &thread->owed.blocked_weight_ns);
+    add_sampled(thread, control, WAIT_RUNQUEUE, queued, &thread->pending.queued_weight_ns);
+    add_sampled(thread, control, kind, length - queued, &thread->pending.blocked_weight_ns);
   }
-  if (!thread->owes)
+  if (!thread->has_pending)
     return;
-  thread->owed.blocked_kind = kind;
-  thread->owed.blocked_since_ns = since;
-  thread->owed.blocked_ns = length - queued;
-  thread->owed.queued_ns = queued;
+  thread->pending.blocked_kind = kind;
+  thread->pending.blocked_since_ns = since;
+  thread->pending.blocked_ns = length - queued;
+  thread->pending.queued_ns = queued;
 }
 
 // Gives up a phase that ended unseen, between two time slices or because the kernel ran no program. A wait keeps the
@@ -174,7 +174,7 @@ GLOBAL int abandon_phase(struct thread *thread, __u64 until) {
   }
   if (control->waits_sliced) {
     // The stacks that were taken are scaled to stand for this one too.
-    forget_owed(thread);
+    forget_pending(thread);
     thread->totals.gaps++;
   } else if (thread->phase != PHASE_UNKNOWN) {
     thread->totals.gaps++;

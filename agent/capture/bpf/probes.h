@@ -151,13 +151,13 @@ GLOBAL int handle_firing(struct firing *firing, struct Site *site, struct Probe 
 static __attribute__((noinline)) int send_probe_stack(void *context, __u32 probe, __u64 weight) {
   struct task_struct *task = bpf_get_current_task_btf();
   struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
-  struct Snapshot *snapshot = thread ? take_snapshot(context, task, thread) : take_strangers_snapshot(context);
+  struct Snapshot *snapshot = thread ? take_snapshot(context, task, thread) : take_kernel_snapshot(context);
   if (!snapshot)
     return 0;
   snapshot->which = probe;
   snapshot->amount = weight;
   snapshot->record = RECORD_PROBE;
-  submit(snapshot);
+  submit(snapshot, 0);
   return 1;
 }
 

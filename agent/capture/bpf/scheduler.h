@@ -31,8 +31,8 @@ INLINE void switch_out(struct task_struct *task, struct thread *thread, struct C
   }
   thread->switches = switches;
   // Nothing took the stack when the thread began to run.
-  if (thread->owes)
-    lose_owed_stack(thread);
+  if (thread->has_pending)
+    lose_pending_stack(thread);
   follow_call(task, thread, control, state, now);
   if (state & TASK_DEAD)
     return enter_phase(thread, PHASE_DEAD, now);
@@ -57,9 +57,9 @@ INLINE void on_switch(struct task_struct *previous, struct task_struct *next, bo
       pick_up_queued(next, arriving, now);
     end_wait(next, arriving, control, stolen, now);
   }
-  bool owes = arriving && arriving->owes;
-  cpu->settled = owes ? 0 : (__u64)next;
-  if (settings.times_waits && (owes || had_long_turn(previous, now)))
+  bool has_pending = arriving && arriving->has_pending;
+  cpu->settled = has_pending ? 0 : (__u64)next;
+  if (settings.times_waits && (has_pending || had_long_turn(previous, now)))
     find_predecessor(cpu, previous, leaving, arriving, now);
 }
 
@@ -120,14 +120,14 @@ INLINE void on_waking(void *context, struct task_struct *task) {
   if (woken->is_limited)
     read_throttled_clocks(task, woken, bpf_ktime_get_ns() + control->clock_offset_ns);
   __u32 ticks = (__u32)bpf_jiffies64() - woken->blocked_at_jiffies;
-  __u64 weight = ticks ? weigh_waker(woken, control, ticks) : 0;
+  __u64 weight = ticks && !is_agent(woken) ? weigh_waker(woken, control, ticks) : 0;
   if (!weight)
     return;
-  woken->owed.waker_weight_ns = weight;
-  woken->owes = 1;
+  woken->pending.waker_weight_ns = weight;
+  woken->has_pending = 1;
   __u32 tid = woken->totals.who.tid;
   struct thread *waker = targeted(current);
-  struct Snapshot *snapshot = waker ? take_snapshot(context, current, waker) : take_strangers_snapshot(context);
+  struct Snapshot *snapshot = waker ? take_snapshot(context, current, waker) : take_kernel_snapshot(context);
   if (!snapshot) {
     COUNT(lost_wait_stacks);
     return;
@@ -166,12 +166,12 @@ GLOBAL __u32 site_of_wait(struct thread *thread) {
   __u64 key = site_key(task, thread, has_user_state(task, thread));
   __u32 number = find_site(key, thread);
   struct WaitSite *site = site_numbered(number);
-  number = site ? add_to_site(&thread->owed, site, number, control) : 0;
+  number = site ? add_to_site(&thread->pending, site, number, control) : 0;
   if (!number)
     do_without_site(thread);
-  else if (site && site->waker_asks < WAKER_ASKS && !thread->owed.waker_weight_ns && control->waker_period_ns)
+  else if (site && site->waker_asks < WAKER_ASKS && !thread->pending.waker_weight_ns && control->waker_period_ns)
     ask_for_waker(thread, site, control);
-  thread->owed.awaits_site = 0;
+  thread->pending.awaits_site = 0;
   remember_site(thread, key);
   return number;
 }
@@ -181,13 +181,13 @@ GLOBAL int enter_call_in_tail(struct thread *thread) {
   struct Control *control = shared();
   if (!thread || !control)
     return 0;
-  __u64 length = thread->owed.call_ns, window = control->window;
-  thread->owed.call_ns = 0;
+  __u64 length = thread->pending.call_ns, window = control->window;
+  thread->pending.call_ns = 0;
   if (thread->in_tail.since_ns != thread->left_ns || thread->in_tail.window != window) {
     __u32 contest = contest_of_call(bpf_get_current_task_btf(), thread);
     if (enters_slowest(thread, contest, length, 0, control->slow_floor_ns)) {
       thread->in_tail = (typeof(thread->in_tail)){thread->left_ns, length, window, contest};
-      thread->owed.call_ns = length;
+      thread->pending.call_ns = length;
     }
   } else if (length - length / CALL_PRECISION > thread->in_tail.length_ns) {
     enters_slowest(thread, thread->in_tail.contest, length, thread->in_tail.length_ns, control->slow_floor_ns);
@@ -203,30 +203,32 @@ GLOBAL int enter_call_in_tail(struct thread *thread) {
 INLINE void on_resume(void *context) {
   struct task_struct *task = bpf_get_current_task_btf();
   struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
-  if (!thread || thread->role != TARGET || !has_arrived(thread) || !thread->owes)
+  if (!thread || thread->role != TARGET || !has_arrived(thread) || !thread->has_pending)
     return;
-  struct Owed *owed = &thread->owed;
-  __u32 site = owed->awaits_site ? site_of_wait(thread) : 0;
-  if (owed->call_ns)
+  if (is_agent(thread))
+    return forget_pending(thread);
+  struct PendingStack *pending = &thread->pending;
+  __u32 site = pending->awaits_site ? site_of_wait(thread) : 0;
+  if (pending->call_ns)
     enter_call_in_tail(thread);
-  if (!owes_stack(owed))
-    return forget_owed(thread);
+  if (!needs_stack(pending))
+    return forget_pending(thread);
   struct Snapshot *snapshot = take_snapshot(context, task, thread);
   if (!snapshot) {
-    snapshot_for_site(owed, site, 0);
-    lose_owed_stack(thread);
+    snapshot_for_site(pending, site, 0);
+    lose_pending_stack(thread);
     return;
   }
-  snapshot_for_site(owed, site, 1);
+  snapshot_for_site(pending, site, 1);
   snapshot->site = site & ~FIRST_AT_SITE;
   snapshot->recent_sites = thread->recent_sites;
-  snapshot->owed = thread->owed;
+  snapshot->pending = thread->pending;
   snapshot->awaits = thread->awaits;
   snapshot->call = thread->call;
   snapshot->amount = thread->left_ns;
-  if (owed->blocked_is_slow | owed->call_ns)
+  if (pending->blocked_is_slow | pending->call_ns)
     find_subject(&snapshot->subject);
-  forget_owed(thread);
+  forget_pending(thread);
   send_snapshot(snapshot, RECORD_WAIT, METER_STACKS);
 }
 

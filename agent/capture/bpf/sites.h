@@ -115,11 +115,17 @@ GLOBAL __u64 go_site(__u64 frame) {
 
 // For the current thread. Two sites with one key only share their time out by samples, so no hash can do harm.
 INLINE __u64 site_key(struct task_struct *task, struct thread *thread, bool has_user) {
-  __u64 *name = (__u64 *)task->comm, key = thread->totals.who.image_ns + name[0];
-  key = mix(key, (__u64)thread->totals.who.pid << 16 | thread->owed.blocked_kind << 8 | thread->awaits);
+  struct Who *who = &thread->totals.who;
+  __u64 *name = (__u64 *)who->name, *whole_name = (__u64 *)task->comm;
+  name[0] = whole_name[0];
+  name[1] = whole_name[1];
+  if (is_in_crowd(task, thread))
+    drop_number_from_name(who);
+  __u64 key = who->image_ns + name[0];
+  key = mix(key, (__u64)thread->totals.who.pid << 16 | thread->pending.blocked_kind << 8 | thread->awaits);
   key = mix(key + name[1], thread->place);
   // The busiest waits are those of event loops, and a thread has one of those at a depth.
-  if (!has_user || (thread->owed.blocked_kind == WAIT_EVENT_LOOP && !thread->go_m))
+  if (!has_user || (thread->pending.blocked_kind == WAIT_EVENT_LOOP && !thread->go_m))
     return key | 1;
   struct subject_of_notes subject = subject_of_notes(task, thread);
   __u64 of_runtime = thread->go_m ? go_site(subject.frame_pointer) : python_site(&subject, !thread->recent_sites);
@@ -132,7 +138,7 @@ INLINE __u64 site_key(struct task_struct *task, struct thread *thread, bool has_
 // Takes the room for one more site, in the current thread's service. A crowd of processes uses up the window's sites
 // and then its own reserve, but not its neighbours'.
 INLINE bool take_room_for_site(struct thread *thread, struct Control *control) {
-  if ((__s64)control->sites_left > (thread->owed.blocked_ns >= LONG_WAIT_NS ? -SITES_FOR_LONG_WAITS : 0)) {
+  if ((__s64)control->sites_left > (thread->pending.blocked_ns >= LONG_WAIT_NS ? -SITES_FOR_LONG_WAITS : 0)) {
     __sync_fetch_and_add(&control->sites_left, -1);
     return 1;
   }
@@ -171,16 +177,16 @@ GLOBAL __u32 find_site(__u64 key, struct thread *thread) {
 
 // Gives the site's number, or 0 if the wait is left to the samples. With `FIRST_AT_SITE`, this wait is to bring the
 // site's first stack, and its time is added later.
-INLINE __u32 add_to_site(struct Owed *owed, struct WaitSite *site, __u32 number, struct Control *control) {
+INLINE __u32 add_to_site(struct PendingStack *pending, struct WaitSite *site, __u32 number, struct Control *control) {
   if (site->has_stack) {
-    __sync_fetch_and_add(&site->total_ns, owed->blocked_ns);
+    __sync_fetch_and_add(&site->total_ns, pending->blocked_ns);
     return number;
   }
-  site->early_ns += owed->blocked_ns;
+  site->early_ns += pending->blocked_ns;
   if (site->early_ns < control->site_floor_ns || !ring_has_room())
     return 0;
   // A site's first stack counts only if it stays the only one, so that it biases nothing.
-  owed->blocked_weight_ns = owed->blocked_weight_ns ?: 1;
+  pending->blocked_weight_ns = pending->blocked_weight_ns ?: 1;
   return number | FIRST_AT_SITE;
 }
 
@@ -190,19 +196,19 @@ INLINE struct WaitSite *site_numbered(__u32 number) {
 }
 
 // `number` is from `add_to_site`. If the snapshot failed, only a wait that the site doesn't hold is lost.
-GLOBAL int snapshot_for_site(struct Owed *owed, __u32 number, int is_taken) {
+GLOBAL int snapshot_for_site(struct PendingStack *pending, __u32 number, int is_taken) {
   struct WaitSite *site = site_numbered(number);
-  if (!owed || !site)
+  if (!pending || !site)
     return 0;
   if (!is_taken) {
-    owed->blocked_weight_ns = number & FIRST_AT_SITE ? owed->blocked_ns : 0;
-    owed->exact |= EXACT_BLOCKED;
+    pending->blocked_weight_ns = number & FIRST_AT_SITE ? pending->blocked_ns : 0;
+    pending->exact |= EXACT_BLOCKED;
     return 0;
   }
   if (number & FIRST_AT_SITE)
-    __sync_fetch_and_add(&site->total_ns, owed->blocked_ns);
+    __sync_fetch_and_add(&site->total_ns, pending->blocked_ns);
   site->has_stack = 1;
-  if (owed->waker_weight_ns)
+  if (pending->waker_weight_ns)
     site->waker_asks = WAKER_ASKS;
   return 0;
 }

@@ -123,7 +123,7 @@ INLINE struct Snapshot *take_snapshot(void *program_context, struct task_struct 
 }
 
 // For a task that is no target. Its kernel stack tells whether an interrupt runs, and nothing else of it is taken.
-INLINE struct Snapshot *take_strangers_snapshot(void *program_context) {
+INLINE struct Snapshot *take_kernel_snapshot(void *program_context) {
   struct Stacks none = {};
   struct Snapshot *snapshot = reserve_and_copy(&none, 0, 0);
   if (!snapshot)
@@ -142,6 +142,7 @@ INLINE struct Snapshot *take_strangers_snapshot(void *program_context) {
 INLINE void send_snapshot(struct Snapshot *snapshot, __u32 record, __u32 meter) {
   __u64 began = snapshot->time_ns;
   snapshot->record = record;
-  submit(snapshot);
+  // A runtime's frames must be read while they are fresh.
+  submit(snapshot, record == RECORD_CPU || record == RECORD_EVENT || snapshot->has_notes);
   charge(meter, 1, lesser(bpf_ktime_get_ns() - began, LONGEST_SNAPSHOT_NS));
 }

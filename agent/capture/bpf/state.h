@@ -31,8 +31,8 @@ enum { PHASE_UNKNOWN, PHASE_RUNNING, PHASE_DEAD, PHASE_WAITING, PHASE_QUEUED = P
 struct thread {
   __u8 role;
   __u8 phase;
-  // Whether `owed` has anything.
-  __u8 owes;
+  // Whether `pending` has anything.
+  __u8 has_pending;
   // The kind of its last blocked wait, and what that awaited.
   __u8 last_kind, awaits;
   // Whether a limit on CPU time has ever held back its cgroup.
@@ -62,6 +62,8 @@ struct thread {
   __u32 place;
   // Whether one of its sites has asked for a waker's stack.
   __u8 wants_waker;
+  // Whether its process has ever had more than MAX_NUMBERED_THREADS.
+  __u8 is_in_crowd;
   // A tag of 16 bits for each of the last four sites at which it waited, the latest lowest.
   __u64 recent_sites;
 
@@ -102,7 +104,7 @@ struct thread {
     __u64 since_ns, length_ns, window, contest;
   } in_tail;
 
-  struct Owed owed;
+  struct PendingStack pending;
   // On the scheduler's clock: when the iterator last found the phase still true.
   __u64 verified_ns;
   // And when it was last woken, on a kernel that doesn't note that itself.
@@ -157,10 +159,47 @@ INLINE struct Control *shared(void) {
       __sync_fetch_and_add(&counters->counter, 1);                                                                     \
   } while (0)
 
-// The reader comes by on a timer. Waking it costs the workload an interrupt, so do that only to save the ring.
-INLINE void submit(void *record) {
-  bool filling = bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA) >= settings.wake_bytes;
-  bpf_ringbuf_submit(record, filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+// Whether the reader has set no timer, and so must be woken. Only the first to ask is told so.
+INLINE bool claims_idle_reader(struct Control *control) {
+  if (!control || !control->reader_is_idle)
+    return 0;
+  control->reader_is_idle = 0;
+  return 1;
+}
+
+// A busy reader polls on a timer. Waking it costs the workload an interrupt, so do that only to save the ring.
+INLINE void submit(void *record, bool is_urgent) {
+  bool wakes = bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA) >= settings.wake_bytes ||
+               (is_urgent && claims_idle_reader(shared()));
+  bpf_ringbuf_submit(record, wakes ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+}
+
+// Stacks of the agent's own waits would wake it to read them, which makes more waits.
+INLINE bool is_agent(struct thread *thread) { return thread->totals.who.pid == settings.agent_pid; }
+
+INLINE bool is_in_crowd(struct task_struct *task, struct thread *thread) {
+  thread->is_in_crowd |= task->signal->nr_threads > (int)MAX_NUMBERED_THREADS;
+  return thread->is_in_crowd;
+}
+
+// Turns `worker-17` into `worker-*`.
+GLOBAL int drop_number_from_name(struct Who *who) {
+  if (!who)
+    return 0;
+  bool has_dropped = 0;
+#pragma clang loop unroll(disable)
+  for (int at = sizeof(who->name) - 2; at >= 0; at--) {
+    __u8 letter = who->name[at];
+    if (letter && (letter < '0' || letter > '9')) {
+      if (has_dropped)
+        who->name[at + 1] = '*';
+      return 0;
+    }
+    has_dropped |= letter != 0;
+    who->name[at] = 0;
+  }
+  who->name[0] = '*';
+  return 0;
 }
 
 INLINE void read_cgroups(struct task_struct *task, struct thread *thread) {
@@ -181,6 +220,8 @@ INLINE void describe(struct Who *who, struct task_struct *task, struct thread *t
   *who = thread->totals.who;
   who->cgroups = thread->cgroups;
   bpf_probe_read_kernel(who->name, sizeof(who->name), task->comm);
+  if (is_in_crowd(task, thread))
+    drop_number_from_name(who);
 }
 
 INLINE __u64 transfers_of(struct task_struct *task) {

@@ -109,7 +109,7 @@ INLINE void on_exit(void *context, long result, bool is_watched) {
   if (!thread || !control)
     return;
   __u64 length = end_call(thread, control, result, is_watched);
-  if (!length || thread->role != TARGET)
+  if (!length || thread->role != TARGET || is_agent(thread))
     return;
   __u32 is_burst = result < 0 ? shows_a_burst(thread) : 0;
   // A burst has no floor. Arithmetic in place of a branch spares the verifier a second path.

@@ -95,7 +95,7 @@ INLINE void follow_rules(struct task_struct *task, struct thread *thread) {
   if (!control)
     return;
   if (thread->role == EXCLUDED) {
-    if (thread->cgroups != thread->excluded_in || thread->exclusions_seen < control->amnesty)
+    if (thread->cgroups != thread->excluded_in || thread->exclusions_seen < control->exclusions_revoked)
       rejoin(task, thread);
     return;
   }

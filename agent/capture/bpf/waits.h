@@ -6,14 +6,16 @@
 #include "reason.h"
 #include "slowest.h"
 
-enum { CREDIT_BITS = 28 };
+// The period drops so many low bits, so that a length of hours can be divided by it without overflow.
+enum { CREDIT_BITS = 28, DROPPED_BITS = 8 };
 
 // The time that a wait's stack would stand for, or 0 if it gets none. The expected value is the wait's length.
 INLINE __u64 weigh(__u32 *credit, __u64 period_ns, __u64 length_ns) {
   if (length_ns >= period_ns)
     return length_ns;
   // Credit starts at random and carries over, so the weights are never a whole period from the truth.
-  *credit = *credit % (1 << CREDIT_BITS) + ((length_ns << CREDIT_BITS) + period_ns / 2) / period_ns;
+  __u64 period = period_ns >> DROPPED_BITS;
+  *credit = *credit % (1 << CREDIT_BITS) + ((length_ns << (CREDIT_BITS - DROPPED_BITS)) + period / 2) / period;
   return period_ns * (*credit >> CREDIT_BITS);
 }
 
@@ -29,7 +31,7 @@ INLINE void add_sampled(struct thread *thread, struct Control *control, __u64 ki
   ended->sampled_ns += length;
   if ((before ^ (before + length)) >> bits) {
     *weight = 1ULL << bits;
-    thread->owes = 1;
+    thread->has_pending = 1;
   }
 }
 
@@ -39,9 +41,9 @@ INLINE void add_without_site(struct thread *thread, struct Control *control, __u
   if (!(length >> control->fast_period_bits))
     return add_sampled(thread, control, kind, length, weight);
   thread->totals.waits[kind].all_ns += length;
-  thread->owed.exact |= exact;
+  thread->pending.exact |= exact;
   *weight = length;
-  thread->owes = 1;
+  thread->has_pending = 1;
 }
 
 INLINE void count_in_run_queue(struct thread *thread, __u64 length) {
@@ -52,58 +54,58 @@ INLINE void count_in_run_queue(struct thread *thread, __u64 length) {
 
 // `length` includes the throttled part.
 INLINE void add_slow_queued(struct thread *thread, struct Control *control, __u64 length, __u64 throttled) {
-  struct Owed *owed = &thread->owed;
+  struct PendingStack *pending = &thread->pending;
   __u64 queued = length - throttled;
-  add_without_site(thread, control, WAIT_RUNQUEUE, queued, &owed->queued_weight_ns, EXACT_QUEUED);
+  add_without_site(thread, control, WAIT_RUNQUEUE, queued, &pending->queued_weight_ns, EXACT_QUEUED);
   if (throttled)
-    add_without_site(thread, control, WAIT_THROTTLED, throttled, &owed->throttled_weight_ns, EXACT_THROTTLED);
+    add_without_site(thread, control, WAIT_THROTTLED, throttled, &pending->throttled_weight_ns, EXACT_THROTTLED);
   if (is_slow(thread, control, throttled > queued ? WAIT_THROTTLED : WAIT_RUNQUEUE, length))
-    owed->queued_is_slow = thread->owes = 1;
+    pending->queued_is_slow = thread->has_pending = 1;
 }
 
 GLOBAL int add_slow_blocked(struct thread *thread, __u64 kind, __u64 since, __u64 length) {
   struct Control *control = shared();
   if (!thread || !control || kind >= WAIT_KINDS)
     return 0;
-  struct Owed *owed = &thread->owed;
+  struct PendingStack *pending = &thread->pending;
   __u64 unclaimed = __sync_lock_test_and_set(&thread->unclaimed_since_ns, 0);
   if (unclaimed > since) {
     // The agent relies on a stack at the end of each wait that it has claimed a part of.
     thread->totals.waits[kind].all_ns += length;
-    owed->blocked_weight_ns = elapsed(unclaimed, since + length) + 1;
-    owed->exact |= EXACT_BLOCKED;
-    thread->owes = 1;
+    pending->blocked_weight_ns = elapsed(unclaimed, since + length) + 1;
+    pending->exact |= EXACT_BLOCKED;
+    thread->has_pending = 1;
   } else if (length >= SLOW_WAIT_NS) {
     thread->totals.waits[kind].all_ns += length;
-    owed->blocked_weight_ns = weigh(&thread->credit[kind].stack, control->wait_period_ns, length);
-    owed->awaits_site = thread->owes = 1;
+    pending->blocked_weight_ns = weigh(&thread->credit[kind].stack, control->wait_period_ns, length);
+    pending->awaits_site = thread->has_pending = 1;
   } else {
-    add_without_site(thread, control, kind, length, &owed->blocked_weight_ns, EXACT_BLOCKED);
+    add_without_site(thread, control, kind, length, &pending->blocked_weight_ns, EXACT_BLOCKED);
   }
   if (!is_idle(kind) && is_slow(thread, control, kind, length))
-    owed->blocked_is_slow = thread->owes = 1;
+    pending->blocked_is_slow = thread->has_pending = 1;
   return 0;
 }
 
-INLINE bool owes_stack(struct Owed *owed) {
-  return owed->blocked_weight_ns | owed->queued_weight_ns | owed->throttled_weight_ns | owed->waker_weight_ns |
-         owed->blocked_is_slow | owed->queued_is_slow | owed->call_ns;
+INLINE bool needs_stack(struct PendingStack *pending) {
+  return pending->blocked_weight_ns | pending->queued_weight_ns | pending->throttled_weight_ns | pending->waker_weight_ns |
+         pending->blocked_is_slow | pending->queued_is_slow | pending->call_ns;
 }
 
-INLINE void forget_owed(struct thread *thread) {
-  thread->owed = (struct Owed){};
-  thread->owes = 0;
+INLINE void forget_pending(struct thread *thread) {
+  thread->pending = (struct PendingStack){};
+  thread->has_pending = 0;
 }
 
 // A slow wait that has found no site is left to the samples, unless it is sure to have a stack.
 INLINE void do_without_site(struct thread *thread) {
-  __u64 kind = thread->owed.blocked_kind;
+  __u64 kind = thread->pending.blocked_kind;
   asm volatile("" : "+r"(kind));
-  thread->owed.awaits_site = 0;
-  if (thread->owed.blocked_weight_ns == thread->owed.blocked_ns)
-    thread->owed.exact |= EXACT_BLOCKED;
+  thread->pending.awaits_site = 0;
+  if (thread->pending.blocked_weight_ns == thread->pending.blocked_ns)
+    thread->pending.exact |= EXACT_BLOCKED;
   else if (kind < WAIT_KINDS)
-    thread->totals.waits[kind].sampled_ns += thread->owed.blocked_ns;
+    thread->totals.waits[kind].sampled_ns += thread->pending.blocked_ns;
 }
 
 // The agent makes one more sample of it, whose stack is `[lost]`.
@@ -112,20 +114,20 @@ INLINE void lose_weight(struct thread *thread, __u64 kind, __u64 weight, bool is
   thread->totals.waits[kind].sampled_ns += is_exact ? weight : 0;
 }
 
-GLOBAL int lose_owed_stack(struct thread *thread) {
+GLOBAL int lose_pending_stack(struct thread *thread) {
   if (!thread)
     return 0;
-  struct Owed *owed = &thread->owed;
-  if (owed->awaits_site)
+  struct PendingStack *pending = &thread->pending;
+  if (pending->awaits_site)
     do_without_site(thread);
-  __u64 kind = owed->blocked_kind;
+  __u64 kind = pending->blocked_kind;
   asm volatile("" : "+r"(kind));
   if (kind < WAIT_KINDS)
-    lose_weight(thread, kind, owed->blocked_weight_ns, owed->exact & EXACT_BLOCKED);
-  lose_weight(thread, WAIT_RUNQUEUE, owed->queued_weight_ns, owed->exact & EXACT_QUEUED);
-  lose_weight(thread, WAIT_THROTTLED, owed->throttled_weight_ns, owed->exact & EXACT_THROTTLED);
-  if (owes_stack(owed))
+    lose_weight(thread, kind, pending->blocked_weight_ns, pending->exact & EXACT_BLOCKED);
+  lose_weight(thread, WAIT_RUNQUEUE, pending->queued_weight_ns, pending->exact & EXACT_QUEUED);
+  lose_weight(thread, WAIT_THROTTLED, pending->throttled_weight_ns, pending->exact & EXACT_THROTTLED);
+  if (needs_stack(pending))
     COUNT(lost_wait_stacks);
-  forget_owed(thread);
+  forget_pending(thread);
   return 0;
 }

@@ -1,6 +1,6 @@
 //! How the kernel and perf lay out the registers.
 
-use crate::abi::REGISTER_WORDS;
+use sojourn_abi::REGISTER_WORDS;
 use sojourn_model::{IS_ARM64, Registers};
 use std::array::from_fn;
 

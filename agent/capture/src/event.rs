@@ -1,18 +1,18 @@
 //! What capture hands to the pipeline. Times are nanoseconds of `CLOCK_MONOTONIC`.
 
-use sojourn_config::{MAX_COUNTED_EVENTS, MAX_SAMPLED_EVENTS};
+use crate::Activity;
 use sojourn_model::probe::{Group, Hits};
 use sojourn_model::{Awaited, Change, Estimate, Histogram, Link, ProcessAddress, UserStack, Wait};
 use std::{borrow::Cow, sync::Arc};
 
 /// One program in one process: the one that had `pid` at `time`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Image {
     pub pid: u32,
     pub time: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Thread {
     pub image: Image,
     pub tid: u32,
@@ -43,7 +43,7 @@ pub enum Basis {
     Exact,
     /// It is a share of this site's time.
     Site(SiteId),
-    /// It is a share of its threads' [`Activity::sampled_waits`].
+    /// It is a share of its threads' [`WaitTime::sampled_nanos`](crate::WaitTime::sampled_nanos).
     Sampled,
 }
 
@@ -100,8 +100,8 @@ pub enum Predecessor {
 pub enum Cause {
     /// A tick of the sampling clock, which stands for this many.
     Cpu { samples: u64 },
-    /// A sample of the `nth` further event. From perf's own ring it may be a stranger's.
-    Event { nth: usize, count: u64, may_be_stranger: bool },
+    /// A sample of the `nth` extra event. From perf's own ring it may be of a task that is no target.
+    Event { nth: usize, count: u64, may_be_unprofiled: bool },
     /// The thread runs again after it was blocked, queued, or both. `woken_from` has the kind and the length of a blocked
     /// wait even if that has earned no stack.
     Wait {
@@ -122,56 +122,32 @@ pub enum Cause {
 
 /// A thread's stacks at one instant.
 #[derive(Clone, Debug)]
-pub struct Snapshot<'a> {
+pub struct Snapshot {
     pub time: u64,
     pub thread: Thread,
     /// Leaf first.
-    pub kernel: Cow<'a, [u64]>,
+    pub kernel: Vec<u64>,
     /// The kernel stack may go on past these frames.
     pub kernel_cut: bool,
     /// Absent for a kernel thread, and amid `exec` or `exit`.
-    pub user: Option<UserStack<'a>>,
+    pub user: Option<UserStack<'static>>,
     pub span: Result<Option<Link>, UnreadableSpan>,
+}
+
+impl Snapshot {
+    /// About how many bytes it holds besides itself.
+    pub fn heap_bytes(&self) -> usize {
+        let of_user = |user: &UserStack<'_>| {
+            let notes = user.notes.as_ref().map_or(0, |notes| size_of_val(&*notes.words));
+            user.copies.iter().map(|copy| copy.bytes.len()).sum::<usize>() + size_of_val(&*user.links) + notes
+        };
+        size_of_val(&*self.kernel) + self.user.as_ref().map_or(0, of_user)
+    }
 }
 
 /// The thread seems to be in a span, but its ids are malformed or out of reach.
 #[derive(Clone, Copy, Debug)]
 pub struct UnreadableSpan;
-
-/// What one thread did since its last report.
-#[derive(Clone, Debug)]
-pub struct Activity {
-    pub thread: Thread,
-    /// The thread was there at the end of a window, and isn't reporting its `exec` or its exit.
-    pub lives_on: bool,
-    pub cpu_nanos: u64,
-    pub steal_nanos: u64,
-    pub interrupt_nanos: u64,
-    /// Its time on a CPU within the budget's tallies, and its system calls there.
-    pub tallied_nanos: u64,
-    pub tallied_calls: u64,
-    /// The kernel's own count of its calls that read or write. 0 on a kernel that keeps none.
-    pub transfers: u64,
-    /// How often it blocked: in all, and within each group of the calls' time slices.
-    pub blocks: u64,
-    pub blocks_in_slices: [u64; 2],
-    pub waits: Vec<(Wait, u64)>,
-    /// The part of those for which only sampled stacks stand.
-    pub sampled_waits: Vec<(Wait, u64)>,
-    /// The part that passed between time slices, and that the stacks within them must stand for too.
-    pub unobserved_waits: Vec<(Wait, u64)>,
-    /// The weight of the sampled stacks that were lost.
-    pub lost_waits: Vec<(Wait, u64)>,
-    pub runqueue: Histogram<0>,
-    pub lost_samples: u64,
-    pub lost_events: [u64; MAX_SAMPLED_EVENTS],
-    /// The exact count of each sampled event that has [`EventTotal::ByThread`].
-    pub events: [u64; MAX_SAMPLED_EVENTS],
-    /// The number and the time of calls that found no room.
-    pub lost_calls: (u64, u64),
-    /// In the order of `Capture::counted_events`.
-    pub counts: [Option<u64>; 2 + MAX_COUNTED_EVENTS],
-}
 
 /// A blocked wait that is still open at a window's end. The pipeline must account for it up to `until`; the snapshot
 /// at its end will weigh only the rest.
@@ -182,7 +158,7 @@ pub struct OpenWait {
     pub since: u64,
     pub until: u64,
     /// Its user stack has registers, but no bytes yet.
-    pub snapshot: Snapshot<'static>,
+    pub snapshot: Snapshot,
     /// Where they begin and how many they are, if they may be read.
     pub stack: Option<(ProcessAddress, usize)>,
 }
@@ -237,27 +213,44 @@ pub struct KernelCode {
     pub name: Option<Vec<u8>>,
 }
 
+/// It owns its data, so it can leave the thread that drains the rings.
 #[derive(Clone, Debug)]
-pub enum Event<'a> {
+pub enum Event {
     Change {
         time: u64,
         change: Change,
     },
-    Stack(Cause, Snapshot<'a>),
+    Stack(Box<(Cause, Snapshot)>),
     Activity(Box<Activity>),
-    OpenWait(OpenWait),
-    Calls(Calls),
+    OpenWait(Box<OpenWait>),
+    Calls(Box<Calls>),
     /// A call that is in this window's tail has waited again, and has now lasted `nanos`.
     LongerCall {
         tid: u32,
         since: u64,
         nanos: u64,
     },
-    ProbeHits(ProbeHits),
+    ProbeHits(Box<ProbeHits>),
     /// The stacks that stood for so many hits of the `nth` probe found the ring full.
     LostProbeStacks {
         nth: usize,
         hits: u64,
     },
     KernelCode(KernelCode),
+}
+
+impl Event {
+    /// About how many bytes it holds.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Stack(stack) => size_of_val(&**stack) + stack.1.heap_bytes(),
+                Self::OpenWait(open) => size_of::<OpenWait>() + open.snapshot.heap_bytes(),
+                Self::Activity(_) => size_of::<Activity>(),
+                Self::Calls(_) => 2 * size_of::<Calls>(),
+                Self::ProbeHits(_) => 2 * size_of::<ProbeHits>(),
+                Self::Change { change: Change::Map { region, .. }, .. } => region.path.len(),
+                _ => 0,
+            }
+    }
 }

@@ -2,7 +2,7 @@
 //!
 //! Both run for a while. Each then closes a window on its own thread, and they meet at each step that reads the kernel.
 
-use std::sync::{Condvar, Mutex, PoisonError};
+use parking_lot::{Condvar, Mutex};
 use std::time::Duration;
 
 /// After this long the other side is taken to have failed.
@@ -35,12 +35,11 @@ pub struct Handover {
 impl Handover {
     /// Waits for the other side, runs both sides' actions in a row, and gives both the same time.
     fn meet(&self, action: Action) -> u64 {
-        let mut meetings = self.meetings.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut meetings = self.meetings.lock();
         let number = meetings.held;
         if meetings.waiting.is_none() && !meetings.has_failed {
             meetings.waiting = Some(action);
-            let waited = self.has_met.wait_timeout_while(meetings, TIMEOUT, |meetings| meetings.held == number);
-            meetings = waited.unwrap_or_else(PoisonError::into_inner).0;
+            self.has_met.wait_while_for(&mut meetings, |meetings| meetings.held == number, TIMEOUT);
             if meetings.held != number {
                 return meetings.time;
             }

@@ -3,42 +3,50 @@
 //!
 //! [`Host`] holds the facts that explain a refusal.
 
-mod abi;
+mod activity;
 mod arch;
 mod bpf;
 mod cpus;
 mod event;
-pub mod further;
+mod eventfd;
+pub mod extra_events;
 mod handover;
 pub mod host;
+pub mod method;
 mod perf;
 pub mod probes;
 mod start;
 mod syscalls;
 mod target;
 
-pub use abi::{cpython, runtimes, spans, v8};
-pub use bpf::OBJECT as BPF_OBJECT;
+pub use activity::{Activity, WaitTime};
+pub use bpf::{OBJECT as BPF_OBJECT, ProcessMaps};
 pub use cpus::online_cpus;
 pub use event::{
-    Activity, Basis, Blocked, CallResult, Calls, Cause, Event, EventTotal, Image, KernelCode, OpenWait, Predecessor,
-    ProbeHits, RecentSites, SiteId, Slow, Snapshot, Thread, UnreadableSpan, Weight,
+    Basis, Blocked, CallResult, Calls, Cause, Event, EventTotal, Image, KernelCode, OpenWait, Predecessor, ProbeHits,
+    RecentSites, SiteId, Slow, Snapshot, Thread, UnreadableSpan, Weight,
 };
+pub use eventfd::EventFd;
 pub use handover::{Calibration, Handover};
 pub use host::Host;
+pub use method::Method;
 pub use perf::try_hardware_counters;
 pub use target::{Cgroup, Target, TargetError};
 
-use bpf::Occasion;
+use bpf::{Bpf, Trigger};
 use cpus::Cpus;
-use further::SampledEvent;
+use extra_events::SampledEvent;
 use handover::in_step;
 use rustix::time::{ClockId, clock_gettime};
+use sojourn_abi::{self as abi, now};
 use sojourn_config::{PerfEvent, UserMemory};
 use sojourn_model::{Change, Health, Loss, Overhead, Signal, Signals, Status};
 use start::Sources;
 use std::collections::HashMap;
-use std::{collections::VecDeque, io, os::fd::BorrowedFd, sync::Arc};
+use std::{collections::VecDeque, io, os::fd::BorrowedFd, sync::Arc, time::Duration};
+
+/// While the totals are read, the rings are drained this often.
+const DRAIN_INTERVAL: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -53,13 +61,13 @@ pub struct Options {
     pub wakers: bool,
     /// Whether the slowest waits and calls name their file or peer.
     pub subjects: bool,
-    /// Further events to take stacks on.
+    /// Extra events to take stacks on.
     pub events: Vec<PerfEvent>,
     /// Groups of events to count.
     pub counters: Vec<Vec<PerfEvent>>,
     /// The share of the host, and of each CPU, that capture may take.
     pub budget: Option<f64>,
-    /// Whether [`Capture::exclude`] is to work, which costs each event a little.
+    /// Whether [`ProcessMaps::exclude`] is to work, which costs each event a little.
     pub may_exclude: bool,
     /// Whether stacks are followed by their frame pointers alone.
     pub frame_pointers_only: bool,
@@ -75,32 +83,13 @@ impl Options {
     }
 }
 
-/// The means that this host allowed, as far as they change what the events mean.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Method {
-    /// On-CPU stacks come from perf's ring, not from BPF.
-    pub perf_ring: bool,
-    /// That ring also gets samples of tasks that are no targets.
-    pub samples_strangers: bool,
-    /// No task is a stranger.
-    pub all_are_targets: bool,
-    pub has_wakers: bool,
-    /// Threads' totals come as [`Activity`].
-    pub reports_activity: bool,
-    /// Their CPU time is what was asked for. Otherwise only the samples tell it.
-    pub exact_cpu_time: bool,
-    /// Forks, execs and mappings are reported.
-    pub follows_processes: bool,
-    /// They are reported for targets alone.
-    pub only_targets_are_followed: bool,
-}
-
 /// What only capture knows of a window.
+#[derive(Default)]
 pub struct Closing {
     /// What was lost in it.
     pub health: Health,
     pub overhead: Overhead,
-    /// So much was slow that nothing shorter than this was looked at.
+    /// There were too many slow events to keep, so those shorter than this may be missing from the tail.
     pub raised_floor_nanos: Option<u64>,
     /// The exact time of each site whose stacks were delivered in this window.
     pub site_nanos: HashMap<SiteId, u64>,
@@ -113,9 +102,9 @@ fn read_clock(clock: ClockId) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// The clock of all events, in nanoseconds.
-pub fn now() -> u64 {
-    read_clock(ClockId::Monotonic)
+/// The CPU time of the calling thread.
+pub fn thread_cpu_nanos() -> u64 {
+    read_clock(ClockId::ThreadCPUTime)
 }
 
 pub struct Capture {
@@ -123,7 +112,7 @@ pub struct Capture {
     /// Those that the sources were opened for.
     cpus: Cpus,
     /// perf's records, until their turn comes.
-    pending: VecDeque<(u64, Event<'static>)>,
+    pending: VecDeque<(u64, Event)>,
     health: Health,
     /// With the time and our threads' CPU time at the last window's end, in place of their growth.
     overhead: Overhead,
@@ -150,12 +139,12 @@ impl Capture {
         &self.sources.statuses
     }
 
-    /// Those of wakers, counters, each further event and the budget.
+    /// Those of wakers, counters, each extra event and the budget.
     pub fn features(&self) -> &[Status] {
         &self.sources.features
     }
 
-    /// One for each further event.
+    /// One for each extra event.
     pub fn event_statuses(&self) -> impl Iterator<Item = &Status> {
         self.sources.events.iter().map(|event| &event.status)
     }
@@ -172,7 +161,11 @@ impl Capture {
 
     /// The names of [`Activity::counts`].
     pub fn counted_events(&self) -> Vec<Arc<str>> {
-        further::ALWAYS_COUNTED.into_iter().map(Arc::from).chain(self.sources.counters.names.iter().cloned()).collect()
+        extra_events::ALWAYS_COUNTED
+            .into_iter()
+            .map(Arc::from)
+            .chain(self.sources.counters.names.iter().cloned())
+            .collect()
     }
 
     pub fn calibration(&self) -> Calibration {
@@ -181,12 +174,12 @@ impl Capture {
 
     /// About how much of the kernel's memory its maps and programs hold.
     pub fn kernel_bytes(&self) -> u64 {
-        self.sources.bpf.as_ref().map_or(0, bpf::Bpf::kernel_bytes)
+        self.sources.bpf.as_ref().map_or(0, Bpf::kernel_bytes)
     }
 
     /// Whether system calls are seen in time slices, of which this window has had none yet to estimate them from.
     pub fn awaits_slice(&self) -> bool {
-        self.sources.bpf.as_ref().is_some_and(bpf::Bpf::awaits_slice)
+        self.sources.bpf.as_ref().is_some_and(Bpf::awaits_slice)
     }
 
     pub fn method(&self) -> Method {
@@ -201,7 +194,7 @@ impl Capture {
     /// The same without those that signal each fork, exit and mapping. With BPF, one still signals each `exec`.
     pub fn descriptors_without_changes(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let rings = self.sources.samples.iter().chain(self.sources.events.iter().filter_map(SampledEvent::rings));
-        rings.flat_map(perf::Rings::descriptors).chain(self.sources.bpf.iter().flat_map(bpf::Bpf::descriptors))
+        rings.flat_map(perf::Rings::descriptors).chain(self.sources.bpf.iter().flat_map(Bpf::descriptors))
     }
 
     /// Whether the last drain saw events that had to wait for the next.
@@ -209,52 +202,49 @@ impl Capture {
         !self.pending.is_empty()
     }
 
-    /// Stops capturing the threads of `image` that are in `cgroups`, and those that they start. Each is captured again
-    /// once it moves to other cgroups, or unless `outlasts_exec`, once it runs another program.
-    pub fn exclude(&mut self, image: Image, cgroups: u64, outlasts_exec: bool) {
-        if let Some(Err(error)) = self.sources.bpf.as_mut().map(|bpf| bpf.exclude(image, cgroups, outlasts_exec)) {
-            tracing::warn!("cannot exclude process {} in the kernel: {error}", image.pid);
-        }
+    /// Once. Later calls give one without maps.
+    pub fn take_process_maps(&mut self) -> ProcessMaps {
+        let maps = self.sources.bpf.as_mut().map(|bpf| std::mem::take(&mut bpf.process_maps)).unwrap_or_default();
+        if self.sources.method.sampler == method::Sampler::Bpf { maps } else { maps.without_recipes() }
     }
 
-    /// Has every excluded thread reported again, so that it can be judged anew.
-    pub fn revoke_exclusions(&mut self) {
-        if let Some(Err(error)) = self.sources.bpf.as_mut().map(|bpf| bpf.revoke_exclusions()) {
-            tracing::warn!("cannot end the exclusions in the kernel: {error}");
-        }
+    /// The size of the ring that holds stacks.
+    pub fn ring_bytes(&self) -> usize {
+        self.sources.ring_bytes as usize
     }
 
-    /// Has each snapshot of process `pid` come with notes, or with `None` no longer. Gives the cause if it can't.
-    pub fn take_notes(&mut self, pid: u32, recipe: Option<&runtimes::Recipe>) -> Result<(), &'static str> {
-        match &mut self.sources.bpf {
-            Some(bpf) if !self.sources.method.perf_ring => bpf.take_notes(pid, recipe),
-            _ => Err("that takes BPF programs which may read user memory"),
-        }
+    /// Whether a descriptor signals for all that is urgent, once [`set_idle`](Self::set_idle) has asked for that.
+    pub fn needs_no_timer(&self) -> bool {
+        let Sources { bpf, samples, events, .. } = &self.sources;
+        bpf.as_ref().is_some_and(|bpf| bpf.probes.is_none()) && samples.is_none() && events.is_empty()
     }
 
-    /// The same for the span that each of its snapshots is in.
-    pub fn read_spans(&mut self, pid: u32, recipe: Option<&spans::SpanRecipe>) -> Result<(), &'static str> {
-        match &mut self.sources.bpf {
-            Some(bpf) if !self.sources.method.perf_ring => bpf.read_spans(pid, recipe),
-            _ => recipe.map_or(Ok(()), |_| Err("that takes BPF programs which may read user memory")),
-        }
+    /// Has a descriptor signal at the next on-CPU sample, or at the next stack with a runtime's notes.
+    pub fn set_idle(&self, is_idle: bool) {
+        self.sources.bpf.iter().for_each(|bpf| bpf.set_reader_idle(is_idle));
+    }
+
+    /// Tells the budget how much CPU time the events since the last call have taken to unwind and add up.
+    pub fn charge_unwinding(&mut self, nanos: u64) {
+        self.sources.bpf.iter_mut().for_each(|bpf| bpf.charge_unwinding(nanos));
     }
 
     /// Delivers what happened up to now. A stack comes after the mappings that it needs.
-    pub fn drain(&mut self, deliver: &mut impl FnMut(Event<'_>)) {
+    pub fn drain(&mut self, deliver: &mut impl FnMut(Event)) {
         match &self.sources.bpf {
-            Some(bpf) if bpf.has_new_share() => _ = self.take_stock(Occasion::NewShare, None, deliver),
+            Some(bpf) if bpf.has_new_share() => _ = self.read_totals(Trigger::NewShare, None, deliver),
             Some(bpf) if bpf.histograms_are_filling() => self.drain_with_histograms(deliver),
             _ => self.drain_rings(deliver),
         }
     }
 
-    fn drain_rings(&mut self, deliver: &mut impl FnMut(Event<'_>)) {
+    /// The same without any totals, which would belong to a later window.
+    pub fn drain_rings(&mut self, deliver: &mut impl FnMut(Event)) {
         self.drain_until(now(), deliver);
     }
 
     /// A record older than `horizon` is in its ring by the time that we look, whichever CPU wrote it.
-    fn drain_until(&mut self, horizon: u64, deliver: &mut impl FnMut(Event<'_>)) {
+    fn drain_until(&mut self, horizon: u64, deliver: &mut impl FnMut(Event)) {
         let gaps =
             self.sources.side_band.as_mut().map(|rings| rings.drain(horizon, &mut self.pending, &mut self.health));
         for start in gaps.unwrap_or_default() {
@@ -268,7 +258,7 @@ impl Capture {
         self.pending.shrink_to(1024.max(4 * self.pending.len()));
         self.pending.make_contiguous().sort_by_key(|&(time, _)| time);
 
-        let mut deliver_in_order = |time: u64, event: Option<Event<'_>>| {
+        let mut deliver_in_order = |time: u64, event: Option<Event>| {
             while let Some((_, earlier)) = self.pending.pop_front_if(|(its, _)| *its <= time) {
                 deliver(earlier);
             }
@@ -280,52 +270,62 @@ impl Capture {
         deliver_in_order(horizon, None);
     }
 
-    fn drain_with_histograms(&mut self, deliver: &mut impl FnMut(Event<'_>)) {
-        self.sources.bpf.iter_mut().for_each(bpf::Bpf::seal_histograms);
-        self.drain_rings(deliver);
+    fn drain_with_histograms(&mut self, deliver: &mut impl FnMut(Event)) {
+        self.sources.bpf.iter_mut().for_each(Bpf::seal_histograms);
+        self.drain_until_writers_end(deliver);
         self.sources.bpf.iter_mut().for_each(|bpf| bpf.collect_histograms(deliver));
     }
 
-    fn take_stock(
-        &mut self,
-        occasion: Occasion,
-        handover: Option<&Handover>,
-        deliver: &mut impl FnMut(Event<'_>),
-    ) -> u64 {
+    fn drain_until_writers_end(&mut self, deliver: &mut impl FnMut(Event)) {
+        while self.sources.bpf.as_ref().is_some_and(|bpf| !bpf.writers_end_within(DRAIN_INTERVAL)) {
+            self.drain_rings(deliver);
+        }
         self.drain_rings(deliver);
-        in_step(handover, || ());
-        let Some(bpf) = &mut self.sources.bpf else { return in_step(handover, || ()) };
-        let (stock, reported) = bpf.begin_stock(occasion, handover, deliver);
-        if let Err(error) = reported {
+    }
+
+    fn read_totals(&mut self, trigger: Trigger, handover: Option<&Handover>, deliver: &mut impl FnMut(Event)) -> u64 {
+        self.drain_rings(deliver);
+        let mut drained_at = in_step(handover, || ());
+        let Some(mut pass) = self.sources.bpf.as_mut().map(|bpf| bpf.begin_totals(trigger)) else {
+            return in_step(handover, || ());
+        };
+        while self.sources.bpf.as_mut().is_some_and(|bpf| bpf.read_threads(&mut pass, deliver)) {
+            if Duration::from_nanos(now() - drained_at) >= DRAIN_INTERVAL {
+                self.drain_rings(deliver);
+                drained_at = now();
+            }
+        }
+        if let Some(error) = pass.error() {
             // The totals run on, so the next window makes up for this one.
             tracing::warn!("cannot read the threads' totals: {error}");
             self.health.lose(Loss::ThreadTotals, 1);
         }
-        self.drain_rings(deliver);
-        self.sources.bpf.iter_mut().for_each(|bpf| bpf.finish_stock(&stock, deliver));
-        stock.sealed_at
+        let Some(sealed) = self.sources.bpf.as_mut().map(|bpf| bpf.seal_totals(pass, handover)) else { return now() };
+        self.drain_until_writers_end(deliver);
+        self.sources.bpf.iter_mut().for_each(|bpf| bpf.finish_totals(sealed, deliver));
+        sealed.at
     }
 
     /// Delivers the totals that the kernel has kept, to end a window, and gives the time that they are of. `last` says
     /// that no window follows.
-    pub fn collect(&mut self, last: bool, deliver: &mut impl FnMut(Event<'_>)) -> u64 {
-        self.take_stock(if last { Occasion::LastWindow } else { Occasion::Window }, None, deliver)
+    pub fn collect(&mut self, last: bool, deliver: &mut impl FnMut(Event)) -> u64 {
+        self.read_totals(if last { Trigger::LastWindow } else { Trigger::Window }, None, deliver)
     }
 
     /// The same for the old capture's last window and for the new one's window before its first, which end together.
-    pub fn collect_in_step(&mut self, handover: &Handover, deliver: &mut impl FnMut(Event<'_>)) -> u64 {
-        self.take_stock(Occasion::LastWindow, Some(handover), deliver)
+    pub fn collect_in_step(&mut self, handover: &Handover, deliver: &mut impl FnMut(Event)) -> u64 {
+        self.read_totals(Trigger::LastWindow, Some(handover), deliver)
     }
 
     /// The last drain of those two windows.
-    pub fn drain_in_step(&mut self, handover: &Handover, deliver: &mut impl FnMut(Event<'_>)) {
+    pub fn drain_in_step(&mut self, handover: &Handover, deliver: &mut impl FnMut(Event)) {
         self.drain_until(in_step(Some(handover), || ()), deliver);
     }
 
     /// For the time since the last call.
     pub fn close(&mut self) -> Closing {
         // First, since a site's stack from between the last drain and this is too late for its window.
-        let (site_nanos, raised_floor_nanos) = self.sources.bpf.as_mut().map(bpf::Bpf::next_window).unwrap_or_default();
+        let (site_nanos, raised_floor_nanos) = self.sources.bpf.as_mut().map(Bpf::next_window).unwrap_or_default();
         self.look_at_cpus();
         let since = |last: &mut u64, now: u64| now - std::mem::replace(last, now);
         let mut overhead = Overhead {

@@ -1,11 +1,12 @@
 //! Starts each signal on its own, by the best means that the host allows, and says how each one fared.
 
-use crate::bpf::programs::{self, Means, Set};
-use crate::bpf::{self, Bpf, Findings, Programs};
-use crate::further::{Counters, SampledEvent};
+use crate::bpf::programs::{self, HostSupport, Set};
+use crate::bpf::{self, Bpf, Probed, Programs};
+use crate::extra_events::{Counters, SampledEvent};
 use crate::host::{Cause, Host};
+use crate::method::{Coverage, Method, ProcessEvents, Sampler, Totals, Wakers};
 use crate::perf::{self, BpfSampler, Rings, Sampled, Scope};
-use crate::{Calibration, Method, Options, Target, probes};
+use crate::{Calibration, Options, Target, probes};
 use sojourn_config::UserMemory;
 use sojourn_model::{Signal, State, Status};
 
@@ -19,10 +20,21 @@ pub(crate) struct Sources {
     pub counters: Counters,
     pub probes: Option<Result<probes::Started, String>>,
     pub bpf: Option<Bpf>,
+    pub ring_bytes: u32,
     pub method: Method,
     pub calibration: Calibration,
     pub statuses: Vec<Status>,
     pub features: Vec<Status>,
+}
+
+/// What BPF could start.
+struct BpfOutcome {
+    waits: Status,
+    calls: Status,
+    /// One for each extra event.
+    events: Vec<Option<SampledEvent>>,
+    /// Why it takes no on-CPU stacks, if so.
+    no_sampler: Option<Cause>,
 }
 
 struct Starter<'a> {
@@ -31,7 +43,7 @@ struct Starter<'a> {
     online: &'a [u32],
     /// Why BPF may not read user memory, if so.
     no_user_reads: Option<Cause>,
-    found: Findings,
+    found: Probed,
     sources: Sources,
 }
 
@@ -44,7 +56,7 @@ pub(crate) fn start(options: &Options, host: &Host, online: &[u32]) -> Sources {
         }
     };
     let mut starter =
-        Starter { options, host, online, no_user_reads, found: Findings::default(), sources: Sources::default() };
+        Starter { options, host, online, no_user_reads, found: Probed::default(), sources: Sources::default() };
     let statuses = match host.proc_problem() {
         Some(cause) => {
             starter.fail_probes(&cause);
@@ -74,57 +86,14 @@ fn failed(signal: Signal, cause: &Cause) -> Status {
 
 impl Starter<'_> {
     fn run(&mut self) -> [Status; 3] {
-        let Options { target, signals, .. } = self.options;
         // First, so that it sees our own programs being loaded, and every change after the targets are read.
         let mut side_band = perf::follow_processes(&Scope::WholeCpus, self.online);
+        let BpfOutcome { mut waits, mut calls, events, no_sampler } = self.start_bpf(side_band.is_ok());
 
-        let mut waits = off(Signal::OffCpu);
-        let mut calls = off(Signal::Syscalls);
-        let mut no_fast_path = self.no_user_reads.clone();
-        let mut events: Vec<Option<SampledEvent>> = self.options.events.iter().map(|_| None).collect();
-        let (read_user_memory, hears_changes) = (no_fast_path.is_none(), side_band.is_ok());
-        let means = Means { read_user_memory, hears_changes, ring_bytes: self.ring_bytes(), cpus: self.online.len() };
-        let started = Programs::load(self.options, means).and_then(|mut programs| {
-            if signals.contains(Signal::OffCpu) {
-                waits = self.start_waits(&mut programs);
-            }
-            if signals.contains(Signal::Syscalls) {
-                calls = self.start_calls(&mut programs);
-            }
-            for (nth, event) in events.iter_mut().enumerate().filter(|_| self.no_user_reads.is_none()) {
-                *event = SampledEvent::in_bpf(&mut programs, self.sampled_cpus(), self.sampled(Some(nth)));
-            }
-            if signals.contains(Signal::Cpu) && no_fast_path.is_none() {
-                no_fast_path = self.start_bpf_clock(&mut programs).err();
-            }
-            let (counters, status) = Counters::start(self.host, &mut programs, self.online, &self.options.counters);
-            self.found.counters = counters.names.len();
-            self.sources.counters = counters;
-            self.sources.features.push(status);
-            let probes = self.start_probes(&mut programs)?;
-            programs.finish_loading();
-            let mut bpf = Bpf::start(programs, self.options, &self.found, self.online)?;
-            bpf.probes = probes;
-            Ok(bpf)
-        });
-        match started {
-            Ok(bpf) => self.sources.bpf = Some(bpf),
-            Err(error) => {
-                let cause = self.host.explain_bpf(&error);
-                [waits, calls] = [Signal::OffCpu, Signal::Syscalls].map(|signal| failed(signal, &cause));
-                (self.sources.bpf_clock, self.sources.counters) = Default::default();
-                events.fill_with(|| None);
-                self.sources.features = vec![cause.status("counters", State::Failed, "nothing is counted")];
-                self.fail_probes(&cause);
-                no_fast_path = Some(cause);
-            }
-        }
-
-        let scope = self.narrowest_scope();
+        let (scope, mut process_events) = (self.narrowest_scope(), ProcessEvents::OfAllTasks);
         let whole_cpus = matches!(scope, Scope::WholeCpus);
         if !whole_cpus && side_band.is_err() {
-            side_band = perf::follow_processes(&scope, self.online);
-            self.sources.method.only_targets_are_followed = side_band.is_ok();
+            (side_band, process_events) = (perf::follow_processes(&scope, self.online), ProcessEvents::OfTargets);
         }
         for (nth, (event, asked)) in events.into_iter().zip(&self.options.events).enumerate() {
             let in_rings =
@@ -134,33 +103,95 @@ impl Starter<'_> {
             self.sources.events.push(event);
         }
         self.sources.features.push(self.budget_status());
-        let cpu = match (side_band, no_fast_path) {
-            (Err(error), _) => {
+        let cpu = match side_band {
+            Err(error) => {
                 let cause = self.host.explain_perf(&error, whole_cpus);
                 for status in [&mut waits, &mut calls].into_iter().filter(|status| status.state == State::Ok) {
                     *status = cause.status(status.name, State::Degraded, "short-lived processes lack names and labels");
                 }
+                process_events = ProcessEvents::Absent;
                 failed(Signal::Cpu, &cause)
             }
-            (Ok(rings), slow) => {
+            Ok(rings) => {
                 self.sources.side_band = Some(rings);
-                match slow.filter(|_| signals.contains(Signal::Cpu)) {
+                match no_sampler.filter(|_| self.options.signals.contains(Signal::Cpu)) {
                     Some(why) => self.start_sample_rings(&scope, &why),
                     None => self.with_kernel_names(Signal::Cpu, "sampling cpu-clock, with stacks copied in BPF"),
                 }
             }
         };
-        let method = &mut self.sources.method;
-        method.follows_processes = self.sources.side_band.is_some();
-        method.reports_activity = self.sources.bpf.is_some();
-        // A thread's clock doesn't say on which CPUs it ran.
-        method.exact_cpu_time = method.reports_activity && self.options.cpus.is_none();
-        let all_are_targets = matches!(target, Target::Everything) && !self.host.in_pid_namespace;
-        method.all_are_targets = all_are_targets;
-        method.has_wakers = self.found.has_wakers && method.reports_activity;
-        method.samples_strangers = self.sources.samples.is_some() && whole_cpus && !all_are_targets;
-        method.perf_ring = self.sources.samples.is_some();
+        self.sources.method = self.method(whole_cpus, process_events);
         [cpu, waits, calls]
+    }
+
+    fn method(&self, whole_cpus: bool, process_events: ProcessEvents) -> Method {
+        let covers_all = matches!(self.options.target, Target::Everything) && !self.host.in_pid_namespace;
+        let has_bpf = self.sources.bpf.is_some();
+        Method {
+            sampler: match self.sources.samples {
+                None => Sampler::Bpf,
+                Some(_) if whole_cpus && !covers_all => Sampler::UnfilteredPerfRing,
+                Some(_) => Sampler::PerfRing,
+            },
+            coverage: if covers_all { Coverage::AllTasks } else { Coverage::SomeTasks },
+            totals: match self.options.cpus {
+                _ if !has_bpf => Totals::Absent,
+                Some(_) => Totals::WithoutCpuTime,
+                None => Totals::Exact,
+            },
+            process_events,
+            wakers: if self.found.has_wakers && has_bpf { Wakers::Sampled } else { Wakers::Absent },
+        }
+    }
+
+    fn start_bpf(&mut self, hears_changes: bool) -> BpfOutcome {
+        let mut outcome = BpfOutcome {
+            waits: off(Signal::OffCpu),
+            calls: off(Signal::Syscalls),
+            events: self.options.events.iter().map(|_| None).collect(),
+            no_sampler: self.no_user_reads.clone(),
+        };
+        let (read_user_memory, cpus) = (self.no_user_reads.is_none(), self.online.len());
+        self.sources.ring_bytes = self.ring_bytes();
+        let support = HostSupport { read_user_memory, hears_changes, ring_bytes: self.sources.ring_bytes, cpus };
+        match Programs::load(self.options, support).and_then(|programs| self.attach(programs, &mut outcome)) {
+            Ok(bpf) => self.sources.bpf = Some(bpf),
+            Err(error) => {
+                let cause = self.host.explain_bpf(&error);
+                [outcome.waits, outcome.calls] = [Signal::OffCpu, Signal::Syscalls].map(|it| failed(it, &cause));
+                (self.sources.bpf_clock, self.sources.counters) = Default::default();
+                outcome.events.fill_with(|| None);
+                self.sources.features = vec![cause.status("counters", State::Failed, "nothing is counted")];
+                self.fail_probes(&cause);
+                outcome.no_sampler = Some(cause);
+            }
+        }
+        outcome
+    }
+
+    fn attach(&mut self, mut programs: Programs, outcome: &mut BpfOutcome) -> Result<Bpf, bpf::Error> {
+        let signals = self.options.signals;
+        if signals.contains(Signal::OffCpu) {
+            outcome.waits = self.start_waits(&mut programs);
+        }
+        if signals.contains(Signal::Syscalls) {
+            outcome.calls = self.start_calls(&mut programs);
+        }
+        for (nth, event) in outcome.events.iter_mut().enumerate().filter(|_| self.no_user_reads.is_none()) {
+            *event = SampledEvent::in_bpf(&mut programs, self.sampled_cpus(), self.sampled(Some(nth)));
+        }
+        if signals.contains(Signal::Cpu) && outcome.no_sampler.is_none() {
+            outcome.no_sampler = self.start_bpf_clock(&mut programs).err();
+        }
+        let (counters, status) = Counters::start(self.host, &mut programs, self.online, &self.options.counters);
+        self.found.counters = counters.names.len();
+        self.sources.counters = counters;
+        self.sources.features.push(status);
+        let probes = self.start_probes(&mut programs)?;
+        programs.finish_loading();
+        let mut bpf = Bpf::start(programs, self.options, &self.found, self.online)?;
+        bpf.probes = probes;
+        Ok(bpf)
     }
 
     /// Room for about a fifth of a second of typical stacks, and for at least a dozen of the largest.

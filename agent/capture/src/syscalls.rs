@@ -1,6 +1,6 @@
 //! What we know of each system call: its name, and what a thread that blocks in it waits for.
 
-use crate::abi::*;
+use sojourn_abi::*;
 use sojourn_model::{Awaited, Reason, Wait};
 use std::borrow::Cow;
 // x86-64 has every call that arm64 has, so the tables here go by its names.

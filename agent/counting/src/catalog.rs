@@ -1,7 +1,7 @@
 //! Every event that this machine names, and whether it opens.
 
 use sojourn_capture::Host;
-use sojourn_capture::further::{Machine, Modes, Reach, explain, happens_in_user_mode};
+use sojourn_capture::extra_events::{Machine, Modes, Reach, explain, happens_in_user_mode};
 use sojourn_config::PerfEvent;
 use sojourn_config::events::{self, Table};
 use std::collections::BTreeMap;

@@ -2,7 +2,7 @@
 
 use crate::catalog::matches;
 use sojourn_capture::Host;
-use sojourn_capture::further::{Encoding, Machine, Unresolved, explain};
+use sojourn_capture::extra_events::{Encoding, Machine, Unresolved, explain};
 use sojourn_config::events::{self, Precision, Table};
 use sojourn_config::{EventSource, PerfEvent};
 use std::io;

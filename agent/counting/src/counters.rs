@@ -6,7 +6,7 @@ use crate::reading::{Count, Outcome, Reading};
 use crate::watched::Watched;
 use perf_event::{Counter, ReadFormat};
 use sojourn_capture::Host;
-use sojourn_capture::further::{Reach, explain};
+use sojourn_capture::extra_events::{Reach, explain};
 use std::collections::BTreeMap;
 use std::{io, thread, time::Duration};
 
@@ -35,11 +35,11 @@ pub struct Snapshot(Vec<Vec<Reading>>);
 
 impl Group<'_> {
     fn read(&mut self) -> io::Result<Vec<Reading>> {
-        let mut patience = 200;
+        let mut retries = 200;
         let data = loop {
             match self.members[0].1.read_group() {
                 // While a thread ends, its copy of the group lacks members for a moment.
-                Err(error) if error.raw_os_error() == Some(libc::ECHILD) && patience > 0 => patience -= 1,
+                Err(error) if error.raw_os_error() == Some(libc::ECHILD) && retries > 0 => retries -= 1,
                 data => break data?,
             }
             thread::sleep(Duration::from_millis(1));

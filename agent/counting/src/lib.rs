@@ -17,7 +17,7 @@ pub use counters::{Counters, Snapshot};
 pub use plan::Plan;
 pub use ratios::{Ratio, ratio};
 pub use reading::{Count, Outcome};
-pub use sojourn_capture::further::Machine;
+pub use sojourn_capture::extra_events::Machine;
 pub use usage::ChildUsage;
 pub use watched::Watched;
 

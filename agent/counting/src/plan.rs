@@ -1,7 +1,7 @@
 //! What is to be counted, resolved once however often it is opened.
 
 use crate::choice::{Refusal, resolve};
-use sojourn_capture::further::{Encoding, Machine, Modes, Reach, happens_in_user_mode};
+use sojourn_capture::extra_events::{Encoding, Machine, Modes, Reach, happens_in_user_mode};
 use sojourn_config::PerfEvent;
 use std::ops::Range;
 

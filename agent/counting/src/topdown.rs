@@ -1,6 +1,6 @@
 //! The top-down breakdown: what became of the slots in which a core could have begun an operation.
 
-use sojourn_capture::further::{Machine, Pmu};
+use sojourn_capture::extra_events::{Machine, Pmu};
 use sojourn_config::{EventSource, PerfEvent};
 
 /// It must lead the group of those below, where a PMU has it.

@@ -2,7 +2,7 @@
 
 use perf_event::{Builder, events::Software};
 use sojourn_capture::Target;
-use sojourn_capture::further::Reach;
+use sojourn_capture::extra_events::Reach;
 use std::{fs, fs::File, path::Path};
 
 pub enum Watched {

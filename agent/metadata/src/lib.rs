@@ -11,17 +11,17 @@ mod saved;
 mod watch;
 mod wire;
 
+use parking_lot::{Mutex, MutexGuard};
 use pods::Pods;
 use runtimes::Runtimes;
 use sojourn_config::Kubernetes;
 use sojourn_model::{Labels, Status, labels};
 use sojourn_process::Placement;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{io, path::PathBuf, sync::Arc};
 
 /// How long an answer is waited for, where data may go on without it. A pod's sandbox is in no status, and never has one.
-const PATIENCE: Duration = Duration::from_secs(15);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 /// What wasn't asked for in so many windows is forgotten.
 const WINDOWS_KEPT: u64 = 3;
 
@@ -37,7 +37,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Answer {
+pub enum Lookup {
     /// Its service's name and version are among them, and yield to the process's own.
     Labels(Labels),
     Unwanted,
@@ -53,15 +53,11 @@ pub enum Data {
     Held,
 }
 
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub struct Directory {
     pods: Option<(Arc<Mutex<Pods>>, watch::Watch)>,
     runtimes: Runtimes,
     options: Options,
-    patience: Mutex<Duration>,
+    timeout: Mutex<Duration>,
 }
 
 impl Directory {
@@ -69,39 +65,39 @@ impl Directory {
         let watched = |node: &String| {
             let file = options.data_dir.as_ref().map(|folder| folder.join(saved::FILE));
             let pods = Arc::new(Mutex::new(Pods::new(options.kubernetes.clone(), options.needs_all)));
-            file.iter().for_each(|file| saved::restore(file, &mut lock(&pods)));
+            file.iter().for_each(|file| saved::restore(file, &mut pods.lock()));
             watch::Watch::start(node, options.kubernetes.kubeconfig.clone(), file, pods.clone()).map(|it| (pods, it))
         };
         let pods = options.kubernetes.node_name.as_ref().map(watched).transpose()?;
-        Ok(Self { pods, runtimes: Runtimes::new(&options.container_dirs), options, patience: PATIENCE.into() })
+        Ok(Self { pods, runtimes: Runtimes::new(&options.container_dirs), options, timeout: LOOKUP_TIMEOUT.into() })
     }
 
     fn pods(&self) -> Option<MutexGuard<'_, Pods>> {
-        self.pods.as_ref().map(|(pods, _)| lock(pods))
+        self.pods.as_ref().map(|(pods, _)| pods.lock())
     }
 
-    /// Whether any answer can be [`Answer::Unwanted`].
+    /// Whether any answer can be [`Lookup::Unwanted`].
     pub fn selects(&self) -> bool {
         self.pods.is_some()
     }
 
-    pub fn ask(&self, place: &Placement, data: Data) -> Answer {
-        let (kubernetes, patience) = (&self.options.kubernetes, *lock(&self.patience));
-        let of_pod = self.pods().and_then(|mut pods| pods.ask(place, data, Instant::now(), patience));
+    pub fn ask(&self, place: &Placement, data: Data) -> Lookup {
+        let (kubernetes, timeout) = (&self.options.kubernetes, *self.timeout.lock());
+        let of_pod = self.pods().and_then(|mut pods| pods.ask(place, data, Instant::now(), timeout));
         let answer = of_pod.unwrap_or_else(|| match &place.container_id {
-            _ if !kubernetes.host_processes => Answer::Unwanted,
-            Some(id) => self.runtimes.ask(id, place.user, (!self.options.needs_all).then_some(patience)),
-            None => Answer::Labels(Labels::default()),
+            _ if !kubernetes.host_processes => Lookup::Unwanted,
+            Some(id) => self.runtimes.ask(id, place.user, (!self.options.needs_all).then_some(timeout)),
+            None => Lookup::Labels(Labels::default()),
         });
         match (answer, &kubernetes.node_name) {
-            (Answer::Labels(found), Some(node)) => Answer::Labels(found.with(labels::NODE, &**node)),
+            (Lookup::Labels(found), Some(node)) => Lookup::Labels(found.with(labels::NODE, &**node)),
             (answer, _) => answer,
         }
     }
 
     /// From now on, only what a selection or an opt-out forbids to guess is pending.
-    pub fn lose_patience(&self) {
-        *lock(&self.patience) = Duration::ZERO;
+    pub fn stop_waiting(&self) {
+        *self.timeout.lock() = Duration::ZERO;
     }
 
     /// Forgets what is no longer asked for. Gives whether any earlier answer may have become wrong meanwhile.

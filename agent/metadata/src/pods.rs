@@ -1,7 +1,7 @@
 //! The node's pods as far as they are known, and when to stop waiting for one that isn't.
 
 use crate::pod::{Keys, Pod};
-use crate::{Answer, Data, PATIENCE, WINDOWS_KEPT, wire::Object};
+use crate::{Data, LOOKUP_TIMEOUT, Lookup, WINDOWS_KEPT, wire::Object};
 use foldhash::HashMap;
 use sojourn_config::{Consent, Kubernetes};
 use sojourn_model::{Labels, State, Status};
@@ -29,7 +29,7 @@ struct Known {
     deleted: Option<When>,
 }
 
-struct Doubt {
+struct PendingLookup {
     since: Instant,
     window: u64,
     knows_pod: bool,
@@ -50,7 +50,7 @@ pub struct Pods {
     /// By what their cgroups are named after.
     known: HashMap<String, Known>,
     /// By the container's id, or else the pod's.
-    doubts: HashMap<Arc<str>, Doubt>,
+    pending_lookups: HashMap<Arc<str>, PendingLookup>,
     link: Link,
     window: u64,
     has_revised: bool,
@@ -64,9 +64,21 @@ pub struct Pods {
 
 impl Pods {
     pub fn new(settings: Kubernetes, needs_all: bool) -> Self {
-        let (known, doubts, window, has_revised, is_dirty, listed_at, list_request) = Default::default();
+        let (known, pending_lookups, window, has_revised, is_dirty, listed_at, list_request) = Default::default();
         let (keys, link) = (Keys::of(&settings), Link::Starting);
-        Self { settings, needs_all, keys, known, doubts, link, window, has_revised, is_dirty, listed_at, list_request }
+        Self {
+            settings,
+            needs_all,
+            keys,
+            known,
+            pending_lookups,
+            link,
+            window,
+            has_revised,
+            is_dirty,
+            listed_at,
+            list_request,
+        }
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&String, &Pod)> {
@@ -93,7 +105,7 @@ impl Pods {
         }
         pod.containers.truncate(MAX_CONTAINERS);
         for id in pod.containers.iter().map(|container| &*container.id) {
-            self.has_revised |= self.doubts.remove(id).is_some_and(|doubt| doubt.is_given_up);
+            self.has_revised |= self.pending_lookups.remove(id).is_some_and(|lookup| lookup.is_given_up);
         }
         self.is_dirty |= old.as_ref() != Some(&pod);
         self.known.insert(key.into(), Known { pod, deleted: None });
@@ -146,17 +158,17 @@ impl Pods {
     }
 
     /// Whether the API server has no pod for a process that runs, and has been waited for `since` then.
-    fn is_absent(&self, since: Instant, now: Instant, patience: Duration) -> bool {
+    fn is_absent(&self, since: Instant, now: Instant, timeout: Duration) -> bool {
         let Link::Up(up_since) = self.link else { return false };
         let is_confirmed = self.listed_at >= Some(since);
-        if !is_confirmed && now.saturating_duration_since(since) >= PATIENCE / 3 {
+        if !is_confirmed && now.saturating_duration_since(since) >= LOOKUP_TIMEOUT / 3 {
             self.list_request.notify_one();
         }
-        is_confirmed && !patience.is_zero() && now.saturating_duration_since(since.max(up_since)) >= patience
+        is_confirmed && !timeout.is_zero() && now.saturating_duration_since(since.max(up_since)) >= timeout
     }
 
     /// `None` for a process outside any pod.
-    pub fn ask(&mut self, place: &Placement, data: Data, now: Instant, patience: Duration) -> Option<Answer> {
+    pub fn ask(&mut self, place: &Placement, data: Data, now: Instant, timeout: Duration) -> Option<Lookup> {
         // A cluster inside one of our pods has pods of its own, which are that pod's work.
         let outer =
             place.outer.as_deref().filter(|_| place.pod_uid.as_ref().is_none_or(|it| !self.known.contains_key(&**it)));
@@ -167,48 +179,48 @@ impl Pods {
             (None, Some(id)) => self.all().find(|(_, pod)| pod.container(id).is_some())?.0.as_str().into(),
             (None, None) => return None,
         };
-        let has_heard_all = matches!(self.link, Link::Up(since) if now.saturating_duration_since(since) >= patience);
+        let has_heard_all = matches!(self.link, Link::Up(since) if now.saturating_duration_since(since) >= timeout);
         let (is_strict, may_go_unasked) = (self.is_strict(), self.may_go_unasked());
         let (without_answer, may_go_without) = match self.known.get_mut(&*key) {
             Some(Known { pod, deleted }) => {
                 *deleted = deleted.and(Some(When(now, self.window)));
                 if !pod.is_wanted(&self.settings) {
-                    return Some(Answer::Unwanted);
+                    return Some(Lookup::Unwanted);
                 }
                 let container = container_id.as_ref().map(|id| pod.container(id));
                 let labels = pod.our_labels(container.flatten(), &self.settings);
                 if !matches!(container, Some(None)) {
-                    return Some(Answer::Labels(labels));
+                    return Some(Lookup::Labels(labels));
                 }
-                (labels, !self.needs_all || (has_heard_all && !patience.is_zero()))
+                (labels, !self.needs_all || (has_heard_all && !timeout.is_zero()))
             }
             None if may_go_unasked => (Labels::default(), true),
             // One that came and went during an outage is in no list either, and may have opted out.
             None if is_strict || data == Data::Held => (Labels::default(), false),
             None => {
-                let patience = patience * if key.contains('-') { 1 } else { FIRST_STATUS_FACTOR };
-                let doubt = self.doubts.get(container_id.as_ref().unwrap_or(&key));
-                (Labels::default(), doubt.is_some_and(|doubt| self.is_absent(doubt.since, now, patience)))
+                let timeout = timeout * if key.contains('-') { 1 } else { FIRST_STATUS_FACTOR };
+                let lookup = self.pending_lookups.get(container_id.as_ref().unwrap_or(&key));
+                (Labels::default(), lookup.is_some_and(|lookup| self.is_absent(lookup.since, now, timeout)))
             }
         };
         let pod = self.known.get(&*key).map(|known| &known.pod);
         let (knows_pod, lacks_status) = (pod.is_some(), pod.is_some_and(|pod| pod.containers.is_empty()));
-        let patience = patience * if lacks_status { FIRST_STATUS_FACTOR } else { 1 };
-        let doubt = self.doubts.entry(container_id.clone().unwrap_or(key));
-        let doubt = doubt.or_insert(Doubt { since: now, window: 0, knows_pod, is_given_up: false });
+        let timeout = timeout * if lacks_status { FIRST_STATUS_FACTOR } else { 1 };
+        let lookup = self.pending_lookups.entry(container_id.clone().unwrap_or(key));
+        let lookup = lookup.or_insert(PendingLookup { since: now, window: 0, knows_pod, is_given_up: false });
         // A pod that comes late is followed by its status.
-        if knows_pod && !doubt.knows_pod {
-            (doubt.since, doubt.knows_pod) = (now, true);
+        if knows_pod && !lookup.knows_pod {
+            (lookup.since, lookup.knows_pod) = (now, true);
         }
-        doubt.window = self.window;
-        doubt.is_given_up |= may_go_without && now.saturating_duration_since(doubt.since) >= patience;
-        Some(if doubt.is_given_up { Answer::Labels(without_answer) } else { Answer::Pending })
+        lookup.window = self.window;
+        lookup.is_given_up |= may_go_without && now.saturating_duration_since(lookup.since) >= timeout;
+        Some(if lookup.is_given_up { Lookup::Labels(without_answer) } else { Lookup::Pending })
     }
 
     /// Gives whether any earlier answer may have become wrong.
     pub fn end_window(&mut self, now: Instant) -> bool {
         self.window += 1;
-        self.doubts.retain(|_, doubt| doubt.window + WINDOWS_KEPT > self.window);
+        self.pending_lookups.retain(|_, lookup| lookup.window + WINDOWS_KEPT > self.window);
         let mut times: Vec<_> = self.known.values().filter_map(|known| Some(known.deleted?.0)).collect();
         times.sort_unstable_by(|a, b| b.cmp(a));
         // While the watch is down, nothing could bring back a pod that was wrongly taken for deleted. So only their
@@ -240,8 +252,8 @@ mod tests {
     }
 
     fn ask(pods: &mut Pods, place: &Placement, now: Instant) -> String {
-        match pods.ask(place, Data::Fresh, now, PATIENCE).unwrap() {
-            Answer::Labels(all) => [labels::POD, labels::POD_CONTAINER].map(|it| all.get(it).unwrap_or("-")).join(" "),
+        match pods.ask(place, Data::Fresh, now, LOOKUP_TIMEOUT).unwrap() {
+            Lookup::Labels(all) => [labels::POD, labels::POD_CONTAINER].map(|it| all.get(it).unwrap_or("-")).join(" "),
             other => format!("{other:?}"),
         }
     }
@@ -251,17 +263,17 @@ mod tests {
         let (mut pods, start) = (Pods::new(Kubernetes::default(), false), Instant::now());
         let [running, ended, fixed] = [place("a-b", "a"), place("c-d", "c"), place("hash", "e")];
         let answers = |pods: &mut Pods, now| {
-            let of_ended = format!("{:?}", pods.ask(&ended, Data::Held, now, PATIENCE).unwrap());
+            let of_ended = format!("{:?}", pods.ask(&ended, Data::Held, now, LOOKUP_TIMEOUT).unwrap());
             [ask(pods, &running, now), of_ended, ask(pods, &fixed, now)]
         };
         answers(&mut pods, start);
         let back = start + LINGER;
         assert_eq!(answers(&mut pods, back), ["Pending"; 3]);
         pods.connect(back);
-        assert_eq!(answers(&mut pods, back + PATIENCE), ["Pending"; 3]);
+        assert_eq!(answers(&mut pods, back + LOOKUP_TIMEOUT), ["Pending"; 3]);
         assert!(futures_util::FutureExt::now_or_never(pods.list_request.notified()).is_some());
-        pods.listed_at = Some(back + PATIENCE);
-        assert_eq!(answers(&mut pods, back + PATIENCE), ["- -", "Pending", "Pending"]);
+        pods.listed_at = Some(back + LOOKUP_TIMEOUT);
+        assert_eq!(answers(&mut pods, back + LOOKUP_TIMEOUT), ["- -", "Pending", "Pending"]);
         assert_eq!(answers(&mut pods, back + LINGER), ["- -", "Pending", "- -"]);
     }
 
@@ -274,7 +286,7 @@ mod tests {
         assert_eq!(places.each_ref().map(|place| ask(&mut pods, place, start)), ["Pending"; 3]);
         pods.update("p", pod(&["first"]));
         pods.update("p", pod(&["third", "second"]));
-        assert_eq!(places.map(|place| ask(&mut pods, &place, start + PATIENCE)), ["web main", "web -", "- -"]);
+        assert_eq!(places.map(|place| ask(&mut pods, &place, start + LOOKUP_TIMEOUT)), ["web main", "web -", "- -"]);
         assert!(!pods.end_window(start));
         pods.update("stranger", pod(&["other"]));
         assert!(pods.end_window(start));
@@ -290,12 +302,12 @@ mod tests {
             both(&mut pods, start);
             assert_eq!(both(&mut pods, start + LINGER), [while_down, "Pending"]);
             pods.connect(start + LINGER);
-            assert_eq!(both(&mut pods, start + LINGER + PATIENCE), ["web -", "Pending"]);
+            assert_eq!(both(&mut pods, start + LINGER + LOOKUP_TIMEOUT), ["web -", "Pending"]);
             pods.update("q", pod(&[]));
             for (waited, expected) in
                 [(1, "Pending"), (FIRST_STATUS_FACTOR, "Pending"), (FIRST_STATUS_FACTOR + 1, "web -")]
             {
-                assert_eq!(both(&mut pods, start + LINGER + PATIENCE * waited)[1], expected);
+                assert_eq!(both(&mut pods, start + LINGER + LOOKUP_TIMEOUT * waited)[1], expected);
             }
         }
     }
@@ -318,7 +330,7 @@ mod tests {
         let nested = Placement { outer: Some(place("p", "a").into()), ..place("inner", "b") };
         assert_eq!(ask(&mut pods, &nested, now), "web main");
         assert_eq!(ask(&mut pods, &Placement { pod_uid: None, ..place("", "a") }, now), "web main");
-        assert_eq!(pods.ask(&Placement { pod_uid: None, ..place("", "b") }, Data::Fresh, now, PATIENCE), None);
+        assert_eq!(pods.ask(&Placement { pod_uid: None, ..place("", "b") }, Data::Fresh, now, LOOKUP_TIMEOUT), None);
     }
 
     #[test]

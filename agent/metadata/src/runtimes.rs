@@ -1,12 +1,13 @@
 //! The names and images of Docker's and podman's containers, from those runtimes' own files. Their sockets would give
 //! the agent the power to start containers.
 
-use crate::{Answer, WINDOWS_KEPT, image::Image, lock};
+use crate::{Lookup, WINDOWS_KEPT, image::Image};
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 use serde::{Deserialize, de::DeserializeOwned};
 use sojourn_model::{Labels, labels, text};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{fs, io::Read, thread};
 
@@ -106,15 +107,15 @@ impl Runtimes {
         let thread = thread::Builder::new().name("sojourn-names".into()).spawn(move || {
             for (id, user) in inbox {
                 let found = find(&folders, &id, user.and_then(home_of));
-                lock(&answers).entry(id).and_modify(|entry| entry.found = Some(found));
+                answers.lock().entry(id).and_modify(|entry| entry.found = Some(found));
             }
         });
         Self { entries, questions: thread.is_ok().then_some(questions) }
     }
 
-    /// Without `patience`, it waits for good.
-    pub fn ask(&self, id: &Arc<str>, user: Option<u32>, patience: Option<Duration>) -> Answer {
-        let mut entries = lock(&self.entries);
+    /// Without `timeout`, it waits for good.
+    pub fn ask(&self, id: &Arc<str>, user: Option<u32>, timeout: Option<Duration>) -> Lookup {
+        let mut entries = self.entries.lock();
         let put = || self.questions.as_ref().is_some_and(|all| all.try_send((id.clone(), user)).is_ok());
         if !entries.contains_key(id) && put() {
             entries.insert(id.clone(), Entry { found: None, since: Instant::now(), unasked: 0 });
@@ -123,12 +124,12 @@ impl Runtimes {
             entry.unasked = 0;
             (entry.found.clone(), entry.since.elapsed())
         });
-        let nameless = || patience.filter(|&patience| waited >= patience).map(|_| Labels::default());
-        found.or_else(nameless).map_or(Answer::Pending, Answer::Labels)
+        let nameless = || timeout.filter(|&timeout| waited >= timeout).map(|_| Labels::default());
+        found.or_else(nameless).map_or(Lookup::Pending, Lookup::Labels)
     }
 
     pub fn end_window(&self) {
-        let mut entries = lock(&self.entries);
+        let mut entries = self.entries.lock();
         entries.values_mut().for_each(|entry| entry.unasked += 1);
         entries.retain(|_, entry| entry.unasked < WINDOWS_KEPT);
         let room = 4 * entries.len();

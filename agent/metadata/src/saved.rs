@@ -68,7 +68,7 @@ pub fn write(file: &Path, content: &str) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Answer, Data};
+    use crate::{Data, Lookup};
     use sojourn_config::Kubernetes;
     use sojourn_process::Placement;
     use std::time::{Duration, Instant};
@@ -95,7 +95,7 @@ mod tests {
         ["in", "out"].map(|uid| {
             let place = Placement { pod_uid: Some(uid.into()), ..Default::default() };
             match pods.ask(&place, Data::Fresh, Instant::now(), Duration::ZERO).unwrap() {
-                Answer::Labels(labels) => labels.get("service_name").unwrap_or("nameless").into(),
+                Lookup::Labels(labels) => labels.get("service_name").unwrap_or("nameless").into(),
                 other => format!("{other:?}"),
             }
         })

@@ -1,12 +1,13 @@
 //! The thread that watches this node's pods.
 
-use crate::{list, lock, pods::Pods, saved, wire::Object};
+use crate::{list, pods::Pods, saved, wire::Object};
 use futures_util::{AsyncRead, AsyncReadExt, StreamExt};
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::config::{InClusterError, Kubeconfig, KubeconfigError};
 use kube::{Client, Config, core::Request};
+use parking_lot::Mutex;
 use sojourn_model::text;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{error::Error, io, path::PathBuf, pin::pin, thread};
 use tokio::time::{sleep, timeout};
@@ -111,7 +112,7 @@ impl Watcher {
             let started = Instant::now();
             if let Err(failure) = self.watch().await {
                 self.version.clear();
-                lock(&self.pods).disconnect(&describe(&failure), cure(&failure));
+                self.pods.lock().disconnect(&describe(&failure), cure(&failure));
             }
             self.save();
             pause = if started.elapsed() > LONGEST_PAUSE { SHORTEST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
@@ -142,9 +143,9 @@ impl Watcher {
         let request = Request::new(PATH).list(&ListParams::default().fields(&self.selector).match_any())?;
         let body = Blocking(Box::pin(timeout(CONNECT_TIME, client.request_stream(request)).await??), Handle::current());
         let pods = self.pods.clone();
-        lock(&pods).start_list(Instant::now());
-        self.version = spawn_blocking(move || list::read(body, |pod| lock(&pods).take(&pod))).await??;
-        lock(&self.pods).listed_at = Some(asked_at);
+        pods.lock().start_list(Instant::now());
+        self.version = spawn_blocking(move || list::read(body, |pod| pods.lock().take(&pod))).await??;
+        self.pods.lock().listed_at = Some(asked_at);
         self.save();
         Ok(())
     }
@@ -157,8 +158,8 @@ impl Watcher {
         }
         let request = Request::new(PATH).watch(&WatchParams::default().fields(&self.selector), &self.version)?;
         let mut events = pin!(timeout(CONNECT_TIME, client.request_events::<Object>(request)).await??);
-        lock(&self.pods).connect(Instant::now());
-        let (mut unsaved_since, list_request) = (None::<Instant>, lock(&self.pods).list_request.clone());
+        self.pods.lock().connect(Instant::now());
+        let (mut unsaved_since, list_request) = (None::<Instant>, self.pods.lock().list_request.clone());
         loop {
             let wait = unsaved_since.map_or(SILENCE, |since| SAVE_DELAY.saturating_sub(since.elapsed()));
             let next = tokio::select! {
@@ -179,14 +180,14 @@ impl Watcher {
             }
             if unsaved_since.take_if(|since| since.elapsed() >= SAVE_DELAY).is_some() {
                 self.save();
-            } else if lock(&self.pods).is_dirty {
+            } else if self.pods.lock().is_dirty {
                 unsaved_since.get_or_insert_with(Instant::now);
             }
         }
     }
 
     fn apply(&mut self, event: WatchEvent<Object>) -> Result<(), kube::Error> {
-        let mut pods = lock(&self.pods);
+        let mut pods = self.pods.lock();
         self.version = match event {
             WatchEvent::Added(pod) | WatchEvent::Modified(pod) => {
                 pods.take(&pod);
@@ -205,7 +206,7 @@ impl Watcher {
 
     /// After a failure, the next change tries again.
     fn save(&mut self) {
-        let mut pods = lock(&self.pods);
+        let mut pods = self.pods.lock();
         let is_due = std::mem::take(&mut pods.is_dirty) || self.cannot_save;
         let Some(file) = self.file.as_ref().filter(|_| is_due) else { return };
         let content = saved::encode(&pods);

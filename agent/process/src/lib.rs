@@ -14,7 +14,7 @@ mod table;
 mod viewpoint;
 
 pub use cgroup::Placement;
-pub use mappings::Loaded;
+pub use mappings::{AddressSpace, Loaded};
 pub use memory::Memory;
 pub use proc::{find_context, is_alive};
 pub use process::{NamedBy, Process};

@@ -1,14 +1,15 @@
 //! A process's executable memory.
 
+use parking_lot::Mutex;
 use sojourn_binary::{Binary, Files, Pending, Place};
-use sojourn_model::{FileOffset, ProcessAddress, Region};
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
+use sojourn_model::{FileOffset, ProcessAddress, Region, text};
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 enum Opening {
     NotYet,
     /// With the process through which it is being opened.
     Started(Pending<Option<Arc<Binary>>>, u32),
-    Open(Arc<Binary>),
     /// Another process that shares the mapping may still lead to the file.
     Failed(Arc<Binary>, u32),
 }
@@ -16,40 +17,74 @@ enum Opening {
 /// The file behind a mapping, shared by the parts that it is split into and by forked children.
 pub(crate) struct MappedFile {
     region: Region,
-    state: RefCell<Opening>,
+    open: OnceLock<Arc<Binary>>,
+    opening: Mutex<Opening>,
 }
 
 impl MappedFile {
     pub fn new(region: Region) -> Self {
-        Self { region, state: RefCell::new(Opening::NotYet) }
+        Self { region, open: OnceLock::new(), opening: Opening::NotYet.into() }
     }
 
     pub fn of(region: Region, binary: Arc<Binary>) -> Self {
-        Self { region, state: RefCell::new(Opening::Open(binary)) }
+        Self { open: binary.into(), ..Self::new(region) }
     }
 
     pub fn start_opening(&self, files: &Files, pid: u32) {
-        self.state.replace(Opening::Started(files.open(pid, &self.region), pid));
+        *self.opening.lock() = Opening::Started(files.open(pid, &self.region), pid);
     }
 
     fn binary(&self, files: &Files, pid: u32) -> Arc<Binary> {
-        let unreadable = || Arc::new(Binary::unreadable(files, &self.region.path));
+        self.open.get().cloned().unwrap_or_else(|| self.finish_opening(files, pid))
+    }
+
+    fn finish_opening(&self, files: &Files, pid: u32) -> Arc<Binary> {
+        let (unreadable, mut opening) =
+            (|| Arc::new(Binary::unreadable(files, &self.region.path)), self.opening.lock());
         loop {
-            match &*self.state.borrow() {
-                Opening::Open(binary) => return binary.clone(),
-                Opening::Failed(binary, tried) if *tried == pid => return binary.clone(),
+            match (self.open.get(), &*opening) {
+                (Some(binary), _) => return binary.clone(),
+                (_, Opening::Failed(binary, tried)) if *tried == pid => return binary.clone(),
                 _ => {}
             }
-            match self.state.replace(Opening::NotYet) {
+            match std::mem::replace(&mut *opening, Opening::NotYet) {
                 Opening::Started(pending, tried) => match pending.wait() {
-                    Some(Some(binary)) => drop(self.state.replace(Opening::Open(binary))),
-                    Some(None) => drop(self.state.replace(Opening::Failed(unreadable(), tried))),
+                    Some(Some(binary)) => drop(self.open.set(binary)),
+                    Some(None) => *opening = Opening::Failed(unreadable(), tried),
                     // Its filesystem is slow or hung. The next stack tries again.
                     None => return unreadable(),
                 },
-                _ => self.start_opening(files, pid),
+                _ => *opening = Opening::Started(files.open(pid, &self.region), pid),
             }
         }
+    }
+}
+
+/// A process's code at one moment. Any thread may use it, and it keeps the files open.
+pub struct AddressSpace {
+    pub pid: u32,
+    /// Changes whenever the process maps a file of code.
+    pub files_mapped: u64,
+    pub(crate) mappings: Arc<Mappings>,
+    pub(crate) program: Option<Arc<str>>,
+    pub(crate) files: Arc<Files>,
+}
+
+impl AddressSpace {
+    /// The code at an address, if there is any.
+    pub fn locate(&self, address: ProcessAddress) -> Option<Place> {
+        self.mappings.locate(address, &self.files, self.pid)
+    }
+
+    pub fn region_named(&self, wants: impl Fn(&[u8]) -> bool) -> Option<Region> {
+        self.mappings.regions().find(|region| wants(text::file_name(&region.path))).cloned()
+    }
+
+    /// The program, and the libraries whose file name `wants` accepts, up to `most` in all.
+    pub fn loaded(&self, wants: impl Fn(&[u8]) -> bool, most: usize) -> Vec<Loaded> {
+        let program = self.program.as_deref().map(str::as_bytes);
+        let wants = |path: &[u8]| Some(path) == program || wants(text::file_name(path));
+        self.mappings.loaded(wants, most, &self.files, self.pid)
     }
 }
 
@@ -64,7 +99,7 @@ pub struct Loaded {
 #[derive(Clone)]
 struct Mapping {
     end: u64,
-    file: Option<Rc<MappedFile>>,
+    file: Option<Arc<MappedFile>>,
 }
 
 /// Disjoint ranges, by their start.
@@ -73,7 +108,7 @@ pub(crate) struct Mappings(BTreeMap<u64, Mapping>);
 
 impl Mappings {
     /// There is no record of unmapping, so a new mapping replaces whatever it overlaps.
-    pub fn insert(&mut self, start: ProcessAddress, end: ProcessAddress, file: Option<Rc<MappedFile>>) {
+    pub fn insert(&mut self, start: ProcessAddress, end: ProcessAddress, file: Option<Arc<MappedFile>>) {
         let (start, end) = (start.0, end.0);
         if start >= end {
             return;

@@ -9,7 +9,7 @@ const MAX_READS: u32 = 200_000;
 const MAX_BYTES: usize = 64 << 20;
 const PAGE: u64 = 4096;
 
-/// A read can hang, so use it only in a job on the pool, for `Resource::Process`. Make one for each job.
+/// A read can hang, so use it only on the pool or on an unwinding worker. Make one for each job.
 ///
 /// What it gives is hostile, and may change between two reads.
 pub struct Memory {
@@ -17,34 +17,12 @@ pub struct Memory {
     other_tid: u32,
     reads: Cell<u32>,
     bytes: Cell<usize>,
-    /// For one that is withheld, whether it was asked for.
-    was_missed: Cell<Option<bool>>,
 }
 
 impl Memory {
     /// Any living thread serves for its whole process.
     pub fn of(tid: u32) -> Self {
-        Self {
-            tid: tid.into(),
-            other_tid: tid,
-            reads: MAX_READS.into(),
-            bytes: MAX_BYTES.into(),
-            was_missed: None.into(),
-        }
-    }
-
-    /// One whose every read fails at once, for an attempt away from the pool.
-    pub fn withheld() -> Self {
-        Self { was_missed: Some(false).into(), ..Self::of(0) }
-    }
-
-    /// Whether this is a job on the pool. To ask counts as a read.
-    pub fn is_lent(&self) -> bool {
-        self.was_missed.replace(self.was_missed.get().and(Some(true))).is_none()
-    }
-
-    pub fn was_missed(&self) -> bool {
-        self.was_missed.get() == Some(true)
+        Self { tid: tid.into(), other_tid: tid, reads: MAX_READS.into(), bytes: MAX_BYTES.into() }
     }
 
     /// With another of its threads, in case the first has ended.
@@ -55,7 +33,7 @@ impl Memory {
     /// Gives how many bytes came before the first unreadable page.
     pub fn read_some(&self, address: u64, into: &mut [u8]) -> usize {
         let left = self.reads.get().checked_sub(1).zip(self.bytes.get().checked_sub(into.len()));
-        let Some((reads, bytes)) = left.filter(|_| self.is_lent()) else { return 0 };
+        let Some((reads, bytes)) = left else { return 0 };
         self.reads.set(reads);
         self.bytes.set(bytes);
         let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };

@@ -1,14 +1,15 @@
 //! One program in one process.
 
-use crate::mappings::{Loaded, MappedFile, Mappings};
+use crate::mappings::{AddressSpace, Loaded, MappedFile, Mappings};
 use crate::proc::{self, Executable, Reading, Surroundings, Survey};
 use crate::{Memory, Placement, environment::Service};
 use foldhash::HashMap;
-use sojourn_binary::{Binary, Files, Pending, Place, QUICK, Resource};
-use sojourn_model::{Frame, Labels, ProcessAddress, Region, labels, text};
+use sojourn_binary::{Binary, Files, Pending, QUICK, Resource};
+use sojourn_model::{Frame, Labels, Region, fingerprint, labels, text};
 use sojourn_symbols::exported;
 use std::cell::{Cell, RefCell};
-use std::{rc::Rc, sync::Arc};
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
 
 /// Past this many mappings, a file is opened only when a stack passes through it.
 const MAX_OPENED_AHEAD: usize = 512;
@@ -28,8 +29,8 @@ fn is_whole_name(name: &str) -> bool {
 }
 
 /// What all processes share.
-pub(crate) struct Commons {
-    pub files: Files,
+pub(crate) struct Shared {
+    pub files: Arc<Files>,
     pub vdso: Option<Arc<Binary>>,
     /// Processes that were gone before their own labels could be read.
     pub unread: Cell<u64>,
@@ -52,7 +53,7 @@ pub(crate) struct Identity {
 #[derive(Default)]
 struct State {
     /// Shared with the parent until either changes.
-    mappings: Rc<Mappings>,
+    mappings: Arc<Mappings>,
     /// How many mappings of files it has made.
     files_mapped: u64,
     /// Whether those came from `/proc`, here or in a parent, and so were not opened ahead.
@@ -79,19 +80,23 @@ struct State {
     former_command: Option<Arc<str>>,
     /// Kept only for samples that come without their thread's name.
     thread_names: HashMap<u32, Arc<str>>,
+    /// The last one that was handed out.
+    address_space: Weak<AddressSpace>,
+    /// With the fingerprint of the identity that they were made from.
+    labels: Option<(u64, Labels)>,
 }
 
 pub struct Process {
     /// Never reused.
     pub id: u64,
     pub pid: u32,
-    commons: Rc<Commons>,
+    shared: Rc<Shared>,
     state: RefCell<State>,
 }
 
 impl Process {
-    pub(crate) fn new(id: u64, pid: u32, commons: Rc<Commons>) -> Self {
-        Self { id, pid, commons, state: RefCell::default() }
+    pub(crate) fn new(id: u64, pid: u32, shared: Rc<Shared>) -> Self {
+        Self { id, pid, shared, state: RefCell::default() }
     }
 
     pub(crate) fn inherit(&self, parent: &Self) {
@@ -126,7 +131,7 @@ impl Process {
 
     fn read(&self, with_environment: bool) -> Pending<Reading> {
         let pid = self.pid;
-        self.commons.files.pool.start(Resource::Process(pid), QUICK, move || Reading::take(pid, with_environment))
+        self.shared.files.pool.start(Resource::Process(pid), QUICK, move || Reading::take(pid, with_environment))
     }
 
     /// Reads its environment again if the last attempt was too early. Gives whether it does.
@@ -149,7 +154,7 @@ impl Process {
         let ours = self.state.borrow().identity.name.clone();
         reading.command.take_if(|command| command.first_thread_name.is_some() && command.first_thread_name != ours);
         if after_exec && reading.placement.is_none() {
-            self.commons.unread.update(|count| count + 1);
+            self.shared.unread.update(|count| count + 1);
         }
         self.learn(reading);
     }
@@ -186,7 +191,7 @@ impl Process {
         let pids = std::mem::take(&mut state.moved_environments);
         drop(state);
         // A program that uses the variable itself holds it, and then the library's is null.
-        let files = self.loaded(|name| IN_C_LIBRARY.iter().any(|start| name.starts_with(start)), 2);
+        let files = self.address_space().loaded(|name| IN_C_LIBRARY.iter().any(|start| name.starts_with(start)), 2);
         let address = |Loaded { binary, bias }: Loaded| {
             let found = binary.read(QUICK, |elf| exported::starting_with(elf, &["environ", "__environ"])).ok()?;
             Some(found.get("__environ").or(found.get("environ"))?.address.wrapping_add(bias))
@@ -196,8 +201,7 @@ impl Process {
             let of = |pid| addresses.iter().find_map(|&address| Service::read(&Memory::of(pid), address));
             pids.into_iter().filter_map(of).find(|service| *service != Service::default())
         };
-        if let Some(service) = self.commons.files.pool.start(Resource::Process(self.pid), QUICK, read).wait().flatten()
-        {
+        if let Some(service) = self.shared.files.pool.start(Resource::Process(self.pid), QUICK, read).wait().flatten() {
             self.state.borrow_mut().identity.surroundings.service = service;
         }
     }
@@ -205,7 +209,7 @@ impl Process {
     /// Reads all from `/proc` anew. What is known stays if the process is gone.
     pub(crate) fn survey(&self) {
         let pid = self.pid;
-        let survey = self.commons.files.pool.start(Resource::Process(pid), QUICK, move || Survey::take(pid));
+        let survey = self.shared.files.pool.start(Resource::Process(pid), QUICK, move || Survey::take(pid));
         let Some(survey) = survey.wait().flatten() else { return };
         self.finish_reading();
         self.learn(survey.reading);
@@ -214,7 +218,7 @@ impl Process {
             (Some(survey.name), survey.is_kernel, false);
         state.identity.executable = survey.executable.or(state.identity.executable.take());
         if !survey.regions.is_empty() {
-            (state.mappings, state.is_surveyed, state.context) = (Rc::default(), true, Some(survey.context));
+            (state.mappings, state.is_surveyed, state.context) = (Arc::default(), true, Some(survey.context));
             state.is_as_surveyed = true;
         }
         drop(state);
@@ -230,28 +234,28 @@ impl Process {
         state.is_as_surveyed = state.is_as_surveyed && state.mappings.has(&region);
         // Unmapped ranges pile up, since nothing reports them.
         if state.mappings.len() >= 2 * proc::MAX_MAPPINGS {
-            state.mappings = Rc::default();
+            state.mappings = Arc::default();
             drop(state);
             return self.survey();
         }
         let is_among_first = state.mappings.len() < MAX_OPENED_AHEAD;
         drop(state);
         if let Some(file) = self.add_region(region).filter(|_| is_among_first) {
-            file.start_opening(&self.commons.files, self.pid);
+            file.start_opening(&self.shared.files, self.pid);
         }
     }
 
     /// Returns the region's file, if that is yet to be opened.
-    fn add_region(&self, region: Region) -> Option<Rc<MappedFile>> {
+    fn add_region(&self, region: Region) -> Option<Arc<MappedFile>> {
         let (range, on_disk) = (region.range.clone(), region.inode.number != 0);
         // A 32-bit process has another vDSO.
-        let vdso = self.commons.vdso.clone().filter(|_| region.path == b"[vdso]" && range.start.0 > u32::MAX.into());
+        let vdso = self.shared.vdso.clone().filter(|_| region.path == b"[vdso]" && range.start.0 > u32::MAX.into());
         let file = match vdso {
-            _ if on_disk => Some(Rc::new(MappedFile::new(region))),
-            Some(vdso) => Some(Rc::new(MappedFile::of(Region { offset: Default::default(), ..region }, vdso))),
+            _ if on_disk => Some(Arc::new(MappedFile::new(region))),
+            Some(vdso) => Some(Arc::new(MappedFile::of(Region { offset: Default::default(), ..region }, vdso))),
             None => None,
         };
-        Rc::make_mut(&mut self.state.borrow_mut().mappings).insert(range.start, range.end, file.clone());
+        Arc::make_mut(&mut self.state.borrow_mut().mappings).insert(range.start, range.end, file.clone());
         self.state.borrow_mut().files_mapped += u64::from(on_disk);
         file.filter(|_| on_disk)
     }
@@ -260,7 +264,7 @@ impl Process {
     pub(crate) fn release(&self) -> Identity {
         self.finish_reading();
         let mut state = self.state.borrow_mut();
-        self.commons.unread.update(|count| count + u64::from(std::mem::take(&mut state.awaits_environment)));
+        self.shared.unread.update(|count| count + u64::from(std::mem::take(&mut state.awaits_environment)));
         (state.mappings, state.thread_names) = Default::default();
         state.has_ended = true;
         state.identity.clone()
@@ -336,9 +340,17 @@ impl Process {
         }
     }
 
-    /// The code at an address, if the process has any there.
-    pub fn locate(&self, address: ProcessAddress) -> Option<Place> {
-        self.state.borrow().mappings.locate(address, &self.commons.files, self.pid)
+    pub fn address_space(&self) -> Arc<AddressSpace> {
+        let mut state = self.state.borrow_mut();
+        let program = state.identity.executable.as_ref().map(|executable| executable.path.clone());
+        let is_current = |it: &Arc<AddressSpace>| Arc::ptr_eq(&it.mappings, &state.mappings) && it.program == program;
+        state.address_space.upgrade().filter(is_current).unwrap_or_else(|| {
+            let (mappings, files) = (state.mappings.clone(), self.shared.files.clone());
+            let space =
+                Arc::new(AddressSpace { pid: self.pid, files_mapped: state.files_mapped, mappings, program, files });
+            state.address_space = Arc::downgrade(&space);
+            space
+        })
     }
 
     /// Changes whenever it maps a file of code.
@@ -370,24 +382,20 @@ impl Process {
 
     /// Whether `wants` accepts the name of any of its files of code.
     pub fn has_file(&self, wants: impl Fn(&[u8]) -> bool) -> bool {
-        self.region_named(wants).is_some()
-    }
-
-    pub fn region_named(&self, wants: impl Fn(&[u8]) -> bool) -> Option<Region> {
-        self.state.borrow().mappings.regions().find(|region| wants(text::file_name(&region.path))).cloned()
-    }
-
-    /// Its program, and the libraries whose file name `wants` accepts, up to `most` in all.
-    pub fn loaded(&self, wants: impl Fn(&[u8]) -> bool, most: usize) -> Vec<Loaded> {
-        let state = self.state.borrow();
-        let program = state.identity.executable.as_ref().map(|executable| executable.path.as_bytes());
-        let wants = |path: &[u8]| Some(path) == program || wants(text::file_name(path));
-        state.mappings.loaded(wants, most, &self.commons.files, self.pid)
+        self.state.borrow().mappings.regions().any(|region| wants(text::file_name(&region.path)))
     }
 
     pub fn labels(&self) -> Labels {
         self.finish_reading();
         self.read_moved_environment();
+        let identity = fingerprint(&self.state.borrow().identity);
+        let known = self.state.borrow_mut().labels.take().filter(|(source, _)| *source == identity);
+        let labels = known.map_or_else(|| self.make_labels(), |(_, labels)| labels);
+        self.state.borrow_mut().labels = Some((identity, labels.clone()));
+        labels
+    }
+
+    fn make_labels(&self) -> Labels {
         let state = self.state.borrow();
         let Surroundings { placement, service, .. } = &state.identity.surroundings;
         let executable = state.identity.executable.as_ref().map(|executable| &*executable.name);

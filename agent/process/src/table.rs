@@ -1,7 +1,7 @@
 //! Which process had a pid at a given time.
 
 use crate::proc;
-use crate::process::{Commons, Identity, Process};
+use crate::process::{Identity, Process, Shared};
 use foldhash::{HashMap, HashSet};
 use sojourn_binary::Files;
 use sojourn_model::{Change, Health, Loss, text};
@@ -25,34 +25,36 @@ pub struct Admission {
     pub names_threads: bool,
 }
 
-enum Held {
-    Whole(Rc<Process>),
+enum Record {
+    Full(Rc<Process>),
     /// Its id and its labels. A build ends thousands of processes a second, and most have the same.
-    Remains(u64, Rc<Identity>),
+    LabelsOnly(u64, Rc<Identity>),
 }
 
 struct Life {
-    held: Held,
+    record: Record,
     start: u64,
     end: Option<u64>,
     /// The table's count of gaps when this was last known to be complete.
     gaps: u64,
+    /// The start of its program, as the BPF programs gave it then. While they give the same, no `exec` was missed.
+    image: Option<u64>,
 }
 
 impl Life {
-    fn process(&self, pid: u32, commons: &Rc<Commons>) -> Rc<Process> {
-        match &self.held {
-            Held::Whole(process) => process.clone(),
-            Held::Remains(id, identity) => Process::new(*id, pid, commons.clone()).remembered(identity).into(),
+    fn process(&self, pid: u32, shared: &Rc<Shared>) -> Rc<Process> {
+        match &self.record {
+            Record::Full(process) => process.clone(),
+            Record::LabelsOnly(id, identity) => Process::new(*id, pid, shared.clone()).remembered(identity).into(),
         }
     }
 
     fn release(&mut self, identities: &mut HashSet<Rc<Identity>>) {
-        if let Held::Whole(process) = &self.held {
+        if let Record::Full(process) = &self.record {
             let identity = Rc::new(process.release());
             let identity = identities.get(&identity).cloned().unwrap_or(identity);
             identities.insert(identity.clone());
-            self.held = Held::Remains(process.id, identity);
+            self.record = Record::LabelsOnly(process.id, identity);
         }
     }
 }
@@ -62,8 +64,10 @@ pub struct Table {
     lives: HashMap<u32, Vec<Life>>,
     /// Pids that the next sweep must look at.
     leaving: HashSet<u32>,
+    /// Pids whose exit may have been lost, and that have shown no sign of life since.
+    unconfirmed: HashSet<u32>,
     identities: HashSet<Rc<Identity>>,
-    commons: Rc<Commons>,
+    shared: Rc<Shared>,
     admission: Admission,
     gaps: u64,
     next_id: u64,
@@ -72,9 +76,9 @@ pub struct Table {
 impl Table {
     pub fn new(files: Files, admission: Admission) -> Self {
         crate::viewpoint::prepare();
-        let commons = Rc::new(Commons { vdso: files.vdso(), files, unread: Default::default() });
-        let (lives, leaving, identities) = Default::default();
-        Self { lives, leaving, identities, commons, admission, gaps: 0, next_id: 0 }
+        let shared = Rc::new(Shared { vdso: files.vdso(), files: files.into(), unread: Default::default() });
+        let (lives, leaving, unconfirmed, identities) = Default::default();
+        Self { lives, leaving, unconfirmed, identities, shared, admission, gaps: 0, next_id: 0 }
     }
 
     fn current_life(&self, pid: u32) -> Option<&Life> {
@@ -82,7 +86,7 @@ impl Table {
     }
 
     pub fn living(&self, pid: u32) -> Option<Rc<Process>> {
-        Some(self.current_life(pid)?.process(pid, &self.commons))
+        Some(self.current_life(pid)?.process(pid, &self.shared))
     }
 
     fn end(&mut self, pid: u32, time: u64) {
@@ -95,11 +99,16 @@ impl Table {
     /// Starts a life as a copy of `parent`'s, which is as complete as that was.
     fn begin(&mut self, pid: u32, start: u64, parent: Option<u32>) -> Rc<Process> {
         self.next_id += 1;
-        let process = Rc::new(Process::new(self.next_id, pid, self.commons.clone()));
+        let process = Rc::new(Process::new(self.next_id, pid, self.shared.clone()));
         parent.and_then(|parent| self.living(parent)).inspect(|parent| process.inherit(parent));
         let parent = parent.filter(|&parent| parent != pid).and_then(|parent| self.current_life(parent));
-        let life =
-            Life { held: Held::Whole(process.clone()), start, end: None, gaps: parent.map_or(self.gaps, |it| it.gaps) };
+        let life = Life {
+            record: Record::Full(process.clone()),
+            start,
+            end: None,
+            gaps: parent.map_or(self.gaps, |it| it.gaps),
+            image: None,
+        };
         self.end(pid, start);
         // Most pids have a life before `exec`, and one after.
         self.lives.entry(pid).or_insert_with(|| Vec::with_capacity(2)).push(life);
@@ -108,7 +117,8 @@ impl Table {
 
     /// A sweep finds a process gone while its last changes may still lie in the rings. The next sweep ends it again.
     fn reopen(&mut self, pid: u32, time: u64) {
-        if let Some(life @ Life { held: Held::Whole(_), .. }) = self.lives.get_mut(&pid).and_then(|it| it.last_mut()) {
+        if let Some(life @ Life { record: Record::Full(_), .. }) = self.lives.get_mut(&pid).and_then(|it| it.last_mut())
+        {
             life.end.take_if(|end| *end > time);
         }
     }
@@ -166,7 +176,23 @@ impl Table {
 
     fn distrust_all(&mut self) {
         self.gaps += 1;
-        self.leaving.extend(self.lives.keys());
+        self.unconfirmed.extend(self.lives.keys());
+    }
+
+    /// The process has a living thread.
+    pub fn confirm(&mut self, pid: u32) {
+        self.unconfirmed.remove(&pid);
+    }
+
+    /// Has the next sweep look for the processes that weren't confirmed since records were lost.
+    pub fn check_unconfirmed(&mut self) {
+        self.leaving.extend(std::mem::take(&mut self.unconfirmed));
+    }
+
+    /// Whether a process may have ended that still holds its files.
+    pub fn needs_sweep(&self) -> bool {
+        let holds_files = |life: &Life| matches!(life.record, Record::Full(_));
+        self.leaving.iter().filter_map(|pid| self.lives.get(pid)).flatten().any(holds_files)
     }
 
     /// What changed within a gap may have changed again, unheard. A survey made since has seen all of that.
@@ -174,7 +200,7 @@ impl Table {
         let before = self.gaps;
         self.distrust_all();
         for life in self.lives.values_mut().filter_map(|lives| lives.last_mut()) {
-            if life.gaps == before && matches!(&life.held, Held::Whole(process) if process.is_as_surveyed()) {
+            if life.gaps == before && matches!(&life.record, Record::Full(process) if process.is_as_surveyed()) {
                 life.gaps = self.gaps;
             }
         }
@@ -187,6 +213,15 @@ impl Table {
 
     /// The process that had `pid` at `time`. One that we don't know is read from `/proc`, and followed from then on.
     pub fn find(&mut self, pid: u32, time: u64) -> Rc<Process> {
+        self.look_up(pid, time, true)
+    }
+
+    /// The same where only its labels matter. Lost records can have changed those only by an `exec`.
+    pub fn find_for_labels(&mut self, pid: u32, time: u64) -> Rc<Process> {
+        self.look_up(pid, time, !self.admission.hears_changes)
+    }
+
+    fn look_up(&mut self, pid: u32, time: u64, needs_mappings: bool) -> Rc<Process> {
         let lives = self.lives.get_mut(&pid).map_or(&mut [][..], Vec::as_mut_slice);
         let at = lives.iter().rposition(|life| life.start <= time).unwrap_or(0);
         let is_last = at + 1 >= lives.len();
@@ -195,8 +230,10 @@ impl Table {
             Some(life) if is_last && !self.admission.hears_changes && life.start < time => time,
             Some(Life { end: Some(end), .. }) if is_last && *end < time => *end,
             Some(life) => {
-                let process = life.process(pid, &self.commons);
-                if life.end.is_none() && std::mem::replace(&mut life.gaps, self.gaps) != self.gaps {
+                let process = life.process(pid, &self.shared);
+                let is_same_program = life.image.replace(time) == Some(time);
+                if life.end.is_none() && life.gaps != self.gaps && (needs_mappings || !is_same_program) {
+                    life.gaps = self.gaps;
                     process.survey();
                 }
                 return process;
@@ -212,16 +249,19 @@ impl Table {
     }
 
     /// Notes which processes have ended, and forgets those that ended a while ago. Call it about once a second.
-    pub fn sweep(&mut self, now: u64) {
+    ///
+    /// The table has been told of all that happened up to `horizon`.
+    pub fn sweep(&mut self, now: u64, horizon: u64) {
         if !self.admission.hears_changes {
             self.distrust_all();
+            self.check_unconfirmed();
         }
         self.leaving.retain(|&pid| {
             let Some(lives) = self.lives.get_mut(&pid) else { return false };
             if let Some(life) = lives.last_mut().filter(|life| life.end.is_none() && !proc::is_alive(pid)) {
                 life.end = Some(now);
             }
-            let ended_before = |life: &Life, ago: u64| life.end.is_some_and(|end| now.saturating_sub(end) > ago);
+            let ended_before = |life: &Life, ago: u64| life.end.is_some_and(|end| horizon.saturating_sub(end) > ago);
             lives
                 .iter_mut()
                 .filter(|life| ended_before(life, KEEP_FILES))
@@ -237,7 +277,7 @@ impl Table {
         // A burst of processes mustn't leave its mark for good.
         self.lives.shrink_to(4 * self.lives.len());
         self.leaving.shrink_to(4 * self.leaving.len());
-        self.commons.files.forget_closed();
+        self.shared.files.forget_closed();
     }
 
     /// How many pids it remembers.
@@ -246,8 +286,8 @@ impl Table {
     }
 
     pub fn count_losses(&self, health: &mut Health) {
-        health.lose(Loss::Labels, self.commons.unread.take());
-        self.commons.files.count_losses(health);
+        health.lose(Loss::Labels, self.shared.unread.take());
+        self.shared.files.count_losses(health);
     }
 }
 
@@ -301,7 +341,9 @@ mod tests {
             ["first", "second", "first"]
         );
 
-        let mapped = |table: &mut Table, pid, address| table.find(pid, 45).locate(ProcessAddress(address)).is_some();
+        let mapped = |table: &mut Table, pid, address| {
+            table.find(pid, 45).address_space().locate(ProcessAddress(address)).is_some()
+        };
         assert_eq!(
             [(PID, 20), (PID, 40), (PID + 1, 20)].map(|(pid, at)| mapped(&mut table, pid, at)),
             [false, true, true]
@@ -311,8 +353,9 @@ mod tests {
     #[test]
     fn a_gaps_end_has_a_process_read_again_only_if_a_record_contradicted_its_survey() {
         let (mut table, pid) = (table(), std::process::id());
-        let is_in_file = |table: &mut Table, at| matches!(table.find(pid, 5).locate(at), Some(Place::InFile(..)));
-        let ours = table.find(pid, 1).region_named(|name| name.starts_with(b"sojourn")).unwrap();
+        let is_in_file =
+            |table: &mut Table, at| matches!(table.find(pid, 5).address_space().locate(at), Some(Place::InFile(..)));
+        let ours = table.find(pid, 1).address_space().region_named(|name| name.starts_with(b"sojourn")).unwrap();
 
         table.apply(2, Change::Gap);
         let process = table.find(pid, 2);
@@ -330,22 +373,32 @@ mod tests {
     }
 
     #[test]
+    fn after_lost_records_labels_are_read_again_only_of_a_program_that_may_be_new() {
+        let (mut table, pid) = (table(), std::process::id());
+        table.find(pid, 1);
+        let mapped = table.find(pid, 1).files_mapped();
+        table.apply(2, Change::Gap);
+        assert_eq!(table.find_for_labels(pid, 1).files_mapped(), mapped);
+        assert_eq!(table.find_for_labels(pid, 3).files_mapped(), 2 * mapped);
+    }
+
+    #[test]
     fn what_a_process_did_before_a_sweep_found_it_gone_still_counts() {
         let mut table = table();
         table.find(PID, 0);
-        table.sweep(100);
+        table.sweep(100, 100);
         exec(&mut table, 20, PID, "/bin/late");
         fork(&mut table, 30, PID + 1, PID);
         assert_eq!([PID, PID + 1].map(|pid| service(&mut table, pid, 35)), ["late"; 2]);
     }
 
     #[test]
-    fn a_stranger_that_reuses_a_pid_is_not_followed() {
+    fn an_unprofiled_process_that_reuses_a_pid_is_not_followed() {
         let mut table = table();
         fork(&mut table, 10, PID, LAUNCHER);
         exec(&mut table, 20, PID, "/bin/ours");
         fork(&mut table, 30, PID, PID + 5);
-        exec(&mut table, 40, PID, "/bin/stranger");
+        exec(&mut table, 40, PID, "/bin/other");
         assert!(table.living(PID).is_none());
         assert_eq!(service(&mut table, PID, 25), "ours");
     }
@@ -356,11 +409,11 @@ mod tests {
         fork(&mut table, 10, PID, LAUNCHER);
         exec(&mut table, 20, PID, "/bin/brief");
         table.apply(30, Change::Exit { pid: PID, tid: PID });
-        table.sweep(SECOND);
-        table.sweep(2 * SECOND);
-        assert!(table.find(PID, 25).locate(ProcessAddress(20)).is_none());
+        table.sweep(SECOND, SECOND);
+        table.sweep(2 * SECOND, 2 * SECOND);
+        assert!(table.find(PID, 25).address_space().locate(ProcessAddress(20)).is_none());
         assert_eq!(service(&mut table, PID, 25), "brief");
-        table.sweep(20 * SECOND);
+        table.sweep(20 * SECOND, 20 * SECOND);
         assert!(table.lives.is_empty() && table.leaving.is_empty());
     }
 }

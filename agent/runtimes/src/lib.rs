@@ -1,7 +1,7 @@
 //! Names the frames of code that is interpreted, or compiled at run time.
 //!
 //! A [`Family`] recognises a [`Build`] by its file, and that attaches a [`Runtime`] to each process that has loaded it.
-//! All their methods that read run on the pool, under a deadline. What they read is hostile and may be stale: a frame
+//! Their methods that read may hang, so they run on an unwinding worker. What they read is hostile and may be stale: a frame
 //! gets a name only if that is proved, and no name otherwise.
 
 mod cache;
@@ -12,11 +12,11 @@ mod v8;
 
 pub use cache::Cache;
 pub use jit::CodeFiles;
-pub use sojourn_capture::runtimes::Recipe;
+pub use sojourn_abi::runtimes::Recipe;
 pub use sojourn_unwind::{Cursor, Found, Run, Spot};
 
 use sojourn_binary::Elf;
-use sojourn_model::{Frame, UserStack};
+use sojourn_model::{Frame, SharedFrame, UserStack};
 use sojourn_process::Memory;
 use std::{cell::Cell, ops::Range, sync::Arc};
 
@@ -60,7 +60,7 @@ pub struct Sample<'a> {
 /// Frames that take the place of some others. Leaf first.
 pub struct Splice {
     pub replaces: Range<usize>,
-    pub frames: Vec<Arc<Frame>>,
+    pub frames: Vec<SharedFrame>,
 }
 
 /// About how many bytes a cache holds for it.
@@ -101,12 +101,6 @@ pub trait Runtime: Send {
     /// Puts its frames among those of a finished walk. The splices are in order, and don't overlap.
     fn weave(&mut self, _sample: &Sample<'_>, _frames: &[Spot]) -> Vec<Splice> {
         Vec::new()
-    }
-
-    /// Whether a failed read leaves no trace in it. Then each call is first tried with its caches alone, which spares
-    /// most samples the trip to the pool.
-    fn can_try_without_reading(&self) -> bool {
-        false
     }
 
     /// About how many bytes its caches hold.

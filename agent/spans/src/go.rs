@@ -1,8 +1,8 @@
 //! Where a goroutine has its pprof labels. The offset differs between releases, so it is read from the code that sets it.
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register};
+use sojourn_abi::spans::{SPAN_GO_LIST, SPAN_GO_MAP};
 use sojourn_binary::Elf;
-use sojourn_capture::spans::{SPAN_GO_LIST, SPAN_GO_MAP};
 
 /// The linker keeps it only in a program that can set labels.
 const SETTER: &[u8] = b"runtime/pprof.runtime_setProfLabel";

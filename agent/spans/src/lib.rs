@@ -13,7 +13,7 @@ mod watch;
 use files::Inspector;
 use foldhash::HashMap;
 use sojourn_binary::{Pool, QUICK, Resource};
-use sojourn_capture::{Capture, Snapshot, Thread};
+use sojourn_capture::{ProcessMaps, Snapshot, Thread};
 use sojourn_model::{Change, Health, Link, Loss};
 use sojourn_process::{Memory, Process};
 use std::rc::{Rc, Weak};
@@ -29,7 +29,7 @@ const SEARCHES_PER_SWEEP: u32 = 100;
 const MAX_WARNINGS: u64 = 10;
 
 /// What the watches of all processes share.
-struct Means {
+struct Shared {
     pool: Pool,
     inspector: Inspector,
     searches_left: u32,
@@ -42,21 +42,21 @@ struct Expected {
 }
 
 pub struct Spans {
-    means: Means,
+    shared: Shared,
     /// Both by pid.
     watches: HashMap<u32, Watch>,
     expected: HashMap<u32, Expected>,
     /// Pids whose recipe is not the kernel's.
-    untold: Vec<u32>,
+    stale_recipes: Vec<u32>,
     unsupported: u64,
     warnings: u64,
 }
 
 impl Spans {
     pub fn new(pool: Pool) -> Self {
-        let means = Means { pool, inspector: Inspector::default(), searches_left: SEARCHES_PER_SWEEP };
-        let (watches, expected, untold) = Default::default();
-        Self { means, watches, expected, untold, unsupported: 0, warnings: 0 }
+        let shared = Shared { pool, inspector: Inspector::default(), searches_left: SEARCHES_PER_SWEEP };
+        let (watches, expected, stale_recipes) = Default::default();
+        Self { shared, watches, expected, stale_recipes, unsupported: 0, warnings: 0 }
     }
 
     /// The process that may have a new source of spans after this change.
@@ -93,11 +93,11 @@ impl Spans {
         } else if watch.id < process.id {
             *watch = Watch::new(process);
         }
-        let obstacle = watch.update(&mut self.means, process, tid);
+        let obstacle = watch.update(&mut self.shared, process, tid);
         // An `exec` maps its program before it ends, so we may have looked in its midst.
         watch.recipe.iter_mut().for_each(|recipe| recipe.made_ns = recipe.made_ns.max(began));
         let is_settled = watch.is_settled(process);
-        self.untold.extend((watch.recipe != before).then_some(process.pid));
+        self.stale_recipes.extend((watch.recipe != before).then_some(process.pid));
         obstacle.inspect(|why| self.complain(process.pid, why));
         is_settled
     }
@@ -111,8 +111,8 @@ impl Spans {
     }
 
     /// Call it after each round. `is_leaving` says whether a thread of that process has just ended.
-    pub fn tell(&mut self, capture: &mut Capture, is_leaving: impl Fn(u32) -> bool) {
-        let now = sojourn_capture::now();
+    pub fn update_recipes(&mut self, maps: &mut ProcessMaps, is_leaving: impl Fn(u32) -> bool) {
+        let now = sojourn_abi::now();
         let due = Vec::from_iter(self.expected.extract_if(|_, it| now.saturating_sub(it.since) >= SETTLING));
         for (pid, expected) in due {
             let Some(process) = expected.process.upgrade() else { continue };
@@ -124,37 +124,37 @@ impl Spans {
                 self.expected.insert(pid, expected);
             }
         }
-        for pid in std::mem::take(&mut self.untold) {
+        for pid in std::mem::take(&mut self.stale_recipes) {
             let watch = self.watches.get_mut(&pid);
-            let done = capture.read_spans(pid, watch.as_ref().and_then(|watch| watch.recipe.as_ref()));
+            let done = maps.set_span_recipe(pid, watch.as_ref().and_then(|watch| watch.recipe.as_ref()));
             if let Some(why) = done.err().filter(|_| watch.is_some_and(Watch::minds_refusal)) {
                 self.complain(pid, why);
             }
         }
     }
 
-    /// How soon the next round must be.
-    pub fn patience(&self) -> Option<Duration> {
+    /// How soon [`update_recipes`](Self::update_recipes) has more to do.
+    pub fn timeout(&self) -> Option<Duration> {
         (!self.expected.is_empty()).then_some(Duration::from_nanos(SETTLING))
     }
 
     /// The span of a thread that sleeps, which BPF can't read. `None` if it is too early to tell, or the read was late.
-    pub fn of_sleeper(&self, process: &Process, snapshot: &Snapshot<'_>) -> Option<Option<Link>> {
+    pub fn of_sleeper(&self, process: &Process, snapshot: &Snapshot) -> Option<Option<Link>> {
         let watch = self.watches.get(&process.pid).filter(|watch| watch.id == process.id);
         let Some((watch, user)) = watch.zip(snapshot.user.as_ref()) else { return Some(None) };
         let Some(recipe) = watch.recipe else { return watch.is_settled(process).then_some(None) };
         let (pid, tid, tls, registers) = (process.pid, snapshot.thread.tid, user.tls, user.registers);
         let read = move || sleeper::span(&Memory::of(pid).or(tid), &recipe, tls, &registers);
-        self.means.pool.start(Resource::Process(pid), QUICK, read).wait()
+        self.shared.pool.start(Resource::Process(pid), QUICK, read).wait()
     }
 
     /// Call it about once a second.
     pub fn sweep(&mut self) {
         let ended = self.watches.extract_if(|_, watch| watch.has_ended());
-        self.untold.extend(ended.filter_map(|(pid, watch)| watch.recipe.map(|_| pid)));
+        self.stale_recipes.extend(ended.filter_map(|(pid, watch)| watch.recipe.map(|_| pid)));
         self.watches.shrink_to(4 * self.watches.len());
         self.expected.shrink_to(4 * self.expected.len());
-        self.means.searches_left = SEARCHES_PER_SWEEP;
+        self.shared.searches_left = SEARCHES_PER_SWEEP;
     }
 
     pub fn count_losses(&mut self, health: &mut Health) {

@@ -1,6 +1,6 @@
 //! Reads the span of a thread that sleeps. `spans.h` does the same for one that runs.
 
-use sojourn_capture::spans::*;
+use sojourn_abi::spans::*;
 use sojourn_model::{Link, Registers};
 use sojourn_process::Memory;
 

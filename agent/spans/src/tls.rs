@@ -2,8 +2,8 @@
 
 use object::elf::{self, FileHeader64, ProgramHeader64, Rela64, Sym64};
 use object::{LittleEndian as LE, Pod, pod};
+use sojourn_abi::spans::{SPAN_TLS_FIXED, SPAN_TLS_GLIBC, SPAN_TLS_MUSL};
 use sojourn_binary::Elf;
-use sojourn_capture::spans::{SPAN_TLS_FIXED, SPAN_TLS_GLIBC, SPAN_TLS_MUSL};
 use sojourn_process::Memory;
 use sojourn_symbols::exported;
 

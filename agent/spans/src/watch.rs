@@ -1,9 +1,9 @@
 //! What is known of one process, and when to look at it again.
 
 use crate::context::{self, Published, Schema};
-use crate::{MILLISECOND, Means, SECOND, tls};
+use crate::{MILLISECOND, SECOND, Shared, tls};
+use sojourn_abi::spans::SpanRecipe;
 use sojourn_binary::{QUICK, Resource};
-use sojourn_capture::spans::SpanRecipe;
 use sojourn_process::{Memory, Process};
 use std::rc::{Rc, Weak};
 
@@ -42,7 +42,7 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(process: &Rc<Process>) -> Self {
-        let (survey, now) = (process.survey_of_context(), sojourn_capture::now());
+        let (survey, now) = (process.survey_of_context(), sojourn_abi::now());
         Self {
             id: process.id,
             recipe: None,
@@ -79,13 +79,13 @@ impl Watch {
     }
 
     /// Gives, once, why its spans can't be read.
-    pub fn update(&mut self, means: &mut Means, process: &Process, tid: u32) -> Option<&'static str> {
-        let now = sojourn_capture::now();
+    pub fn update(&mut self, shared: &mut Shared, process: &Process, tid: u32) -> Option<&'static str> {
+        let now = sojourn_abi::now();
         if now >= self.next_read {
-            self.read_context(means, process, tid, now);
+            self.read_context(shared, process, tid, now);
         }
         if !self.is_settled(process) && now >= self.next_look {
-            self.look(means, process, tid, now);
+            self.look(shared, process, tid, now);
             self.recipe.iter_mut().for_each(|recipe| recipe.made_ns = now);
         }
         let reads_tls = self.recipe.is_some_and(|recipe| recipe.tls_form != 0);
@@ -108,17 +108,17 @@ impl Watch {
         None
     }
 
-    fn read_context(&mut self, means: &mut Means, process: &Process, tid: u32, now: u64) {
+    fn read_context(&mut self, shared: &mut Shared, process: &Process, tid: u32, now: u64) {
         if self.context.is_none() {
-            let Some(left) = means.searches_left.checked_sub(1) else { return };
-            (means.searches_left, self.searches) = (left, self.searches + 1);
+            let Some(left) = shared.searches_left.checked_sub(1) else { return };
+            (shared.searches_left, self.searches) = (left, self.searches + 1);
         }
         let (pid, known, time) = (process.pid, self.context, self.published.time);
         let job = move || {
             let address = known.or_else(|| sojourn_process::find_context(tid))?;
             Some((address, context::read(&Memory::of(pid).or(tid), address, time)))
         };
-        let (address, reading) = means.pool.start(Resource::Process(pid), QUICK, job).wait().flatten().unzip();
+        let (address, reading) = shared.pool.start(Resource::Process(pid), QUICK, job).wait().flatten().unzip();
         self.context = address.filter(|_| !matches!(reading, Some(Err(context::Absent))));
         if let Some(Ok(Some(published))) = reading {
             process.name_service(published.name.clone(), published.version.clone());
@@ -138,15 +138,15 @@ impl Watch {
         };
     }
 
-    fn look(&mut self, means: &mut Means, process: &Process, tid: u32, now: u64) {
+    fn look(&mut self, shared: &mut Shared, process: &Process, tid: u32, now: u64) {
         let (age, is_first) = (now.saturating_sub(self.first_seen), self.next_look == 0);
         self.next_look = now + (age / 8).max(process.files_mapped().saturating_mul(PAUSE_PER_MAPPING)).min(5 * SECOND);
         let mut files_seen = Some(process.files_mapped());
         // The libraries of a process that is older than the agent aren't open, and opening all of a host's would cost much.
         let with_libraries = self.context.is_some() || self.has_symbol || !process.is_surveyed();
         let (mut places, mut go, had_symbol) = (Vec::new(), None, std::mem::take(&mut self.has_symbol));
-        for loaded in process.loaded(|_| with_libraries, MAX_FILES) {
-            let Ok(found) = means.inspector.of(&loaded.binary) else {
+        for loaded in process.address_space().loaded(|_| with_libraries, MAX_FILES) {
+            let Ok(found) = shared.inspector.of(&loaded.binary) else {
                 files_seen = None;
                 continue;
             };
@@ -162,7 +162,7 @@ impl Watch {
         if let Some((access, bias)) = first.filter(|_| matches!(self.published.schema, Schema::None | Schema::Tls)) {
             let (pid, is_glibc) = (process.pid, process.has_file(tls::is_glibcs_loader));
             let resolve = move || access.resolve(&Memory::of(pid).or(tid), bias, is_glibc);
-            match means.pool.start(Resource::Process(pid), QUICK, resolve).wait().flatten() {
+            match shared.pool.start(Resource::Process(pid), QUICK, resolve).wait().flatten() {
                 Some(place) => (recipe.tls_form, recipe.tls_module, recipe.tls_offset) = place,
                 None => files_seen = None,
             }

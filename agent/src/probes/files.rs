@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, sync::Arc, time::Duration};
 
 const LIBRARY_FOLDERS: [&str; 5] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/lib", "/lib"];
-pub const DEBUG_FILE_PATIENCE: Duration = Duration::from_secs(2);
+pub const DEBUG_FILE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct FileName {

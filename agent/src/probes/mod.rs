@@ -13,13 +13,14 @@ pub use listing::{Listed, list};
 pub use sojourn_capture::probes::{Argument, Location, Wanted};
 
 use files::FileName;
+use parking_lot::{Mutex, MutexGuard};
 use probe::Probe;
 use sojourn_binary::Files;
 use sojourn_capture::probes::{Attacher, Started};
 use sojourn_capture::{Options, Target};
 use sojourn_model::{Region, probe::ProbeState};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{io, mem::take};
@@ -38,11 +39,11 @@ struct Notices {
 
 /// What the thread and the rest of the agent tell each other.
 #[derive(Clone, Default)]
-pub(crate) struct Board(Arc<Mutex<Notices>>);
+pub(crate) struct ProbeStatuses(Arc<Mutex<Notices>>);
 
-impl Board {
+impl ProbeStatuses {
     fn lock(&self) -> MutexGuard<'_, Notices> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     pub fn states(&self) -> Vec<ProbeState> {
@@ -53,11 +54,11 @@ impl Board {
 /// Detaches every probe when it is dropped.
 pub(crate) struct Prober {
     news: Option<SyncSender<(u32, Region)>>,
-    board: Board,
+    statuses: ProbeStatuses,
     thread: Option<JoinHandle<()>>,
 }
 
-struct Keeper {
+struct Supervisor {
     probes: Vec<Probe>,
     attacher: Attacher,
     files: Files,
@@ -65,24 +66,29 @@ struct Keeper {
     /// What the targets run is known, so a file of that name which only others run is spared the breakpoints.
     is_narrow: bool,
     only_in: Vec<u32>,
-    board: Board,
+    statuses: ProbeStatuses,
 }
 
 impl Prober {
     /// Returns once all that can be attached now is. `started` is capture's word, or why that has none.
-    pub fn start(started: Result<Started, String>, options: &Options, files: &Files, board: Board) -> io::Result<Self> {
+    pub fn start(
+        started: Result<Started, String>,
+        options: &Options,
+        files: &Files,
+        statuses: ProbeStatuses,
+    ) -> io::Result<Self> {
         let specs = options.probes.specs.iter().enumerate();
         let Started { attacher, outcomes } = match started {
             Ok(started) => started,
             Err(problem) => {
                 let failed = |(nth, spec)| Probe::new(nth, spec, Err(problem.clone()), None).state(None);
-                board.lock().states = specs.map(failed).collect();
-                return Ok(Self { news: None, board, thread: None });
+                statuses.lock().states = specs.map(failed).collect();
+                return Ok(Self { news: None, statuses, thread: None });
             }
         };
         let cpus = sojourn_capture::online_cpus()?.len() as f64;
         let rate = options.budget.map(|share| share * cpus / outcomes.len() as f64);
-        let mut keeper = Keeper {
+        let mut supervisor = Supervisor {
             probes: specs.zip(outcomes).map(|((nth, spec), outcome)| Probe::new(nth, spec, outcome, rate)).collect(),
             attacher,
             files: files.clone(),
@@ -92,26 +98,26 @@ impl Prober {
             },
             is_narrow: matches!(options.target, Target::Processes(_) | Target::Threads(_) | Target::Cgroup(_)),
             only_in: options.probes.only_in.clone(),
-            board: board.clone(),
+            statuses: statuses.clone(),
         };
-        keeper.survey(false);
-        keeper.adopt_own_files();
-        keeper.publish();
+        supervisor.survey(false);
+        supervisor.adopt_own_files();
+        supervisor.publish();
         let (news, inbox) = mpsc::sync_channel(MAX_NEWS);
-        let thread = thread::Builder::new().name("sojourn-probes".into()).spawn(move || keeper.run(&inbox))?;
-        Ok(Self { news: Some(news), board, thread: Some(thread) })
+        let thread = thread::Builder::new().name("sojourn-probes".into()).spawn(move || supervisor.run(&inbox))?;
+        Ok(Self { news: Some(news), statuses, thread: Some(thread) })
     }
 
     /// Tells it of code that any process has mapped.
     pub fn notice(&self, pid: u32, region: &Region) {
-        let mut notices = self.board.lock();
+        let mut notices = self.statuses.lock();
         if let Some(news) = self.news.as_ref().filter(|_| notices.names.iter().any(|name| name.matches(&region.path))) {
             notices.is_behind |= news.try_send((pid, region.clone())).is_err();
         }
     }
 
     pub fn notice_gap(&self) {
-        self.board.lock().is_behind = true;
+        self.statuses.lock().is_behind = true;
     }
 }
 
@@ -124,7 +130,7 @@ impl Drop for Prober {
     }
 }
 
-impl Keeper {
+impl Supervisor {
     fn run(mut self, inbox: &Receiver<(u32, Region)>) {
         let (mut last_round, mut last_sweep) = (Instant::now(), Instant::now());
         loop {
@@ -142,7 +148,7 @@ impl Keeper {
                 has_left_a_file |= probe.leave_changed_files();
                 probe.keep_budget(&mut self.attacher, passed, &self.only_in);
             }
-            self.board.lock().is_behind |= has_left_a_file;
+            self.statuses.lock().is_behind |= has_left_a_file;
             if has_left_a_file || last_sweep.elapsed() >= SWEEP_INTERVAL {
                 self.sweep();
                 last_sweep = Instant::now();
@@ -156,7 +162,7 @@ impl Keeper {
         self.adopt_own_files();
         let unused = self.probes.iter_mut().filter_map(|probe| probe.has_unused_file().then_some(())).count();
         // A child that a known process forked has mapped nothing, so only a survey finds it.
-        let is_behind = take(&mut self.board.lock().is_behind);
+        let is_behind = take(&mut self.statuses.lock().is_behind);
         if is_behind || unused > 0 {
             self.survey(true);
         }
@@ -206,7 +212,7 @@ impl Keeper {
 
     fn publish(&self) {
         let states: Vec<_> = self.probes.iter().map(|probe| probe.state(Some(&self.attacher))).collect();
-        let mut notices = self.board.lock();
+        let mut notices = self.statuses.lock();
         notices.names = self.probes.iter().filter_map(|probe| probe.file_name.clone()).collect();
         let before = std::mem::replace(&mut notices.states, states.clone());
         drop(notices);

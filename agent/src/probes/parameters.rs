@@ -1,6 +1,6 @@
 //! The fields of a user function: its argument registers, with the names and types that debug information gives them.
 
-use super::{files::DEBUG_FILE_PATIENCE, plans};
+use super::{files::DEBUG_FILE_TIMEOUT, plans};
 use sojourn_binary::Binary;
 use sojourn_capture::probes::{Argument, Convention, Location};
 use sojourn_config::probes::Type;
@@ -72,7 +72,7 @@ impl Parameters {
         let mut addresses: Vec<_> = functions.iter().filter(is_as_declared).map(|it| it.address).collect();
         addresses.sort_unstable();
         let has_dwarf = |file: &Arc<Binary>| !addresses.is_empty() && file.layout().is_some_and(|it| it.has_dwarf());
-        let file = [binary.clone()].into_iter().chain(binary.debug_file(DEBUG_FILE_PATIENCE)).find(has_dwarf);
+        let file = [binary.clone()].into_iter().chain(binary.debug_file(DEBUG_FILE_TIMEOUT)).find(has_dwarf);
         let read = move |elf: &_| Ok(points::signatures(elf, &addresses, Instant::now() + plans::JOB_TIME));
         let signatures: BTreeMap<_, _> = file.and_then(|file| plans::read(&file, read).ok()).unwrap_or_default();
         let of = |function: &Symbol| match (function.kind, signatures.get(&function.address)) {

@@ -1,6 +1,6 @@
 //! Turns a spec of a user function or of a marker into the hooks that serve it in one file.
 
-use super::{files::DEBUG_FILE_PATIENCE, parameters::Parameters};
+use super::{files::DEBUG_FILE_TIMEOUT, parameters::Parameters};
 use sojourn_binary::{Binary, Elf, SLOW};
 use sojourn_capture::probes::{Argument, Frame, Hook, Plan, Side, marker_arguments};
 use sojourn_config::probes::{Field, Point, Spec};
@@ -32,7 +32,7 @@ pub fn symbols(
     accept: impl Fn(&str) -> bool + Clone + Send + 'static,
 ) -> Result<Vec<Symbol>, String> {
     let mut all = Vec::new();
-    for file in [binary.clone()].into_iter().chain(binary.debug_file(DEBUG_FILE_PATIENCE)) {
+    for file in [binary.clone()].into_iter().chain(binary.debug_file(DEBUG_FILE_TIMEOUT)) {
         let (part, accept) = (part.to_owned(), accept.clone());
         let search = move |elf: &Elf| points::symbols(elf, &part, &accept, Instant::now() + JOB_TIME);
         all.extend(read(&file, move |elf| search(elf).ok_or("it has too many symbols to search".into()))?);

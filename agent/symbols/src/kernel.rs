@@ -49,7 +49,7 @@ impl RuntimeCode {
 }
 
 #[derive(Default)]
-pub struct KernelNames {
+pub struct KernelSymbolizer {
     /// Read when the first name is wanted, at the latest.
     table: Option<(Table, Vec<Module>)>,
     modules_are_checked: bool,
@@ -57,7 +57,7 @@ pub struct KernelNames {
     earlier: Option<(Table, Vec<Module>)>,
 }
 
-impl KernelNames {
+impl KernelSymbolizer {
     /// Reads the names now, so that the first window needn't wait for them.
     pub fn read_ahead(&mut self) {
         self.table.get_or_insert_with(read_table);

@@ -1,6 +1,6 @@
 //! Names for addresses. An address that no symbol covers gets none: the nearest name would be a guess.
 //!
-//! [`ElfNames`] serves binaries, and [`KernelNames`] the kernel. [`points`] and [`exported`] go the other way.
+//! [`ElfSymbolizer`] serves binaries, and [`KernelSymbolizer`] the kernel. [`points`] and [`exported`] go the other way.
 
 mod demangle;
 mod dwarf;
@@ -14,8 +14,8 @@ pub mod points;
 mod room;
 mod table;
 
-pub use kernel::{KernelNames, RuntimeCode};
-pub use names::{ElfNames, Line, Query};
+pub use kernel::{KernelSymbolizer, RuntimeCode};
+pub use names::{ElfSymbolizer, Line, Query};
 
 /// Reads `bytes` as the kernel's symbols, and as one mangled name.
 #[cfg(fuzzing)]

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 const ANSWER_BYTES: usize = 8 << 20;
 const INDEX_BYTES: usize = 8 << 20;
-const DEBUG_FILE_PATIENCE: Duration = Duration::from_secs(1);
+const DEBUG_FILE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A job gives up after this long, well before it would count as hung.
 const JOB_TIME: Duration = Duration::from_secs(3);
 
@@ -36,7 +36,7 @@ pub struct Line {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Answer {
+struct AddressLines {
     /// The inlined calls, innermost first, and then the function that they lie in. Never empty.
     lines: Arc<[Line]>,
     /// Whether DWARF has nothing to add.
@@ -44,20 +44,20 @@ struct Answer {
 }
 
 #[derive(Default)]
-struct Answers {
-    by_offset: PerAddress<Answer>,
+struct BinaryLines {
+    by_offset: PerAddress<AddressLines>,
     texts: HashSet<Arc<str>>,
     bytes: usize,
     debug_file: Option<BinaryId>,
 }
 
-impl Weigh for Answers {
+impl Weigh for BinaryLines {
     fn weight(&self) -> usize {
         self.by_offset.weight() + self.bytes
     }
 }
 
-impl Answers {
+impl BinaryLines {
     fn remember(&mut self, offset: FileOffset, mut lines: Vec<Line>, is_complete: bool) {
         for text in lines.iter_mut().flat_map(|line| [&mut line.name, &mut line.file]).flatten() {
             match self.texts.get(text) {
@@ -66,7 +66,7 @@ impl Answers {
             }
         }
         let bytes = 32 + size_of_val(&*lines);
-        if self.by_offset.insert(offset.0, Answer { lines: lines.into(), is_complete }) {
+        if self.by_offset.insert(offset.0, AddressLines { lines: lines.into(), is_complete }) {
             self.bytes += bytes;
         }
     }
@@ -141,26 +141,26 @@ fn symbol_names(elf: &Elf, addresses: &[Address], separate: Vec<Option<Symbol>>)
     names
 }
 
-pub struct ElfNames {
-    answers: PerBinary<Answers>,
+pub struct ElfSymbolizer {
+    answers: PerBinary<BinaryLines>,
     indexes: PerBinary<dwarf::Index>,
     shortfall: u64,
 }
 
-impl Default for ElfNames {
+impl Default for ElfSymbolizer {
     fn default() -> Self {
         Self { answers: PerBinary::new(ANSWER_BYTES), indexes: PerBinary::new(INDEX_BYTES), shortfall: 0 }
     }
 }
 
-impl ElfNames {
+impl ElfSymbolizer {
     /// For each query, the inlined calls, innermost first, and then the function that they lie in. Reading DWARF takes
     /// from `dwarf_time`. An address for which none is left has its symbol alone, until it is asked for again.
     pub fn names(&mut self, binary: &Arc<Binary>, queries: &[Query], dwarf_time: &mut Duration) -> Vec<Arc<[Line]>> {
         let answers = self.answers.entry(binary.id);
-        let debug = binary.debug_file(DEBUG_FILE_PATIENCE);
+        let debug = binary.debug_file(DEBUG_FILE_TIMEOUT);
         if let Some(debug) = debug.as_ref().filter(|debug| answers.debug_file != Some(debug.id)) {
-            *answers = Answers { debug_file: Some(debug.id), ..Answers::default() };
+            *answers = BinaryLines { debug_file: Some(debug.id), ..BinaryLines::default() };
         }
         let locate = |query: &Query| {
             let layout = binary.layout()?;

@@ -3,7 +3,7 @@
 use sojourn_binary::{Binary, Elf, Files, Place, SLOW};
 use sojourn_capture::probes::marker_arguments;
 use sojourn_model::{FileOffset, Health, Loss, ProcessAddress, Registers, StackCopy, UserStack};
-use sojourn_symbols::{ElfNames, Query, points};
+use sojourn_symbols::{ElfSymbolizer, Query, points};
 use sojourn_unwind::Unwinder;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -54,7 +54,7 @@ pub fn probe(bytes: Vec<u8>, places: u64, span: u64) -> Findings {
         queries.push(Query { offset: FileOffset(offset), function });
     }
     let (names, mut health) =
-        (ElfNames::default().names(&binary, &queries, &mut Duration::from_secs(1)), Health::default());
+        (ElfSymbolizer::default().names(&binary, &queries, &mut Duration::from_secs(1)), Health::default());
     let read = || binary.read(SLOW, move |elf| read_points(elf, places as usize)).ok();
     // Listing all functions of a large file would leave a fuzzer few tries.
     let returns = binary.layout().filter(|_| span == u64::MAX).and_then(|_| read()).unwrap_or(0);

@@ -2,8 +2,7 @@
 
 use crate::Call;
 use sojourn_binary::Place;
-use sojourn_model::{Frame, StackEnd};
-use std::sync::Arc;
+use sojourn_model::{SharedFrame, StackEnd};
 
 /// Where a frame stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +16,7 @@ pub struct Cursor {
 
 #[derive(Clone, Debug)]
 pub enum Found {
-    Named(Arc<Frame>),
+    Named(SharedFrame),
     /// An instruction that is to be named as native code is: by its file's symbols, or not at all.
     Native(u64),
 }

@@ -19,7 +19,7 @@ pub use guest::{Cursor, Found, Guest, Run, Spot};
 
 use budget::Budget;
 use sojourn_binary::{Binary, PerBinary, Place};
-use sojourn_model::{FileOffset, Frame, ProcessAddress, StackEnd, UserStack};
+use sojourn_model::{FileOffset, ProcessAddress, SharedFrame, StackEnd, UserStack};
 use std::{ops::Range, sync::Arc, time::Instant};
 use tables::Tables;
 
@@ -43,7 +43,7 @@ pub struct Unwound {
     /// One for each call.
     pub spots: Vec<Spot>,
     /// The calls that a runtime has named, by their place.
-    pub named: Vec<(usize, Arc<Frame>)>,
+    pub named: Vec<(usize, SharedFrame)>,
     pub end: StackEnd,
     /// The last address that the walk wanted and the copy lacked.
     pub missing: Option<ProcessAddress>,

@@ -8,10 +8,10 @@ use crate::rule::Rule;
 use foldhash::HashMap;
 use sojourn_binary::{Binary, PerAddress, QUICK, Unavailable, Weigh};
 use sojourn_model::FileOffset;
-use std::{collections::BTreeMap, ops::Range, rc::Rc, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
 /// How long capture may stand still for a debug file, which may hold the only rules.
-const DEBUG_FILE_PATIENCE: Duration = Duration::from_millis(100);
+const DEBUG_FILE_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) enum Way {
@@ -92,11 +92,11 @@ impl Frames {
 
 #[derive(Default)]
 pub(crate) struct Tables {
-    guides: PerAddress<Option<Rc<Guide>>>,
+    guides: PerAddress<Option<Arc<Guide>>>,
     go: Ranges<GoFrames>,
     eh_frame: Frames,
     debug_frame: Frames,
-    readings: HashMap<u64, Rc<Reading>>,
+    readings: HashMap<u64, Arc<Reading>>,
     landings: HashMap<u64, Landing>,
     entry_code: Option<Range<u64>>,
     bytes: usize,
@@ -111,13 +111,13 @@ impl Weigh for Tables {
 }
 
 impl Tables {
-    pub fn guide(&mut self, binary: &Arc<Binary>, address: u64, budget: &mut Budget) -> Option<Rc<Guide>> {
+    pub fn guide(&mut self, binary: &Arc<Binary>, address: u64, budget: &mut Budget) -> Option<Arc<Guide>> {
         if let Some(known) = self.guides.get(address) {
             return known.clone();
         }
         let guide = budget.may_learn().then(|| self.read_way(binary, address, budget))?.ok()?.map(|(function, way)| {
             let function_offset = binary.layout().and_then(|layout| layout.offset_of(function.start));
-            Rc::new(Guide { function, function_offset, way })
+            Arc::new(Guide { function, function_offset, way })
         });
         if self.guides.insert(address, guide.clone())
             && let Some(Guide { way: Way::Table(rule) | Way::Go(GoRule { rule, .. }), .. }) = guide.as_deref()
@@ -146,9 +146,7 @@ impl Tables {
             return Ok(Some(found));
         }
         let has_rules = |file: &Arc<Binary>| file.layout().is_some_and(|it| it.section(".debug_frame").is_some());
-        match Some(binary.clone())
-            .filter(has_rules)
-            .or_else(|| binary.debug_file(DEBUG_FILE_PATIENCE).filter(has_rules))
+        match Some(binary.clone()).filter(has_rules).or_else(|| binary.debug_file(DEBUG_FILE_TIMEOUT).filter(has_rules))
         {
             Some(file) => self.debug_frame.rule(&file, Form::DebugFrame, address, budget),
             None => Ok(None),
@@ -171,7 +169,7 @@ impl Tables {
     }
 
     /// What the machine code says of the frame whose next instruction is at `address`.
-    pub fn reading(&mut self, binary: &Arc<Binary>, address: u64, budget: &mut Budget) -> Option<Rc<Reading>> {
+    pub fn reading(&mut self, binary: &Arc<Binary>, address: u64, budget: &mut Budget) -> Option<Arc<Reading>> {
         if !self.readings.contains_key(&address) && budget.may_read_code() {
             let reading = binary.read(QUICK, move |elf| timed(|| code::read(elf, address))).ok()?;
             self.remember(address, budget.charge(reading));

@@ -8,8 +8,8 @@ use crate::step::{Changes, Known, Memory};
 use crate::tables::{Guide, Way};
 use crate::{Call, Cursor, Found, Guest, MAX_FRAMES, Run, Spot, Unwinder, Unwound};
 use sojourn_binary::{Binary, Place};
-use sojourn_model::{FileOffset, Frame, IS_ARM64, ProcessAddress, Registers, StackEnd, UserStack};
-use std::{rc::Rc, sync::Arc};
+use sojourn_model::{FileOffset, IS_ARM64, ProcessAddress, Registers, SharedFrame, StackEnd, UserStack};
+use std::sync::Arc;
 
 /// How far a stack is searched for the caller of code that has no file, and how many finds are tried.
 const MAX_SCANNED_WORDS: u64 = 4096;
@@ -73,7 +73,7 @@ struct Walk<'a, 'g> {
     guest: Guest<'g>,
     calls: Vec<Call>,
     spots: Vec<Spot>,
-    named: Vec<(usize, Arc<Frame>)>,
+    named: Vec<(usize, SharedFrame)>,
     /// Some step rests on a guess that the stack bore out.
     recovered: bool,
     trials: u32,
@@ -144,7 +144,7 @@ impl Walk<'_, '_> {
         self.arrive(registers, if was_interrupted { Step::Interrupt } else { Step::Rule }, parked)
     }
 
-    fn guide(&mut self, binary: &Arc<Binary>, address: u64) -> Option<Rc<Guide>> {
+    fn guide(&mut self, binary: &Arc<Binary>, address: u64) -> Option<Arc<Guide>> {
         self.unwinder.tables.entry(binary.id).guide(binary, address, &mut self.unwinder.budget)
     }
 

@@ -179,7 +179,7 @@ fn is_testable(sums: &[Sum; 2], counts_samples: bool) -> bool {
         && (!counts_samples || sums[0].samples.saturating_add(sums[1].samples) >= FEWEST)
 }
 
-struct Judge<'a> {
+struct SignificanceTest<'a> {
     total: &'a [Sum; 2],
     runs: [usize; 2],
     counts_samples: bool,
@@ -188,7 +188,7 @@ struct Judge<'a> {
     tests: usize,
 }
 
-impl Judge<'_> {
+impl SignificanceTest<'_> {
     /// Samples come at random, so if nothing changed they fall to each side as often as that side samples.
     fn by_sampling(&self, sums: &[Sum; 2]) -> f64 {
         let grain = |side: usize| sums[side].grain().or(self.total[side].grain());
@@ -289,7 +289,7 @@ impl Comparison {
         sums.functions.retain(|_, [children, own]| has_weight(if with_children { children } else { own }));
         let tested = sums.functions.values().flat_map(|sums| &sums[usize::from(!with_children)..]);
         let tests = 1 + tested.filter(|sums| is_testable(sums, counts_samples)).count();
-        let judge = Judge { total: &sums.total, runs, counts_samples, has_estimates, noise, tests };
+        let judge = SignificanceTest { total: &sums.total, runs, counts_samples, has_estimates, noise, tests };
         let row = |((function, is_kernel), [children, own]): (Function, [[Sum; 2]; 2])| Row {
             is_own: !is_kernel && sums.charged.contains_key(&function),
             function,

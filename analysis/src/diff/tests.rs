@@ -1,5 +1,5 @@
 use super::*;
-use sojourn_model::{Frame, Labels, ProfileKind, Span, SyscallUsage, Syscalls};
+use sojourn_model::{Frame, Labels, ProfileKind, SyscallUsage, Syscalls, TimeRange};
 
 const MILLISECOND: u64 = 1_000_000;
 
@@ -63,7 +63,7 @@ fn time_is_compared_even_where_the_shares_stay() {
 fn neither_another_frequency_nor_a_longer_range_is_a_change() {
     let (mut slow, mut fast) = (profile(10 * MILLISECOND, [("a", 1000)]), profile(MILLISECOND, [("a", 30_000)]));
     (slow.span, fast.span) =
-        (Span { start: 0, end: 10_000 * MILLISECOND }, Span { start: 0, end: 30_000 * MILLISECOND });
+        (TimeRange { start: 0, end: 10_000 * MILLISECOND }, TimeRange { start: 0, end: 30_000 * MILLISECOND });
     let runs = [[slow], [fast]];
     let [before, after] = runs.each_ref().map(|runs| Side { runs, count: None });
     let total = Comparison::new(before, after, Per::Second, false).unwrap().total;
@@ -103,7 +103,7 @@ fn what_cannot_be_judged_or_compared_says_so() {
 fn calls(millis: u64, error_millis: u64, gap_seconds: u64) -> [Profile; 1] {
     let mut usage = SyscallUsage::default();
     (usage.ok.sum_nanos, usage.estimate.nanos_error) = (millis * MILLISECOND, error_millis * MILLISECOND);
-    let (span, gap_nanos) = (Span { start: 0, end: 10_000 * MILLISECOND }, gap_seconds * 1000 * MILLISECOND);
+    let (span, gap_nanos) = (TimeRange { start: 0, end: 10_000 * MILLISECOND }, gap_seconds * 1000 * MILLISECOND);
     let rows = [((Labels::default(), "read".into()), usage)].into();
     [syscalls::profile(&Syscalls { span, gap_nanos, rows, ..Syscalls::default() })]
 }

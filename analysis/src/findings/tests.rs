@@ -1,6 +1,6 @@
 use super::*;
 use crate::testing::profile;
-use sojourn_model::{Span, SyscallUsage};
+use sojourn_model::{SyscallUsage, TimeRange};
 
 fn texts(time: &[(&str, &str, f64)], wakeups: &[(&str, &str, f64)]) -> Vec<String> {
     let (time, wakeups) = (profile(ProfileKind::Wall, time), profile(ProfileKind::Wakeups, wakeups));
@@ -88,7 +88,7 @@ fn a_short_stop_of_everything_outranks_a_longer_wait_of_one_thread() {
 
 #[test]
 fn only_failures_that_no_healthy_program_has_are_a_burst() {
-    let mut calls = Syscalls { span: Span { start: 1, end: 10_000_000_001 }, ..Syscalls::default() };
+    let mut calls = Syscalls { span: TimeRange { start: 1, end: 10_000_000_001 }, ..Syscalls::default() };
     for (service, call, errno, count) in
         [("a", "connect", "ECONNREFUSED", 500), ("b", "read", "EAGAIN", 90_000), ("c", "openat", "ENOENT", 1500)]
     {

@@ -12,7 +12,7 @@ pub use timeline::{Timeline, TimelineBuilder};
 pub use views::{ComparisonView, ProfileView};
 
 use serde::Serialize;
-use sojourn_model::Span;
+use sojourn_model::TimeRange;
 
 const MOST_ROWS: usize = 1000;
 const MOST_NOTES: usize = 20;
@@ -25,8 +25,8 @@ pub struct Millis {
     pub end: u64,
 }
 
-impl From<Span> for Millis {
-    fn from(span: Span) -> Self {
+impl From<TimeRange> for Millis {
+    fn from(span: TimeRange) -> Self {
         let start = span.start.div_ceil(1_000_000);
         Self { start, end: (span.end / 1_000_000).max(start + 1) }
     }

@@ -4,7 +4,7 @@ use super::{Millis, condense};
 use crate::waits;
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
-use sojourn_model::{Frame, Labels, Profile, ProfileKind, Reason, Span, labels};
+use sojourn_model::{Frame, Labels, Profile, ProfileKind, Reason, TimeRange, labels};
 use std::sync::Arc;
 
 const COLUMNS: u64 = 240;
@@ -100,7 +100,7 @@ impl Cover {
 /// Takes each window's ledger or wall time, or its CPU profile where waits weren't measured.
 #[derive(Default)]
 pub struct TimelineBuilder {
-    columns: Vec<(Span, Cover, Spent)>,
+    columns: Vec<(TimeRange, Cover, Spent)>,
     cover: Cover,
     all: Spent,
     services: HashMap<Box<str>, Spent>,
@@ -111,20 +111,22 @@ pub struct TimelineBuilder {
 
 impl TimelineBuilder {
     /// Gives each of these windows a column, or where they are many, each run of them.
-    pub fn new(mut windows: Vec<Span>) -> Self {
+    pub fn new(mut windows: Vec<TimeRange>) -> Self {
         windows.sort();
-        let whole = windows.iter().copied().fold(Span::default(), Span::union);
+        let whole = windows.iter().copied().fold(TimeRange::default(), TimeRange::union);
         let is_crowded = windows.chunk_by(|a, b| a.start == b.start).count() as u64 > COLUMNS;
         let width = if is_crowded { (whole.end.saturating_sub(whole.start) / COLUMNS).max(1) } else { 1 };
         // A gap that is wide enough to see ends a column.
-        let shares_column =
-            |a: &Span, b: &Span| a.start / width == b.start / width && b.start.saturating_sub(a.end) <= width / 2;
-        let spans = windows.chunk_by(shares_column).map(|run| run.iter().copied().fold(Span::default(), Span::union));
+        let shares_column = |a: &TimeRange, b: &TimeRange| {
+            a.start / width == b.start / width && b.start.saturating_sub(a.end) <= width / 2
+        };
+        let spans =
+            windows.chunk_by(shares_column).map(|run| run.iter().copied().fold(TimeRange::default(), TimeRange::union));
         Self { columns: spans.map(|span| (span, Cover::default(), Spent::default())).collect(), ..Self::default() }
     }
 
     /// Whether this is the window to read, if only one of each column is.
-    pub fn leads_a_column(&self, window: Span) -> bool {
+    pub fn leads_a_column(&self, window: TimeRange) -> bool {
         self.columns.binary_search_by_key(&window.start, |(span, ..)| span.start).is_ok()
     }
 
@@ -152,8 +154,9 @@ impl TimelineBuilder {
     }
 
     pub fn finish(self) -> Timeline {
-        let column =
-            |(span, cover, spent): (Span, Cover, _)| Some(Column { time: span.into(), threads: cover.average(spent)? });
+        let column = |(span, cover, spent): (TimeRange, Cover, _)| {
+            Some(Column { time: span.into(), threads: cover.average(spent)? })
+        };
         let service = |(name, spent)| Some(Service { name, threads: self.cover.average(spent)? });
         let mut services: Vec<_> = self.services.into_iter().filter_map(service).collect();
         services.sort_by(|a, b| b.threads.running.total_cmp(&a.threads.running).then_with(|| a.name.cmp(&b.name)));
@@ -175,11 +178,11 @@ mod tests {
 
     const SECOND: u64 = 1_000_000_000;
 
-    fn seconds(start: u64, end: u64) -> Span {
-        Span { start: start * SECOND, end: end * SECOND }
+    fn seconds(start: u64, end: u64) -> TimeRange {
+        TimeRange { start: start * SECOND, end: end * SECOND }
     }
 
-    fn window(kind: ProfileKind, span: Span, entries: &[(&str, &str, &str, u64)]) -> Profile {
+    fn window(kind: ProfileKind, span: TimeRange, entries: &[(&str, &str, &str, u64)]) -> Profile {
         let mut window = Profile::new(kind);
         window.span = span;
         for &(service, wait, frame, seconds) in entries {
@@ -206,7 +209,7 @@ mod tests {
             ("shop", "lock", Frame::OFF_CPU, 20),
             ("shop", "idle poll", Frame::OFF_CPU, 70),
         ];
-        let late = Span { end: 20 * SECOND - 1, ..seconds(10, 20) };
+        let late = TimeRange { end: 20 * SECOND - 1, ..seconds(10, 20) };
         let windows = [
             window(ProfileKind::Ledger, seconds(10, 20), &entries),
             window(ProfileKind::Ledger, late, &[("bank", "", Frame::ON_CPU, 30)]),

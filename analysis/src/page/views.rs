@@ -5,7 +5,7 @@ use crate::diff::{Comparison, Per, Side};
 use crate::{Column, Table, own};
 use foldhash::HashMap;
 use serde::Serialize;
-use sojourn_model::{Profile, Span};
+use sojourn_model::{Profile, TimeRange};
 use std::{cmp::Reverse, slice, sync::Arc, time::Duration};
 
 #[derive(Debug, Serialize)]
@@ -75,7 +75,7 @@ impl ComparisonView {
     /// Each side comes with the time that its windows cover, which is less than its span if that has a gap.
     pub fn new(sides: [(Profile, Duration); 2]) -> Result<Self, String> {
         let [before, after] = sides.map(|(mut profile, covered)| {
-            (profile.span, profile.gap_nanos) = (Span { start: 0, end: covered.as_nanos() as u64 }, 0);
+            (profile.span, profile.gap_nanos) = (TimeRange { start: 0, end: covered.as_nanos() as u64 }, 0);
             profile.notes = condense(&profile.notes).into_iter().map(Into::into).collect();
             profile
         });

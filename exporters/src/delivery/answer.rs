@@ -45,7 +45,7 @@ impl Class {
     }
 }
 
-pub struct Answer {
+pub struct Reply {
     pub class: Class,
     pub code: String,
     /// Servers also use this code for a request that is too large, and then only their words tell.
@@ -73,7 +73,7 @@ pub enum Outcome {
     TryAgain { status: Status, obstacle: Obstacle, after: Option<Duration> },
 }
 
-impl Answer {
+impl Reply {
     /// `quote` makes the server's words safe to show.
     pub fn outcome(&self, protocol: &Protocol, server: &str, quote: impl Fn(&str) -> String) -> Outcome {
         let status = |state, reason: String| Status::new(protocol.name, state, reason);
@@ -136,7 +136,7 @@ mod tests {
             (500, "", Some(Obstacle::ServerError)),
         ] {
             let (class, body) = (Class::of_http(code), words.into());
-            let answer = Answer { class, code: code.to_string(), may_be_too_large: false, after: None, body };
+            let answer = Reply { class, code: code.to_string(), may_be_too_large: false, after: None, body };
             let obstacle = match answer.outcome(&crate::otlp::PROFILES, "it", str::to_owned) {
                 Outcome::TryAgain { obstacle, .. } => Some(obstacle),
                 _ => None,

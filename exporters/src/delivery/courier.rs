@@ -1,7 +1,7 @@
 //! Empties one queue: what goes next, and what each answer means for it.
 
 use super::answer::{Obstacle, Outcome};
-use super::{Orders, Schedule, Shared, Transport, queue::Key};
+use super::{Schedule, SenderSettings, Shared, Transport, queue::Key};
 use bytes::Bytes;
 use sojourn_model::{State, Status};
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ const FIRST_PAUSE_FOR_SETUP: Duration = Duration::from_secs(8);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 /// How long a server's refusal changes the shape of later requests.
-const LESSON: Duration = Duration::from_secs(3600);
+const LIMIT_MEMORY: Duration = Duration::from_secs(3600);
 /// A request is given up after so many server errors, if others succeeded between each and the next.
 const MAX_SERVER_ERRORS: u32 = 10;
 /// Of the requests that have had one, so many of the newest are remembered.
@@ -52,7 +52,7 @@ struct Courier {
     suspects: Suspects,
 }
 
-pub(super) async fn run(shared: Arc<Shared>, mut orders: watch::Receiver<Orders>) {
+pub(super) async fn run(shared: Arc<Shared>, mut orders: watch::Receiver<SenderSettings>) {
     let (retry_at, cursor, paced, too_large, series_limited_at, suspects) = Default::default();
     let mut courier = Courier {
         shared: shared.clone(),
@@ -65,7 +65,7 @@ pub(super) async fn run(shared: Arc<Shared>, mut orders: watch::Receiver<Orders>
         suspects,
     };
     loop {
-        let Orders { route, is_last_call } = orders.borrow_and_update().clone();
+        let SenderSettings { route, is_last_call } = orders.borrow_and_update().clone();
         let next = route.and_then(|(transport, schedule)| Some((courier.next(is_last_call)?, transport, schedule)));
         let wake = match next {
             Some(((key, due), transport, schedule)) if due.is_none_or(|due| due <= Instant::now()) => {
@@ -115,8 +115,9 @@ impl Courier {
     /// The smaller requests that stand for this one, if the server's earlier answers call for them.
     fn parts(&self, body: &Bytes) -> Option<Vec<Vec<u8>>> {
         let protocol = self.shared.protocol;
-        let is_limited = self.series_limited_at.is_some_and(|time| time.elapsed() < LESSON);
-        let is_too_large = self.too_large.is_some_and(|(bytes, time)| body.len() >= bytes && time.elapsed() < LESSON);
+        let is_limited = self.series_limited_at.is_some_and(|time| time.elapsed() < LIMIT_MEMORY);
+        let is_too_large =
+            self.too_large.is_some_and(|(bytes, time)| body.len() >= bytes && time.elapsed() < LIMIT_MEMORY);
         let separate = is_limited.then(|| (protocol.separate)(body)).flatten();
         separate.or_else(|| is_too_large.then(|| (protocol.halve)(body)).flatten())
     }

@@ -1,6 +1,6 @@
 //! One unary gRPC call whose message is encoded already, and the class of its status.
 
-use super::answer::{Answer, Class};
+use super::answer::{Class, Reply};
 use crate::http;
 use http_body_util::{BodyExt, Limited};
 use reqwest::{RequestBuilder, Response};
@@ -21,7 +21,7 @@ pub fn request(builder: RequestBuilder, message: &[u8], is_gzipped: bool, timeou
 }
 
 /// Fails if the answer broke off before its status.
-pub async fn answer(response: Response, limit: usize) -> Result<Answer, String> {
+pub async fn answer(response: Response, limit: usize) -> Result<Reply, String> {
     let (head, body) = ::http::Response::from(response).into_parts();
     let (status, body) = match Status::from_header_map(&head.headers) {
         Some(status) => (status, Vec::new()),
@@ -51,7 +51,7 @@ pub async fn answer(response: Response, limit: usize) -> Result<Answer, String> 
         0 => Some(message.into()),
         _ => crate::gunzip(message, limit),
     });
-    Ok(Answer {
+    Ok(Reply {
         class,
         code: format!("{:?}", status.code()),
         may_be_too_large: status.code() == Code::ResourceExhausted,

@@ -17,9 +17,10 @@ pub use transport::Transport;
 
 use crate::files::Error;
 use crate::{DataDir, Progress};
+use parking_lot::{Mutex, MutexGuard};
 use queue::Queue;
 use sojourn_model::{State, Status};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock};
 use std::{io, time::Duration};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Notify, watch};
@@ -35,7 +36,7 @@ static RUNTIME: LazyLock<io::Result<Handle>> = LazyLock::new(|| {
 
 /// What the courier is to do.
 #[derive(Clone)]
-struct Orders {
+struct SenderSettings {
     /// `None` while nothing is to be sent.
     route: Option<(Arc<Transport>, Schedule)>,
     /// The agent is about to end.
@@ -52,7 +53,7 @@ struct Shared {
 
 impl Shared {
     fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+        self.queue.lock()
     }
 
     /// Changes the queue, and publishes what that did to it.
@@ -66,7 +67,7 @@ impl Shared {
 
 pub struct Outbox {
     shared: Arc<Shared>,
-    orders: watch::Sender<Orders>,
+    orders: watch::Sender<SenderSettings>,
 }
 
 impl Outbox {
@@ -78,7 +79,7 @@ impl Outbox {
         let queue = Mutex::new(Queue::open(data, protocol.name)?);
         let shared = Arc::new(Shared { protocol, queue, progress, arrivals: Notify::new() });
         shared.change(|_| ());
-        let orders = watch::Sender::new(Orders { route: None, is_last_call: false });
+        let orders = watch::Sender::new(SenderSettings { route: None, is_last_call: false });
         runtime.spawn(courier::run(shared.clone(), orders.subscribe()));
         Ok(Self { shared, orders })
     }

@@ -1,7 +1,7 @@
 //! When requests are sent, so that a fleet doesn't send at once.
 
 use sojourn_config::Delivery;
-use sojourn_model::Span;
+use sojourn_model::TimeRange;
 use std::time::{Duration, Instant, SystemTime};
 
 /// With a longer interval, the turns still come this often.
@@ -35,7 +35,7 @@ impl Schedule {
     }
 
     pub(super) fn next_turn(&self) -> Instant {
-        Instant::now() + self.wait_at(Span::nanos(SystemTime::now()))
+        Instant::now() + self.wait_at(TimeRange::nanos(SystemTime::now()))
     }
 }
 

@@ -1,15 +1,15 @@
 //! Sends one request over HTTP or gRPC, and says what became of it.
 
-use super::answer::{Answer, Class, Obstacle, Outcome};
+use super::answer::{Class, Obstacle, Outcome, Reply};
 use super::{Protocol, grpc};
 use crate::access::{Credentials, Pems};
 use crate::http;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Client, Response, StatusCode};
 use sojourn_config::{Destination, Url};
 use sojourn_model::{State, Status};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 const MAX_ANSWER_BYTES: usize = 64 << 10;
@@ -46,7 +46,7 @@ impl Transport {
 
     fn client(&self) -> Result<Client, String> {
         let pems = Pems::read(&self.destination.tls)?;
-        let mut held = self.client.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = self.client.lock();
         if let Some((_, client)) = held.as_ref().filter(|(used, _)| *used == pems) {
             return Ok(client.clone());
         }
@@ -57,7 +57,7 @@ impl Transport {
         Ok(held.insert((pems, client)).1.clone())
     }
 
-    async fn http_answer(&self, response: Response) -> Answer {
+    async fn http_answer(&self, response: Response) -> Reply {
         let code = response.status();
         let after = response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
         // The status has told the outcome, so a body that breaks off changes nothing.
@@ -65,10 +65,10 @@ impl Transport {
         let class = Class::of_http(code.as_u16());
         let reason = (self.protocol.reason)(&body).filter(|_| class != Class::Success);
         let may_be_too_large = matches!(code.as_u16(), 400 | 429);
-        Answer { class, code: code.to_string(), may_be_too_large, after, body: reason.map_or(body, Into::into) }
+        Reply { class, code: code.to_string(), may_be_too_large, after, body: reason.map_or(body, Into::into) }
     }
 
-    async fn exchange(&self, client: Client, credentials: &Credentials, body: Bytes) -> Result<Answer, String> {
+    async fn exchange(&self, client: Client, credentials: &Credentials, body: Bytes) -> Result<Reply, String> {
         let is_gzipped = self.protocol.gzipped && self.destination.is_gzipped();
         let plain = (self.protocol.gzipped && !is_gzipped).then(|| crate::unpack(&body)).flatten();
         let body = plain.map_or(body, Into::into);
@@ -106,7 +106,7 @@ impl Transport {
             Ok(answer) => answer,
             Err(problem) => {
                 // The connection may be one whose peer has vanished, and a new client makes another.
-                self.client.lock().unwrap_or_else(PoisonError::into_inner).take_if(|_| self.destination.is_grpc());
+                self.client.lock().take_if(|_| self.destination.is_grpc());
                 return later(format!("cannot reach {server}: {}", http::quote(problem.as_bytes())));
             }
         };

@@ -1,7 +1,7 @@
 use super::*;
 use proptest::{collection::vec, prelude::*};
 use sojourn_config::Config;
-use sojourn_model::{Reason, Span, Usage, Wait, labels::SERVICE_NAME};
+use sojourn_model::{Reason, TimeRange, Usage, Wait, labels::SERVICE_NAME};
 
 const SECOND: u64 = 1_000_000_000;
 const CALLS: &str = "sojourn_syscall_duration_seconds_count";
@@ -20,7 +20,7 @@ fn usage(calls: u64) -> Usage {
 fn window(second: u64, services: impl IntoIterator<Item = (impl ToString, Usage)>) -> Window {
     let usage = services.into_iter().map(|(name, its)| (Labels::from_iter([(SERVICE_NAME, name.to_string())]), its));
     Window {
-        span: Span { start: second * SECOND, end: (second + 1) * SECOND },
+        span: TimeRange { start: second * SECOND, end: (second + 1) * SECOND },
         usage: usage.collect(),
         has_syscalls: true,
         ..Window::default()

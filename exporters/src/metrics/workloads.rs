@@ -36,13 +36,13 @@ enum Group {
 }
 
 #[derive(Default)]
-struct Held {
+struct SeriesGroup {
     /// Each with its start. A group has few.
     series: Vec<(Key, Start, Reading)>,
     importance: f64,
 }
 
-impl Held {
+impl SeriesGroup {
     fn keys(&self) -> impl Iterator<Item = &Key> {
         self.series.iter().map(|(key, _, _)| key)
     }
@@ -67,14 +67,14 @@ impl Held {
 struct Workload {
     /// The end of the last window that had it.
     seen: u64,
-    groups: BTreeMap<Group, Held>,
+    groups: BTreeMap<Group, SeriesGroup>,
 }
 
 /// A group's claim for room.
 struct Claim<'a> {
     workload: &'a Labels,
     group: Group,
-    held: Held,
+    held: SeriesGroup,
     /// The workload's, in this window.
     usage: Option<&'a Usage>,
 }
@@ -117,7 +117,11 @@ fn cost(key: &Key) -> usize {
 }
 
 /// A workload's claims, in the order in which they get room.
-fn claims<'a>(workload: &'a Labels, mut groups: BTreeMap<Group, Held>, usage: Option<&'a Usage>) -> Vec<Claim<'a>> {
+fn claims<'a>(
+    workload: &'a Labels,
+    mut groups: BTreeMap<Group, SeriesGroup>,
+    usage: Option<&'a Usage>,
+) -> Vec<Claim<'a>> {
     groups.values_mut().for_each(|held| held.importance *= FADING);
     if let Some(usage) = usage {
         groups.entry(Group::Ledger).or_default();
@@ -148,7 +152,7 @@ impl Workloads {
 
     pub fn series(&self) -> usize {
         let groups = self.known.values().chain([&self.overflow]).flat_map(|workload| workload.groups.values());
-        groups.flat_map(Held::keys).map(cost).sum()
+        groups.flat_map(SeriesGroup::keys).map(cost).sum()
     }
 
     /// `number` is the window's, from 1.

@@ -8,7 +8,7 @@ use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfil
 use opentelemetry_proto::tonic::metrics::v1::{Metric, metric::Data};
 use opentelemetry_proto::tonic::profiles::v1development::Profile;
 use prost::Message;
-use sojourn_model::Span;
+use sojourn_model::TimeRange;
 
 fn pack(request: impl Message) -> Vec<u8> {
     crate::gzip(&request.encode_to_vec())
@@ -58,7 +58,7 @@ pub fn profiles(body: &[u8]) -> Option<Vec<Vec<u8>>> {
         let mut parts = halves(&whole, |request| Some(&mut profiles_of(request).next()?.samples))?;
         for (nth, profile) in parts.iter_mut().flat_map(profiles_of).enumerate() {
             let (start, length) = (profile.time_unix_nano, profile.duration_nano);
-            let span = time_of_part(Span { start, end: start.saturating_add(length) }, nth, 2);
+            let span = time_of_part(TimeRange { start, end: start.saturating_add(length) }, nth, 2);
             (profile.time_unix_nano, profile.duration_nano) = (span.start, span.end - span.start);
             profile.profile_id = super::profiles::new_id();
         }

@@ -312,7 +312,7 @@ mod tests {
 
     fn crowded() -> Profile {
         let mut profile = Profile::new(ProfileKind::Cpu);
-        profile.span = sojourn_model::Span { start: 1_000_000_000, end: 11_000_000_000 };
+        profile.span = sojourn_model::TimeRange { start: 1_000_000_000, end: 11_000_000_000 };
         for nth in 0..20_000 {
             let pid = if nth == 19_999 { "small" } else { "large" };
             let labels = Labels::from_iter([(labels::PROCESS_PID, pid), (labels::THREAD_NAME, "worker")]);

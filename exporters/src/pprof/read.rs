@@ -4,7 +4,9 @@ use super::size;
 use flate2::read::MultiGzDecoder;
 use foldhash::HashMap;
 use pprof::protos::{self, Message};
-use sojourn_model::{BinaryInfo, Frame, FrameId, FrameKind, Labels, Measure, Profile, ProfileKind, Span, Value, text};
+use sojourn_model::{
+    BinaryInfo, Frame, FrameId, FrameKind, Labels, Measure, Profile, ProfileKind, TimeRange, Value, text,
+};
 use std::{borrow::Cow, io::Read, sync::Arc};
 
 /// The largest profile that we read, once it is unpacked.
@@ -228,7 +230,7 @@ impl Reader<'_> {
         profile.measure = columns.measure.clone();
         let unsigned = |value: i64| u64::try_from(value).unwrap_or(0);
         let start = unsigned(message.time_nanos);
-        profile.span = Span { start, end: start + unsigned(message.duration_nanos) };
+        profile.span = TimeRange { start, end: start + unsigned(message.duration_nanos) };
         if profile.kind == ProfileKind::Cpu {
             profile.period_nanos = unsigned(message.period).saturating_mul(columns.scale);
         }

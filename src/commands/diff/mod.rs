@@ -3,7 +3,7 @@
 mod manifests;
 mod sides;
 
-use super::query::{Subject, percent};
+use super::query::{ProfileFlags, percent};
 use crate::{exit, output};
 use sojourn_analysis::diff::{Comparison, Per, Side};
 use sojourn_analysis::{differential_flame_graph, waits};
@@ -23,7 +23,7 @@ pub struct Arguments {
     /// The same [default: sojourn.data; or BEFORE, with ranges or selectors]
     after: Option<PathBuf>,
     #[command(flatten)]
-    subject: Subject,
+    subject: ProfileFlags,
     /// An agent's windows for that side, such as -20m..-10m
     #[arg(long, value_name = "FROM..TO", allow_hyphen_values = true, value_parser = sides::range, conflicts_with_all = ["from", "to"])]
     before_range: Option<(String, String)>,

@@ -1,7 +1,7 @@
 //! What is before, and what is after.
 
 use super::Arguments;
-use crate::commands::query::{Query, RECORDING, Subject};
+use crate::commands::query::{ProfileFlags, Query, RECORDING};
 use crate::exit;
 use anyhow::Context;
 use sojourn_exporters::{recording::is_recording, store::is_store};
@@ -51,7 +51,7 @@ pub fn queries(arguments: &Arguments) -> anyhow::Result<[Vec<Query>; 2]> {
         (before, after) => [before.or(Some(&old)), after.or(Some(Path::new(RECORDING)))],
     };
     let side = |side: usize| -> anyhow::Result<Vec<Query>> {
-        let mut subject: Subject = arguments.subject.clone();
+        let mut subject: ProfileFlags = arguments.subject.clone();
         if let Some((from, to)) = ranges[side].clone() {
             (subject.from, subject.to) = (Some(from), Some(to));
         }

@@ -13,7 +13,7 @@ use sojourn_analysis::findings::{Evidence, Findings};
 use sojourn_analysis::{Catalog, Selector, Watched, parse_span, parts_of, put_together};
 use sojourn_config::{Destination, Url};
 use sojourn_exporters::{http, pprof, recording, store, syscalls};
-use sojourn_model::{Profile, ProfileKind, Span, Syscalls, text};
+use sojourn_model::{Profile, ProfileKind, Syscalls, TimeRange, text};
 use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::SystemTime};
 
@@ -23,7 +23,7 @@ const RECENT: &str = "-5m";
 
 /// The flags that every reader of profiles has.
 #[derive(Clone, clap::Args)]
-pub struct Subject {
+pub struct ProfileFlags {
     /// What to show: cpu, offcpu, wall, wakeups, tail, syscalls, a recorded event, or one of a file's sample types
     /// [default: cpu, or the file's own]
     #[arg(long = "type", value_name = "TYPE")]
@@ -64,11 +64,11 @@ enum Source {
 
 #[derive(Clone)]
 pub struct Query {
-    subject: Subject,
+    subject: ProfileFlags,
     source: Source,
     pub kind: ProfileKind,
     pub selector: Selector,
-    span: Span,
+    span: TimeRange,
 }
 
 /// As given, or for `HOST:PORT` where no file has that name.
@@ -92,7 +92,7 @@ fn note_selector(watched: &Watched<'_>, notes: &mut Vec<Arc<str>>) -> anyhow::Re
 impl Query {
     /// Without a path, it is of the recording in this folder, or else of the last minutes of the agent that runs
     /// here.
-    pub fn new(path: Option<&Path>, subject: &Subject) -> anyhow::Result<Self> {
+    pub fn new(path: Option<&Path>, subject: &ProfileFlags) -> anyhow::Result<Self> {
         let mut subject = subject.clone();
         let wants_times = subject.from.is_some() || subject.to.is_some();
         let wants_agent = path.is_none() && (wants_times || !Path::new(RECORDING).exists());
@@ -132,7 +132,7 @@ impl Query {
 
     /// The same source, time and selector, for another type.
     pub fn of_kind(&self, kind: ProfileKind) -> Self {
-        Self { subject: Subject { kind: Some(kind.clone()), ..self.subject.clone() }, kind, ..self.clone() }
+        Self { subject: ProfileFlags { kind: Some(kind.clone()), ..self.subject.clone() }, kind, ..self.clone() }
     }
 
     /// Its path, or the agent's address.

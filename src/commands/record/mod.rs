@@ -11,7 +11,7 @@ use super::target::{Ending, Launcher};
 use super::whole::Whole;
 use crate::output::say;
 use arguments::CallGraph;
-use sojourn_agent::{Agent, CodeKeeper, Host, Target};
+use sojourn_agent::{Agent, CodeCollector, Host, Target};
 use sojourn_analysis::describe_weight;
 use sojourn_config::Config;
 use sojourn_exporters::recording::{Circumstances, Destination};
@@ -50,7 +50,7 @@ async fn record(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     if arguments.call_graph == CallGraph::Lbr {
         say("warning: branch records aren't read; falling back to unwind tables, which give deeper stacks");
     }
-    let (mut settings, keeper) = (super::agent_settings(&config, None), CodeKeeper::default());
+    let (mut settings, keeper) = (super::agent_settings(&config, None), CodeCollector::default());
     settings.symbols.code = Some(keeper.clone());
 
     // A command must inherit the user's own limits.
@@ -132,7 +132,7 @@ fn circumstances(arguments: &Arguments, config: &Config, target: String, agent: 
             .collect(),
         unwinding: if arguments.call_graph == CallGraph::Fp {
             "frame pointers alone"
-        } else if agent.method().perf_ring {
+        } else if agent.method().sampler != sojourn_agent::method::Sampler::Bpf {
             "unwind tables and machine code, on stacks from perf's ring"
         } else {
             "unwind tables and machine code, on stacks copied in BPF"

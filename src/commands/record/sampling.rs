@@ -14,7 +14,7 @@ pub struct Sampling {
     /// Events between two samples: of those given with -e, or else nanoseconds of CPU time
     #[arg(short, long, value_name = "N", conflicts_with = "frequency", value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
     count: Option<u64>,
-    /// Further perf events to take stacks on, such as page-faults or cycles:pp. Each gets a profile of its own
+    /// Extra perf events to take stacks on, such as page-faults or cycles:pp. Each gets a profile of its own
     #[arg(short, long, value_name = "EVENT,…")]
     event: Vec<String>,
     #[command(flatten)]
@@ -59,7 +59,7 @@ impl Sampling {
         Ok(events)
     }
 
-    /// The further events, and the period of the CPU's clock if that is given.
+    /// The extra events, and the period of the CPU's clock if that is given.
     pub fn events(&self, signals: Signals) -> anyhow::Result<(Vec<PerfEvent>, Option<u64>)> {
         let mut events = if self.event.is_empty() { Vec::new() } else { self.asked()? };
         let mut clock_period = self.count.filter(|_| events.is_empty());

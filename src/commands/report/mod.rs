@@ -3,7 +3,7 @@
 mod json;
 mod serve;
 
-use super::query::{Query, Subject};
+use super::query::{ProfileFlags, Query};
 use crate::{exit, output};
 use sojourn_analysis::{Column, Order, Table, Tree, findings::Findings, tail, waits};
 use sojourn_exporters::syscalls;
@@ -42,7 +42,7 @@ pub struct Arguments {
     #[arg(short, long, value_name = "PATH", conflicts_with = "path")]
     input: Option<PathBuf>,
     #[command(flatten)]
-    subject: Subject,
+    subject: ProfileFlags,
     /// How to show it [default: table, or tree with -g]
     #[arg(long, value_enum)]
     format: Option<Format>,

@@ -3,9 +3,10 @@
 use crate::commands::{query::Query, runtime};
 use crate::{exit, output};
 use anyhow::Context;
+use parking_lot::Mutex;
 use sojourn_exporters::syscalls;
 use sojourn_model::{Labels, Profile, ProfileKind, Syscalls};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::{collections::HashMap, net::SocketAddr, path::Path};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -33,7 +34,7 @@ impl Served {
     }
 
     fn read(&self, kind: &ProfileKind) -> anyhow::Result<Arc<Profile>> {
-        let mut profiles = self.profiles.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut profiles = self.profiles.lock();
         if let Some(profile) = profiles.get(kind) {
             return Ok(profile.clone());
         }

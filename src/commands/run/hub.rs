@@ -1,13 +1,14 @@
 //! Hands each window to every exporter, and tells the HTTP routes how all of them are doing.
 
 use super::outlets::{Outlets, Routes};
+use parking_lot::{Mutex, MutexGuard};
 use sojourn_agent::{Agent, Remote};
 use sojourn_config::Config;
 use sojourn_exporters::metrics::{Families, Metrics, Scraper, Vitals, labelled};
 use sojourn_exporters::{DataDir, Progress, store::Store};
-use sojourn_model::{Loss, ProfileKind, Signal, Span, State, Status, Window, probe::ProbeState};
+use sojourn_model::{Loss, ProfileKind, Signal, State, Status, TimeRange, Window, probe::ProbeState};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::broadcast;
 
@@ -19,7 +20,7 @@ const SHORTEST_GAP: Duration = Duration::from_millis(1);
 const WINDOWS_TO_MATCH: u64 = 2;
 
 /// Never held while the disk is used.
-struct Ledger {
+struct HubState {
     config: Arc<Config>,
     config_status: Status,
     agent: Option<Arc<Connected>>,
@@ -45,7 +46,7 @@ struct Connected {
 }
 
 pub struct Hub {
-    ledger: Mutex<Ledger>,
+    state: Mutex<HubState>,
     store: Mutex<Store>,
     pub outlets: Outlets,
     windows: broadcast::Sender<Arc<Window>>,
@@ -64,7 +65,7 @@ impl Sink {
     pub fn take(&self, mut window: Window) {
         let keys = self.rules.iter().map(|(key, _)| key.clone());
         let now: Vec<_> = keys.zip(window.rules.matched.iter().copied()).collect();
-        let before = std::mem::replace(&mut self.hub.ledger().rules, now.clone());
+        let before = std::mem::replace(&mut self.hub.state().rules, now.clone());
         for (nth, ((key, matches), (_, text))) in now.iter().zip(&self.rules).enumerate() {
             if window.sequence == WINDOWS_TO_MATCH && !matches {
                 tracing::warn!("the rule {key} has matched no process so far: {text}");
@@ -85,8 +86,8 @@ impl Hub {
     pub fn open(config: Arc<Config>, folder: &Path) -> anyhow::Result<Self> {
         let data = Arc::new(DataDir::open(folder)?);
         let store = Store::open(data.clone(), config.store)?;
-        let ledger = Ledger {
-            metrics: Metrics::new(config.max_series, config.series_expiry, Span::nanos(SystemTime::now())),
+        let state = HubState {
+            metrics: Metrics::new(config.max_series, config.series_expiry, TimeRange::nanos(SystemTime::now())),
             config,
             config_status: Status::new("config", State::Ok, "it was read at the start"),
             agent: None,
@@ -98,7 +99,7 @@ impl Hub {
             stopping: false,
         };
         Ok(Self {
-            ledger: Mutex::new(ledger),
+            state: Mutex::new(state),
             store: Mutex::new(store),
             outlets: Outlets::open(&data)?,
             windows: broadcast::Sender::new(16),
@@ -107,35 +108,35 @@ impl Hub {
         })
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, HubState> {
+        self.state.lock()
     }
 
     fn agent(&self) -> Option<Arc<Connected>> {
-        self.ledger().agent.clone()
+        self.state().agent.clone()
     }
 
     pub fn configure(&self, config: Arc<Config>, routes: Routes) {
         self.outlets.route(routes);
-        let mut ledger = self.ledger();
-        ledger.metrics.set_limits(config.max_series, config.series_expiry);
-        ledger.config = config;
+        let mut state = self.state();
+        state.metrics.set_limits(config.max_series, config.series_expiry);
+        state.config = config;
     }
 
     pub fn set_config_status(&self, status: Status) {
-        self.ledger().config_status = status;
+        self.state().config_status = status;
     }
 
     /// For capture that starts once all earlier capture has stopped.
     pub fn sink(self: &Arc<Self>, config: &Config) -> Sink {
-        let mut ledger = self.ledger();
-        ledger.rules.clear();
-        ledger.lacks_cpus = false;
-        Sink { hub: self.clone(), earlier: ledger.sequence, rules: config.rules.names() }
+        let mut state = self.state();
+        state.rules.clear();
+        state.lacks_cpus = false;
+        Sink { hub: self.clone(), earlier: state.sequence, rules: config.rules.names() }
     }
 
     pub fn connect(&self, agent: &Agent, features: Vec<Status>, earlier: u64) {
-        self.ledger().agent = Some(Arc::new(Connected {
+        self.state().agent = Some(Arc::new(Connected {
             remote: agent.remote(),
             earlier,
             signals: agent.statuses().to_vec(),
@@ -146,41 +147,41 @@ impl Hub {
 
     /// For the first window of a capture. Only the store tells when an earlier agent's last one ended.
     fn count_gap_before(&self, window: &Window) {
-        let of_ours = self.ledger().metrics.last_end();
-        let last_end = of_ours.or_else(|| self.store.lock().unwrap_or_else(PoisonError::into_inner).last_end());
-        let gap = Span { start: last_end.unwrap_or(u64::MAX), end: window.span.start }.duration();
+        let of_ours = self.state().metrics.last_end();
+        let last_end = of_ours.or_else(|| self.store.lock().last_end());
+        let gap = TimeRange { start: last_end.unwrap_or(u64::MAX), end: window.span.start }.duration();
         if gap >= SHORTEST_GAP {
             tracing::info!("nothing was captured in the {:.1} s before capture started", gap.as_secs_f64());
-            self.ledger().metrics.gap += gap;
+            self.state().metrics.gap += gap;
         }
     }
 
     /// The queues come first, so that a window that shows in the store or in a scrape is sure to be sent.
     fn publish(&self, window: Window) {
-        let config = self.ledger().config.clone();
+        let config = self.state().config.clone();
         self.outlets.queue_profiles(window.parts(), &config);
-        let mut store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut store = self.store.lock();
         store.retention = config.store;
         window.parts().for_each(|part| store.add(part));
         {
-            let mut ledger = self.ledger();
-            ledger.metrics.add(&window);
-            ledger.lacks_cpus = window.health.lost(Loss::UnwatchedCpu) > 0;
-            (ledger.store, ledger.sequence, ledger.last_window) = (store.progress(), window.sequence, Instant::now());
+            let mut state = self.state();
+            state.metrics.add(&window);
+            state.lacks_cpus = window.health.lost(Loss::UnwatchedCpu) > 0;
+            (state.store, state.sequence, state.last_window) = (store.progress(), window.sequence, Instant::now());
         }
-        let families = || labelled(self.ledger().metrics.of_workloads(), &config.labels);
+        let families = || labelled(self.state().metrics.of_workloads(), &config.labels);
         self.outlets.queue_metrics(families, &sojourn_agent::host_name(&config.kubernetes), &config, window.span.end);
         // Usually nobody waits for it.
         let _ = self.windows.send(Arc::new(window));
     }
 
     /// Whether capture must start anew to see all CPUs. It says so once for each window.
-    pub fn take_word_of_new_cpus(&self) -> bool {
-        std::mem::take(&mut self.ledger().lacks_cpus)
+    pub fn take_cpu_hotplug_flag(&self) -> bool {
+        std::mem::take(&mut self.state().lacks_cpus)
     }
 
     pub fn begin_to_stop(&self) {
-        self.ledger().stopping = true;
+        self.state().stopping = true;
     }
 
     fn vitals(&self) -> Vitals {
@@ -191,40 +192,40 @@ impl Hub {
         let now = |(signal, status): (Signal, &Status)| {
             memory.filter(|_| status.works()).and_then(|memory| memory.effect_on(signal)).unwrap_or(status.clone())
         };
-        let (outlets, ledger) = (self.outlets.progress(), self.ledger());
+        let (outlets, state) = (self.outlets.progress(), self.state());
         Vitals {
             signals: signals.map(now).collect(),
             kubernetes,
             memory,
             probes: agent.iter().flat_map(|agent| agent.remote.probes()).collect(),
-            exporters: [ledger.store.clone()].into_iter().chain(outlets).collect(),
-            rules: ledger.rules.clone(),
-            config: Some(ledger.config_status.clone()),
+            exporters: [state.store.clone()].into_iter().chain(outlets).collect(),
+            rules: state.rules.clone(),
+            config: Some(state.config_status.clone()),
         }
     }
 
     pub fn own_metrics(&self) -> Families {
-        let (vitals, ledger) = (self.vitals(), self.ledger());
-        labelled(ledger.metrics.of_agent(&vitals), &ledger.config.labels)
+        let (vitals, state) = (self.vitals(), self.state());
+        labelled(state.metrics.of_agent(&vitals), &state.config.labels)
     }
 }
 
 impl sojourn_web::Backend for Hub {
     fn metrics(&self, scraper: Option<Scraper>) -> Families {
-        let (vitals, mut ledger) = (self.vitals(), self.ledger());
+        let (vitals, mut state) = (self.vitals(), self.state());
         let families = match scraper {
-            Some(scraper) => ledger.metrics.scrape(&vitals, scraper, Span::nanos(SystemTime::now())),
-            None => ledger.metrics.families(&vitals),
+            Some(scraper) => state.metrics.scrape(&vitals, scraper, TimeRange::nanos(SystemTime::now())),
+            None => state.metrics.families(&vitals),
         };
-        labelled(families, &ledger.config.labels)
+        labelled(families, &state.config.labels)
     }
 
     fn status(&self) -> String {
         let Vitals { mut signals, exporters, rules, config, kubernetes, memory, probes } = self.vitals();
         let mut features = self.agent().map(|agent| agent.features.clone()).unwrap_or_default();
         let (health, overhead, gap) = {
-            let ledger = self.ledger();
-            (ledger.metrics.health().clone(), ledger.metrics.overhead.clone(), ledger.metrics.gap)
+            let state = self.state();
+            (state.metrics.health().clone(), state.metrics.overhead.clone(), state.metrics.gap)
         };
         signals.iter_mut().chain(&mut features).for_each(|status| overhead.update(status));
         let features = features.into_iter().chain(kubernetes).chain(memory.map(|memory| memory.status()));
@@ -255,9 +256,9 @@ impl sojourn_web::Backend for Hub {
     }
 
     fn unready(&self) -> Option<&'static str> {
-        let ledger = self.ledger();
-        let is_late = ledger.last_window.elapsed() > ledger.config.interval + LATE;
-        ledger.stopping.then_some("the agent is stopping").or(is_late.then_some("windows have stopped closing"))
+        let state = self.state();
+        let is_late = state.last_window.elapsed() > state.config.interval + LATE;
+        state.stopping.then_some("the agent is stopping").or(is_late.then_some("windows have stopped closing"))
     }
 
     fn captures(&self, kind: &ProfileKind) -> bool {

@@ -40,7 +40,7 @@ pub struct Arguments {
     /// What to capture [default: cpu,offcpu,syscalls]
     #[arg(long, value_name = "LIST")]
     signals: Option<String>,
-    /// Further perf events to take stacks on, such as page-faults
+    /// Extra perf events to take stacks on, such as page-faults
     #[arg(short, long, value_name = "EVENT,…")]
     event: Vec<String>,
     /// The share of the host and of each CPU that the agent may take, or off [default: 1%]
@@ -113,7 +113,7 @@ async fn run(mut source: Source, config: Config) -> anyhow::Result<()> {
             _ = hangup.recv() => true,
             _ = watch.tick() => false,
         };
-        let (has_new_config, has_new_cpus) = (insists || source.has_changed(), running.hub.take_word_of_new_cpus());
+        let (has_new_config, has_new_cpus) = (insists || source.has_changed(), running.hub.take_cpu_hotplug_flag());
         if has_new_config || has_new_cpus {
             // The routes answer meanwhile.
             let work = spawn_blocking(move || {

@@ -4,7 +4,7 @@ use crate::exit;
 use sojourn_config::Config;
 use sojourn_exporters::metrics::Families;
 use sojourn_exporters::{DataDir, Outbox, Progress, Schedule, Transport, otlp, pyroscope};
-use sojourn_model::{Profile, Span, Window};
+use sojourn_model::{Profile, TimeRange, Window};
 use std::time::{Duration, Instant};
 use std::{borrow::Cow, sync::Arc};
 
@@ -40,7 +40,7 @@ fn for_export<'a>(profile: &'a Profile, part: u64, config: &Config) -> Cow<'a, P
         return Cow::Borrowed(profile);
     }
     let (mut copy, shift) = (profile.emptied(), part * 1_000_000);
-    copy.span = Span { start: profile.span.start + shift, end: profile.span.end + shift };
+    copy.span = TimeRange { start: profile.span.start + shift, end: profile.span.end + shift };
     let stacks = profile.stacks().map(|(stack, value)| (stack.labels.and(&config.labels), &*stack.frames, value));
     copy.copy_from(profile, stacks);
     Cow::Owned(copy)

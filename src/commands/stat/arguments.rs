@@ -53,7 +53,7 @@ fn interval(text: &str) -> Result<Duration, String> {
 }
 
 /// What is run, and its name. It is empty where only a running target is watched.
-pub struct Subject {
+pub struct Command {
     pub words: Vec<OsString>,
     pub name: String,
 }
@@ -67,10 +67,10 @@ impl Arguments {
         self.warmup.unwrap_or(self.compare.into())
     }
 
-    pub fn subjects(&self) -> anyhow::Result<Vec<Subject>> {
+    pub fn subjects(&self) -> anyhow::Result<Vec<Command>> {
         let named = |words: Vec<OsString>, shown: &[OsString]| {
             let line = shown.join(" ".as_ref());
-            Subject { words, name: sojourn_model::text::clean(line.as_encoded_bytes(), 1024).to_string() }
+            Command { words, name: sojourn_model::text::clean(line.as_encoded_bytes(), 1024).to_string() }
         };
         match &self.target.command[..] {
             [_, _] if self.compare && self.runs() < 2 => Err(exit::usage("--compare needs at least two runs of each")),

@@ -90,7 +90,7 @@ impl fmt::Display for Comparison {
 
 #[cfg(test)]
 mod tests {
-    use super::super::summary::Ledger;
+    use super::super::summary::ThreadTimes;
     use super::*;
     use sojourn_analysis::statistics::Spread;
 
@@ -104,7 +104,7 @@ mod tests {
             system: None,
             events: Vec::new(),
             topdown: Vec::new(),
-            ledger: Ledger::Missing { unavailable: String::new() },
+            ledger: ThreadTimes::Missing { unavailable: String::new() },
         }
     }
 

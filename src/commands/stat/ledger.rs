@@ -41,12 +41,12 @@ impl Times {
     }
 }
 
-pub struct Ledger {
+pub struct TimeRecorder {
     agent: Agent,
     windows: Receiver<(u64, Times)>,
 }
 
-impl Ledger {
+impl TimeRecorder {
     /// The error says why there is none.
     pub fn start(target: Target) -> Result<Self, String> {
         let config = Config {

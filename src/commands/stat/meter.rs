@@ -1,6 +1,6 @@
 //! Measures one run, as a whole and in intervals.
 
-use super::ledger::{Ledger, Times};
+use super::ledger::{TimeRecorder, Times};
 use crate::commands::events::refused;
 use crate::commands::target::{Chosen, Ending, Launcher};
 use crate::output::say;
@@ -83,7 +83,7 @@ pub struct Meter<'a> {
     whole_cpus: Option<Watched>,
     launcher: Launcher,
     host: Host,
-    pub ledger: Result<Ledger, String>,
+    pub ledger: Result<TimeRecorder, String>,
     ending: Option<Ending<'a>>,
     runtime: Runtime,
 }
@@ -114,7 +114,7 @@ impl<'a> Meter<'a> {
         let ledger = match () {
             () if !wants_ledger => Err("--no-ledger leaves it out".into()),
             () if chosen.cpu.is_some() => Err("a wait belongs to no CPU".into()),
-            () => Ledger::start(target.clone()),
+            () => TimeRecorder::start(target.clone()),
         };
         let runtime = crate::commands::runtime()?;
         Ok(Self { chosen, plan, target, whole_cpus, launcher, host: Host::read(), ledger, ending: None, runtime })
@@ -136,7 +136,7 @@ impl<'a> Meter<'a> {
             }
         };
         let mut counters = Counters::open(self.plan, watched, &self.host).map_err(refused)?;
-        let remote = self.ledger.as_ref().ok().map(Ledger::remote);
+        let remote = self.ledger.as_ref().ok().map(TimeRecorder::remote);
         // Nothing of a command is in the ledger before it runs.
         let first = Mark { cut: cut(remote.as_ref().filter(|_| !is_command))?, ..Mark::default() };
         let (usage, interval) = (ChildUsage::so_far(), every.as_ref().map(|every| every.0));

@@ -11,7 +11,7 @@ pub use arguments::Arguments;
 
 use crate::{exit, output::say};
 use anyhow::Context;
-use arguments::Subject;
+use arguments::Command;
 use comparison::Comparison;
 use meter::{Listener, Meter, Run};
 use serde::Serialize;
@@ -58,7 +58,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let mut printer = Printer::open(&arguments)?;
     let mut meter = Meter::new(chosen, &plan, (target, whole_cpus), !arguments.no_ledger)?;
     let no_ledger = meter.ledger.as_ref().err().cloned().unwrap_or_default();
-    let summarize = |subject: &Subject, runs: &[Run]| {
+    let summarize = |subject: &Command, runs: &[Run]| {
         Summary::of(description.as_ref().unwrap_or(&subject.name), &plan, runs, &no_ledger)
     };
 
@@ -86,14 +86,14 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         }
         status = finish.status;
     }
-    meter.ledger.map_or(Ok(()), ledger::Ledger::stop)?;
+    meter.ledger.map_or(Ok(()), ledger::TimeRecorder::stop)?;
     Ok(status.into())
 }
 
 /// Runs the subjects in turn, and gives each one's runs. A signal ends that early, with the rounds that were whole.
 fn repeat(
     meter: &mut Meter<'_>,
-    subjects: &[Subject],
+    subjects: &[Command],
     arguments: &Arguments,
     status: &mut u8,
 ) -> anyhow::Result<Vec<Vec<Run>>> {

@@ -100,7 +100,7 @@ pub struct Slots {
 /// Seconds of all threads together.
 #[derive(Serialize)]
 #[serde(untagged)]
-pub enum Ledger {
+pub enum ThreadTimes {
     Kept {
         running: Figure,
         queued: Figure,
@@ -120,7 +120,7 @@ fn by_name<S: Serializer>(waits: &BTreeMap<Reason, f64>, serializer: S) -> Resul
     serializer.collect_map(waits.iter().map(|(reason, seconds)| (reason.name(), seconds)))
 }
 
-impl Ledger {
+impl ThreadTimes {
     fn of(runs: &[Run]) -> Option<Self> {
         let all = || runs.iter().filter_map(|run| run.times.as_ref());
         let seconds = |nanos: fn(&Times) -> u64| Figure::of(all().map(|times| nanos(times) as f64 / 1e9));
@@ -159,7 +159,7 @@ pub struct Summary {
     pub events: Vec<Row>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub topdown: Vec<Slots>,
-    pub ledger: Ledger,
+    pub ledger: ThreadTimes,
 }
 
 impl Summary {
@@ -189,7 +189,7 @@ impl Summary {
             system: Figure::of(usages().map(|usage| usage.system_seconds)),
             events: rows,
             topdown: topdown::breakdowns(&means).into_iter().flat_map(slots).collect(),
-            ledger: Ledger::of(runs).unwrap_or_else(|| Ledger::Missing { unavailable: no_ledger.into() }),
+            ledger: ThreadTimes::of(runs).unwrap_or_else(|| ThreadTimes::Missing { unavailable: no_ledger.into() }),
         }
     }
 }

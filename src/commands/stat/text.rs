@@ -1,6 +1,6 @@
 //! A summary for people, in perf's columns.
 
-use super::summary::{Figure, Ledger, Metric, Row, Summary};
+use super::summary::{Figure, Metric, Row, Summary, ThreadTimes};
 
 pub const INTERVAL_HEADING: &str = "#           time             counts unit events\n";
 
@@ -69,8 +69,8 @@ impl Lines {
         }
     }
 
-    fn add_ledger(&mut self, ledger: &Ledger) {
-        let Ledger::Kept { waits, .. } = ledger else { return };
+    fn add_ledger(&mut self, ledger: &ThreadTimes) {
+        let ThreadTimes::Kept { waits, .. } = ledger else { return };
         let all: f64 = ledger.parts().iter().map(|(_, figure)| figure.0.mean).sum();
         let share = |value: f64| metric(&Metric { value: 100.0 * value / all, unit: "% of the threads' time" });
         for (name, figure) in ledger.parts() {
@@ -114,11 +114,11 @@ pub fn notes(summary: &Summary) -> Vec<String> {
         }
     }
     let of_ledger = match &summary.ledger {
-        Ledger::Missing { unavailable } => {
+        ThreadTimes::Missing { unavailable } => {
             Some(format!("running, queued and blocked time is unavailable: {unavailable}"))
         }
-        Ledger::Kept { lost: 0, .. } => None,
-        Ledger::Kept { lost, .. } => Some(format!("the ledger lacks {lost} threads or reports, which were lost")),
+        ThreadTimes::Kept { lost: 0, .. } => None,
+        ThreadTimes::Kept { lost, .. } => Some(format!("the ledger lacks {lost} threads or reports, which were lost")),
     };
     reasons.into_iter().map(|(note, events)| format!("{}: {note}", events.join(", "))).chain(of_ledger).collect()
 }

@@ -1,7 +1,7 @@
 //! Where the last few seconds come from: a running agent, or a capture of our own.
 
 use super::{Arguments, View};
-use crate::commands::query::{Query, Subject};
+use crate::commands::query::{ProfileFlags, Query};
 use crate::commands::{self, config, local_agent};
 use crate::exit;
 use anyhow::{Context, ensure};
@@ -22,7 +22,7 @@ const AGENTS_LAST: Duration = Duration::from_secs(30);
 const LONGEST_WINDOW: Duration = Duration::from_secs(3600);
 
 enum Origin {
-    Agent { path: PathBuf, subject: Subject },
+    Agent { path: PathBuf, subject: ProfileFlags },
     Capture { agent: Agent, closed: Receiver<Window>, windows: VecDeque<Window>, pids: Vec<u32> },
 }
 
@@ -165,11 +165,11 @@ impl Feed {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use sojourn_model::Span;
+    use sojourn_model::TimeRange;
 
     #[test]
     fn a_late_part_is_forgotten_with_its_own_window() {
-        let window = |start: u64| Window { span: Span { start, end: start + 10 }, ..Window::default() };
+        let window = |start: u64| Window { span: TimeRange { start, end: start + 10 }, ..Window::default() };
         let third = Window { late: vec![window(0), window(10)], ..window(20) };
         let mut windows = VecDeque::from([window(0), window(10), third]);
         forget_until(&mut windows, 15);

@@ -3,7 +3,7 @@
 mod feed;
 mod screen;
 
-use super::query::Subject;
+use super::query::ProfileFlags;
 use crate::{exit, output};
 use feed::Feed;
 use sojourn_analysis::{describe_span, top::Recent};
@@ -55,7 +55,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     last: Option<Duration>,
     #[command(flatten)]
-    subject: Subject,
+    subject: ProfileFlags,
     /// Rank functions by the time of what they call too
     #[arg(long)]
     children: bool,

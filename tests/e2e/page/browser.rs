@@ -16,7 +16,7 @@ pub const HOME: &str = "\u{e011}";
 const SHIFT: &str = "\u{e008}";
 
 /// Only so that a broken test ends.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 /// Keeps the labels of the canvas's last painting, as nothing else can read them.
 const WATCH_CANVAS: &str = "const pen = CanvasRenderingContext2D.prototype, { scale, fillText } = pen;
     pen.scale = function (...all) { window.painted = []; scale.apply(this, all); };
@@ -124,7 +124,7 @@ impl Browser {
                 return value;
             }
             let page = || self.value("document.body.innerText");
-            assert!(start.elapsed() < PATIENCE, "expected {wanted}, not {value}, on {}\n{}", page(), self.errors());
+            assert!(start.elapsed() < TIMEOUT, "expected {wanted}, not {value}, on {}\n{}", page(), self.errors());
             std::thread::sleep(Duration::from_millis(30));
         }
     }

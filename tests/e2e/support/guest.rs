@@ -4,7 +4,7 @@ use super::{Parts, Run, Scene, copy_libraries, in_checkout, prepared};
 use std::path::PathBuf;
 
 /// In seconds.
-const PATIENCE: u32 = 500;
+const TIMEOUT: u32 = 500;
 
 const PACK: &str = "(cd root && find . | cpio --quiet -o -H newc) >initramfs";
 
@@ -70,7 +70,7 @@ impl Guest {
     }
 
     fn watch(scene: &Scene, emulator: &str) -> Parts {
-        let console = scene.shell(&format!("timeout --foreground {PATIENCE} {emulator}")).start().wait_without_limit();
+        let console = scene.shell(&format!("timeout --foreground {TIMEOUT} {emulator}")).start().wait_without_limit();
         let console = console.stdout + &console.stderr;
 
         let output = scene.read("output");

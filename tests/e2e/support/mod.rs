@@ -19,7 +19,7 @@ pub use cgroups::Cgroups;
 pub use cluster::{Cluster, Isolation};
 pub use guest::Guest;
 pub use machine::{AS_NOBODY, FAVOURED, on_one_cpu, two_cpus, users, users_are_refused};
-pub use process::{Background, Outcome, PATIENCE, Run, await_that};
+pub use process::{Background, Outcome, Run, TIMEOUT, await_that};
 pub use prometheus::Prometheus;
 pub use results::{Metrics, NEARLY_ALL, Parts, Stacks, assert_near};
 pub use scene::{NO_TABLES, Scene, copy_libraries, workload};

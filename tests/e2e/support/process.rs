@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use std::{fs::File, thread::sleep};
 
 /// Only so that a broken test ends.
-pub const PATIENCE: Duration = Duration::from_secs(150);
+pub const TIMEOUT: Duration = Duration::from_secs(150);
 
 pub fn await_that(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting until {what}");
         sleep(Duration::from_millis(20));
     }
 }

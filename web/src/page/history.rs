@@ -6,7 +6,7 @@ use sojourn_analysis::findings::{Evidence, Findings};
 use sojourn_analysis::page::{Merger, Timeline, TimelineBuilder};
 use sojourn_analysis::{parts_of, put_together};
 use sojourn_exporters::store::{self, Files};
-use sojourn_model::{Labels, Profile, ProfileKind, Span, Syscalls};
+use sojourn_model::{Labels, Profile, ProfileKind, Syscalls, TimeRange};
 use std::{collections::BTreeSet, path::Path, time::Duration};
 use tokio_util::sync::CancellationToken;
 
@@ -19,7 +19,7 @@ pub(crate) const MAX_MEMORY: usize = 24 << 20;
 
 pub(crate) struct History<'a> {
     pub folder: &'a Path,
-    pub span: Span,
+    pub span: TimeRange,
     pub cancel: &'a CancellationToken,
     pub select: &'a dyn Fn(&Labels) -> bool,
 }

@@ -18,7 +18,7 @@ use serde::Deserialize;
 use sojourn_analysis::page::{ComparisonView, ProfileView, SyscallsView};
 use sojourn_analysis::{Selector, parse_span, waits};
 use sojourn_exporters::pprof;
-use sojourn_model::{ProfileKind, Span};
+use sojourn_model::{ProfileKind, TimeRange};
 use source::Scope;
 use std::{sync::Arc, time::SystemTime};
 use tokio::sync::Semaphore;
@@ -51,8 +51,8 @@ struct Parameters {
 struct Question {
     kind: ProfileKind,
     selector: Selector,
-    span: Span,
-    baseline: Span,
+    span: TimeRange,
+    baseline: TimeRange,
     service: Option<String>,
     cancel: CancellationToken,
 }

@@ -8,7 +8,7 @@ use sojourn_analysis::findings::{Evidence, Findings};
 use sojourn_analysis::page::{Merger, Millis, Timeline, TimelineBuilder};
 use sojourn_analysis::{Selector, Watched, parts_of};
 use sojourn_exporters::{store, syscalls};
-use sojourn_model::{Labels, Profile, ProfileKind, Span, Syscalls};
+use sojourn_model::{Labels, Profile, ProfileKind, Syscalls, TimeRange};
 use std::{path::Path, sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
 
@@ -93,7 +93,7 @@ impl Source {
                 let select = &|its: &Labels| watched.matches(its) && fixed.selects(its);
                 match fixed.store() {
                     Some(folder) => stored(History { folder, span, cancel, select }),
-                    None if span == Span::ALWAYS => timeless(&**fixed, select).map_err(bad),
+                    None if span == TimeRange::ALWAYS => timeless(&**fixed, select).map_err(bad),
                     None => Err(bad("times need an agent's data folder, as other profiles keep none")),
                 }
             }
@@ -198,7 +198,7 @@ impl Source {
 /// The time and the labels that are asked for.
 #[derive(Clone, Copy)]
 pub(super) struct Scope<'a> {
-    pub span: Span,
+    pub span: TimeRange,
     pub selector: &'a Selector,
     pub cancel: &'a CancellationToken,
 }

@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 const BPF_MAP_LOOKUP_BATCH: libc::c_int = 24;
 const BPF_MAP_LOOKUP_AND_DELETE_BATCH: libc::c_int = 25;
 const BPF_MAP_DELETE_BATCH: libc::c_int = 27;
-const ENTRIES_PER_CALL: usize = 1024;
+const ENTRIES_PER_CALL: usize = 256;
 
 /// The `batch` member of `union bpf_attr`.
 #[repr(C)]

@@ -1,7 +1,7 @@
 //! What the programs have cost in each window, and how much of it they saw.
 
 use super::{Error, hooks::Hooks, programs::Set};
-use crate::abi::*;
+use sojourn_abi::*;
 use sojourn_model::{Overhead, Signal};
 
 /// The running totals at the last window's end.

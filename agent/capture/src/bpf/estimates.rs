@@ -3,10 +3,10 @@
 //! Scaling by time alone would be noisy and biased: a quiet process is seldom seen, and the programs slow a loop of
 //! short calls to a third of its speed. So each process is scaled by the best thing that is known of it at all times.
 
-use crate::event::{Activity, CallResult, Calls, Image};
-use crate::syscalls;
+use crate::{Activity, CallResult, Calls, Image, syscalls};
+use foldhash::HashMap;
 use sojourn_model::{Estimate, Histogram};
-use std::{borrow::Cow, collections::HashMap};
+use std::borrow::Cow;
 
 /// What a process is scaled by must be expected so often within the slices. To go by how often it was seen would
 /// correct only the counts that are too high.
@@ -113,7 +113,7 @@ impl Work {
 
 /// The calls of one process with one name and result.
 #[derive(Default)]
-struct Held {
+struct SeenCalls {
     durations: Histogram<3>,
     untimed: u64,
     calls: Seen,
@@ -124,7 +124,7 @@ struct Held {
 pub struct Stretch {
     since: u64,
     closed_before: u64,
-    held: HashMap<(Image, Cow<'static, str>, CallResult), Held>,
+    held: HashMap<(Image, Cow<'static, str>, CallResult), SeenCalls>,
     work: HashMap<Image, Work>,
 }
 
@@ -139,7 +139,7 @@ fn transfers_of(name: &str, result: &CallResult) -> u64 {
 impl Stretch {
     /// `closed` is how long the programs have been detached so far.
     pub fn new(now: u64, closed: u64) -> Self {
-        Self { since: now, closed_before: closed, held: HashMap::new(), work: HashMap::new() }
+        Self { since: now, closed_before: closed, held: HashMap::default(), work: HashMap::default() }
     }
 
     pub fn hold(&mut self, Calls { image, name, result, durations, untimed, .. }: Calls, group: usize) {

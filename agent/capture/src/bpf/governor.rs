@@ -5,13 +5,18 @@
 
 const SECOND: u64 = 1_000_000_000;
 const MIN_PERIOD: u64 = SECOND / 1000;
-/// The programs shift a shorter wait's length left by 28 bits, which must not overflow.
-pub const MAX_PERIOD: u64 = 10 * SECOND;
+/// The period passes this only where so many threads wake that it must.
+pub const USUAL_MAX_PERIOD: u64 = 10 * SECOND;
+/// The programs shift a shorter wait's length left by 20 bits, which must not overflow.
+const MAX_PERIOD: u64 = 3600 * SECOND;
+/// The age at which an open wait is claimed is `USUAL_MAX_PERIOD`, doubled up to so many times.
+const CLAIM_STEPS: usize = 6;
 
 /// The period of waits that have no site, as a power of two. Parked threads make the usual one long, and then these are sampled densely,
 /// which costs little as they add up to little time.
 pub fn fast_period_bits(period: u64) -> u64 {
     const DENSITY: u64 = 8;
+    let period = period.min(USUAL_MAX_PERIOD);
     period.min((period / DENSITY).max(SECOND / 10)).next_power_of_two().ilog2().into()
 }
 
@@ -23,6 +28,10 @@ pub struct Governor {
     since: u64,
     stacks: u64,
     window_since: u64,
+    window_nanos: u64,
+    max_period: u64,
+    /// For each age at which open waits could be claimed, how many reached it in the last window.
+    newly_aged: [u64; CLAIM_STEPS],
 }
 
 impl Governor {
@@ -34,12 +43,37 @@ impl Governor {
             since: now,
             stacks: 0,
             window_since: now,
+            window_nanos: 10 * SECOND,
+            max_period: USUAL_MAX_PERIOD,
+            newly_aged: [0; CLAIM_STEPS],
         }
     }
 
     /// Starts from the period at which `threads` can't pass the budget, whatever they do.
     pub fn expect(&mut self, threads: u64) {
-        self.period = (threads * SECOND / self.stacks_per_second).clamp(MIN_PERIOD, MAX_PERIOD);
+        self.period = self.safe_period(threads);
+    }
+
+    fn safe_period(&self, threads: u64) -> u64 {
+        (threads * SECOND / self.stacks_per_second).clamp(MIN_PERIOD, MAX_PERIOD)
+    }
+
+    pub fn max_period(&self) -> u64 {
+        self.max_period
+    }
+
+    /// Gives the age from which this window claims an open wait. A claim costs a stack now, and two more when the wait ends. So
+    /// the age rises where thousands of threads pass it in each window.
+    pub fn start_claims(&mut self) -> u64 {
+        let most = self.stacks_per_second * self.window_nanos / SECOND / 2;
+        let step = std::mem::take(&mut self.newly_aged).iter().position(|&count| count <= most);
+        self.period.min(USUAL_MAX_PERIOD << step.unwrap_or(CLAIM_STEPS))
+    }
+
+    pub fn note_open_wait(&mut self, age: u64) {
+        for (step, count) in self.newly_aged.iter_mut().enumerate() {
+            *count += u64::from(age.checked_sub(USUAL_MAX_PERIOD << step).is_some_and(|past| past < self.window_nanos));
+        }
     }
 
     pub fn period(&self) -> u64 {
@@ -50,8 +84,8 @@ impl Governor {
     /// last, so that a churn of short processes can't send more.
     pub fn sites_for_next_window(&mut self, now: u64) -> u64 {
         const SHORTEST_WINDOW: u64 = 10 * SECOND;
-        let length = (now - std::mem::replace(&mut self.window_since, now)).max(SHORTEST_WINDOW);
-        2 * self.stacks_per_second * length / SECOND
+        self.window_nanos = (now - std::mem::replace(&mut self.window_since, now)).max(SHORTEST_WINDOW);
+        2 * self.stacks_per_second * self.window_nanos / SECOND
     }
 
     pub fn count(&mut self) {
@@ -59,12 +93,16 @@ impl Governor {
     }
 
     /// Decides once a second, or as soon as a second's budget is spent.
-    pub fn adjust(&mut self, now: u64) -> u64 {
+    pub fn adjust(&mut self, now: u64, threads: u64) -> u64 {
         let elapsed = now.saturating_sub(self.since).max(1);
         if elapsed >= SECOND || self.stacks > self.stacks_per_second {
             let load =
                 self.stacks as f64 * SECOND as f64 / (elapsed as f64 * self.stacks_per_second as f64 * self.share);
-            self.period = ((self.period as f64 * load.clamp(0.5, 64.0)) as u64).clamp(MIN_PERIOD, MAX_PERIOD);
+            // An idle reader comes by seldom, and makes up for that.
+            let fastest_fall = 0.5f64.powi((elapsed / SECOND).clamp(1, 20) as i32);
+            self.max_period = self.safe_period(threads).max(USUAL_MAX_PERIOD);
+            self.period =
+                ((self.period as f64 * load.clamp(fastest_fall, 64.0)) as u64).clamp(MIN_PERIOD, self.max_period);
             (self.since, self.stacks) = (now, 0);
         }
         self.period
@@ -103,7 +141,7 @@ impl Floor {
         let seconds = now.saturating_sub(std::mem::replace(&mut self.filled, now)) as f64 / SECOND as f64;
         self.allowance = self.burst().min(self.allowance + seconds * self.stacks_per_second as f64 * share);
         if self.allowance < 0.0 {
-            (self.nanos, self.allowance) = ((4 * self.nanos).min(MAX_PERIOD), self.burst() * share / 10.0);
+            (self.nanos, self.allowance) = ((4 * self.nanos).min(USUAL_MAX_PERIOD), self.burst() * share / 10.0);
         }
         self.nanos
     }
@@ -125,7 +163,7 @@ mod tests {
         for second in start..start + 20 {
             last = threads * SECOND / governor.period();
             (0..last).for_each(|_| governor.count());
-            governor.adjust((second + 1) * SECOND);
+            governor.adjust((second + 1) * SECOND, threads);
         }
         last
     }
@@ -133,12 +171,22 @@ mod tests {
     #[test]
     fn the_rate_returns_to_the_budget_when_the_load_moves() {
         let mut governor = Governor::new(100, 0);
-        for (start, threads) in [(0, 500), (20, 2), (40, 50)] {
+        for (start, threads) in [(0, 20_000), (20, 500), (40, 2), (60, 50)] {
             let rate = settle(&mut governor, start, threads);
             assert!((95..=105).contains(&rate), "{threads} threads gave {rate} stacks a second");
         }
-        settle(&mut governor, 60, 0);
+        settle(&mut governor, 80, 0);
         assert_eq!(governor.period(), MIN_PERIOD);
+    }
+
+    #[test]
+    fn thousands_of_long_sleeps_raise_the_age_of_claims_and_parked_threads_do_not() {
+        let mut governor = Governor::new(100, 0);
+        governor.expect(20_000);
+        for (longest_age, expected) in [(5, 10), (15, 20), (35, 40), (100_000, 10)] {
+            (0..20_000).for_each(|nth| governor.note_open_wait(nth * longest_age * SECOND / 20_000));
+            assert_eq!(governor.start_claims(), expected * SECOND, "{longest_age}");
+        }
     }
 
     #[test]

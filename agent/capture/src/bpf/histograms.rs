@@ -3,16 +3,15 @@
 //! Each key holds an epoch. The programs fill one epoch while we read and delete the other.
 
 use super::{Error, batch, control::SharedControl};
-use crate::abi::{
-    Control, FIRST_OCTAVES, FirstOctave, OCTAVE_BIAS, OCTAVE_STEPS, SLICE_GROUPS, SyscallKey, SyscallOctave,
-    UNKNOWN_RESULT, UNTIMED,
-};
 use crate::event::{CallResult, Calls, Image};
 use crate::syscalls;
 use aya::maps::{Map, MapData, PerCpuArray, PerCpuValues};
-use rustix::thread::{MembarrierCommand, membarrier};
+use sojourn_abi::{
+    Control, FIRST_OCTAVES, FirstOctave, OCTAVE_BIAS, OCTAVE_STEPS, SLICE_GROUPS, SyscallKey, SyscallOctave,
+    UNKNOWN_RESULT, UNTIMED,
+};
 use sojourn_model::{Estimate, Histogram};
-use std::{mem::offset_of, os::fd::AsFd, sync::Arc, time::Duration};
+use std::{mem::offset_of, os::fd::AsFd, sync::Arc};
 
 /// It must hold what the CPUs can add between two rounds.
 pub fn capacity(cpus: usize) -> u32 {
@@ -48,14 +47,6 @@ impl Histograms {
         }
     }
 
-    /// Call it between sealing and collecting.
-    pub fn await_writers(&self) {
-        // Programs run as RCU readers, and this waits for those that saw the old epoch. nohz_full kernels refuse it.
-        if membarrier(MembarrierCommand::Global).is_err() {
-            std::thread::sleep(Duration::from_millis(20));
-        }
-    }
-
     fn take_first_octaves(&mut self) -> Result<Vec<FirstOctave>, Error> {
         let sealed = u32::from(self.filling ^ 1);
         let by_cpu = self.first_octaves.get(&sealed, 0)?;
@@ -64,7 +55,7 @@ impl Histograms {
         Ok(all.filter(|first| first.key.pid != 0).copied().collect())
     }
 
-    /// Calls that were seen in time slices come with their slices' group.
+    /// A grace period must have passed since it was sealed. Calls that were seen in time slices come with their slices' group.
     #[allow(unsafe_code, reason = "the kernel copies entries by the map's own sizes")]
     pub fn collect(&mut self, mut deliver: impl FnMut(Calls, Option<usize>)) {
         let group = |key: &SyscallKey| Some(usize::from(key.group)).filter(|&group| group < SLICE_GROUPS);

@@ -1,11 +1,11 @@
 //! Attaches and detaches the busy programs, for the budget's time slices, and keeps count of the time.
 //!
-//! The budget's thread says when each set is wanted. The capturing thread pauses the calls' while it takes stock.
+//! The budget's thread says when each set is wanted. The drain thread pauses the calls' while it reads the totals.
 
 use super::programs::{Programs, Set};
 use super::{Error, budget::Added, control::SharedControl};
-use crate::abi::{ALL_COUNTED, Control, METER_SWITCHES, METERS, Meter, SLICE_GROUPS};
 use aya::maps::{MapData, PerCpuArray};
+use sojourn_abi::{ALL_COUNTED, Control, METER_SWITCHES, METERS, Meter, SLICE_GROUPS};
 use std::{mem::offset_of, sync::Arc};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,15 +50,13 @@ pub struct Hooks {
     /// No time slice for calls may begin.
     paused: bool,
     /// The calls' share has changed so much that what was seen so far must be scaled by itself.
-    pub wants_stock: bool,
+    pub wants_totals: bool,
     /// What a tally adds to each system call.
     pub added: Added,
     /// The share of the stacks of waits that the budget allows.
     pub stack_share: f64,
     /// The time that thinning has kept the samples from seeing.
     pub thinned_nanos: u64,
-    /// What unwinding has cost the capturing thread, for samples and for other stacks.
-    pub unwinding_nanos: [u64; 2],
 }
 
 impl Hooks {
@@ -80,11 +78,10 @@ impl Hooks {
             calls_are_sliced: false,
             slices: 0,
             paused: false,
-            wants_stock: false,
+            wants_totals: false,
             added: Added::default(),
             stack_share: 1.0,
             thinned_nanos: 0,
-            unwinding_nanos: [0; 2],
         })
     }
 
@@ -106,6 +103,10 @@ impl Hooks {
     /// The share of the time in which wakers are seen. Both slices open a round, so the shorter counts.
     pub fn wakers_share(&self) -> f64 {
         self.wakeups.share.min(self.waits.share)
+    }
+
+    pub fn are_all_attached(&self) -> bool {
+        [self.calls, self.waits, self.wakeups].iter().all(Gate::is_open) && !self.wants_totals
     }
 
     fn attach(&mut self, set: Set) -> bool {
@@ -189,7 +190,7 @@ impl Hooks {
     /// Gives whether the calls are seen in time slices from now on.
     pub fn resume_calls(&mut self) -> bool {
         let is_sliced = self.calls.is_sliced();
-        (self.calls_are_sliced, self.paused, self.wants_stock) = (is_sliced, false, false);
+        (self.calls_are_sliced, self.paused, self.wants_totals) = (is_sliced, false, false);
         self.want_calls(self.calls.wanted || !is_sliced);
         is_sliced
     }

@@ -5,47 +5,48 @@ mod budget;
 mod control;
 mod costs;
 mod estimates;
-mod exclusions;
 mod governor;
+mod grace_period;
 mod histograms;
 mod hooks;
-mod ledger;
 mod overflow;
 pub mod perf_links;
+mod process_maps;
 pub mod programs;
 mod records;
 mod sites;
-mod stock;
 mod subject;
+mod thread_totals;
+mod totals;
 mod verify;
 
 pub use budget::time_call;
 pub use control::SharedWords;
+pub use process_maps::ProcessMaps;
 pub use programs::{Error, OBJECT, Programs};
-pub use stock::Occasion;
+pub use totals::Trigger;
 
-use crate::Options;
-use crate::abi::{Control, Report, SLOW_WAIT_NS, runtimes::Recipe, spans::SpanRecipe};
-use crate::event::{Activity, Basis, Cause, Event, Image, SiteId, Weight};
 use crate::probes::Tables;
-use aya::maps::{HashMap, MapData, RingBuf};
+use crate::{Activity, Basis, Cause, Event, EventFd, Options, SiteId, Thread, Weight};
+use aya::maps::{MapData, RingBuf};
 use budget::Budget;
 use control::SharedControl;
 use costs::Costs;
 use estimates::Stretch;
-use exclusions::Exclusions;
 use governor::{Floor, Governor};
+use grace_period::GracePeriod;
 use histograms::Histograms;
 use hooks::Hooks;
-use ledger::Ledger;
 use overflow::Overflow;
+use parking_lot::Mutex;
 use rustix::time::ClockId;
 use sites::Sites;
-use sojourn_model::{Health, Loss, Overhead};
-use std::io;
-use std::mem::offset_of;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use sojourn_abi::{Control, Report, SLOW_WAIT_NS};
+use sojourn_model::{Health, Loss, Overhead, Signal};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{io, mem::offset_of, sync::Arc};
+use thread_totals::ThreadTotals;
 
 const LOSSES: [(usize, Loss); 9] = [
     (offset_of!(Control, lost_cpu_samples), Loss::CpuSample),
@@ -64,14 +65,20 @@ const WAKER_PERIODS: u64 = 4;
 const SITE_FLOOR: u64 = 20_000_000;
 /// The storage that the kernel keeps for each.
 const BYTES_PER_THREAD: u64 = 2304;
+/// An ending thread that ran for less is added to the others of its name, before its totals are handed on.
+const BRIEF_CPU_NANOS: u64 = 10_000_000;
 
-fn lock(hooks: &Mutex<Hooks>) -> MutexGuard<'_, Hooks> {
-    hooks.lock().unwrap_or_else(PoisonError::into_inner)
+/// The budget's last known decisions. Its thread holds the lock while it attaches programs, which a drain can't wait for.
+#[derive(Clone, Copy)]
+struct Shares {
+    wakers: f64,
+    stacks: f64,
+    calls_are_sliced: bool,
 }
 
 /// What starting the programs has found out.
 #[derive(Default)]
-pub struct Findings {
+pub struct Probed {
     pub has_wakers: bool,
     pub counters: usize,
     /// What it costs to call a program.
@@ -88,15 +95,21 @@ pub struct Bpf {
     overflow: Overflow,
     /// What the maps and programs took at the start.
     loaded_bytes: u64,
-    bell: Arc<OwnedFd>,
+    /// The budget signals it when it wants the totals read.
+    wakeup: EventFd,
     histograms: Histograms,
+    /// Absent if neither system calls nor probes fill histograms.
+    grace_period: Option<GracePeriod>,
     pub probes: Option<Tables>,
-    exclusions: Exclusions,
-    recipes: HashMap<MapData, u32, [u8; size_of::<Recipe>()]>,
-    span_recipes: HashMap<MapData, u32, [u8; size_of::<SpanRecipe>()]>,
+    pub process_maps: ProcessMaps,
+    shares: Shares,
+    /// The records since the pipeline last told its cost: samples, other stacks, and all.
+    drained: [u64; 3],
+    /// What the first two have cost in user space.
+    unwinding_nanos: Arc<[AtomicU64; 2]>,
     /// Present while calls are seen in time slices.
     stretch: Option<Stretch>,
-    ledger: Ledger,
+    threads: ThreadTotals,
     sites: Sites,
     governor: Governor,
     floor: Floor,
@@ -107,7 +120,7 @@ pub struct Bpf {
 
 impl Bpf {
     /// Finds the threads that are older than the agent, and so starts the capture.
-    pub fn start(mut programs: Programs, options: &Options, found: &Findings, cpus: &[u32]) -> Result<Self, Error> {
+    pub fn start(mut programs: Programs, options: &Options, found: &Probed, cpus: &[u32]) -> Result<Self, Error> {
         let loaded_bytes = programs.locked_bytes();
         let control = Arc::new(SharedControl::map(programs.take_map("control")?, size_of::<Control>())?);
         let ring = RingBuf::try_from(programs.take_map("records")?)?;
@@ -115,18 +128,17 @@ impl Bpf {
         let alarms = RingBuf::try_from(programs.take_map("alarms")?)?;
         let histograms =
             Histograms::new(programs.take_map("histograms")?, programs.take_map("first_octaves")?, cpus.len())?;
-        let exclusions = Exclusions::new(programs.take_map("exclusions")?)?;
         let sites = Sites::new(programs.take_map("wait_sites")?)?;
-        let recipes = programs.take_map("recipes")?.try_into()?;
-        let span_recipes = programs.take_map("span_recipes")?.try_into()?;
+        let process_maps = ProcessMaps::new(&mut programs, control.clone())?;
+        let has_histograms = options.signals.contains(Signal::Syscalls) || !options.probes.specs.is_empty();
         let mut budget = options.budget.map(|_| Budget::spawn()).transpose()?;
         let (now, rate) = (crate::now(), options.wait_stacks_per_second);
         for (field, value) in [
             (offset_of!(Control, started_ns), now),
-            (offset_of!(Control, wait_period_ns), governor::MAX_PERIOD),
-            (offset_of!(Control, fast_period_bits), governor::fast_period_bits(governor::MAX_PERIOD)),
+            (offset_of!(Control, wait_period_ns), governor::USUAL_MAX_PERIOD),
+            (offset_of!(Control, fast_period_bits), governor::fast_period_bits(governor::USUAL_MAX_PERIOD)),
             (offset_of!(Control, fast_below_ns), Floor::LOWEST),
-            (offset_of!(Control, waker_period_ns), if found.has_wakers { governor::MAX_PERIOD } else { 0 }),
+            (offset_of!(Control, waker_period_ns), if found.has_wakers { governor::USUAL_MAX_PERIOD } else { 0 }),
             (offset_of!(Control, slow_floor_ns), Floor::LOWEST),
             (offset_of!(Control, counters), found.counters as u64),
             (offset_of!(Control, dispatch_ns), found.dispatch_nanos as u64),
@@ -144,14 +156,16 @@ impl Bpf {
             ring,
             overflow,
             loaded_bytes,
-            bell: budget::new_bell()?,
+            wakeup: EventFd::new()?,
+            grace_period: has_histograms.then(GracePeriod::new).transpose()?,
             histograms,
             probes: None,
-            exclusions,
-            recipes,
-            span_recipes,
+            process_maps,
+            shares: Shares { wakers: 1.0, stacks: 1.0, calls_are_sliced: false },
+            drained: [0; 3],
+            unwinding_nanos: Arc::default(),
             stretch: None,
-            ledger: Ledger::default(),
+            threads: ThreadTotals::default(),
             sites,
             governor: Governor::new(rate, now),
             floor: Floor::new(rate.div_ceil(4), now),
@@ -172,15 +186,22 @@ impl Bpf {
         bpf.control.set(offset_of!(Control, sites_left), bpf.governor.sites_for_next_window(now));
 
         if let Some((budget, limit)) = budget.as_mut().zip(options.budget) {
-            let (hooks, control, bell) = (bpf.hooks.clone(), bpf.control.clone(), bpf.bell.clone());
-            budget.begin(budget::Setting { limit, cpus: cpus.len(), hooks, control, alarms, bell });
+            budget.begin(budget::Setting {
+                limit,
+                cpus: cpus.len(),
+                hooks: bpf.hooks.clone(),
+                control: bpf.control.clone(),
+                alarms,
+                unwinding_nanos: bpf.unwinding_nanos.clone(),
+                drain_wakeup: bpf.wakeup.clone(),
+            });
         }
         Ok(Self { _budget: budget, ..bpf })
     }
 
     /// The iterator runs as its output is read, and claims the open waits that have lasted `claim_nanos`.
     fn iterate(&self, claim_nanos: u64) -> Result<std::fs::File, Error> {
-        let output = lock(&self.hooks).programs.iterate()?;
+        let output = self.hooks.lock().programs.iterate()?;
         self.control.set(offset_of!(Control, claim_ns), claim_nanos);
         self.control.set(offset_of!(Control, wants_clock_offset), 1);
         // Asking for our own CPU time brings this CPU's scheduler clock up to date.
@@ -191,58 +212,76 @@ impl Bpf {
     fn set_periods(&self, period: u64) {
         self.control.set(offset_of!(Control, wait_period_ns), period);
         self.control.set(offset_of!(Control, fast_period_bits), governor::fast_period_bits(period));
-        let for_wakers = if self.has_wakers { (period * WAKER_PERIODS).min(governor::MAX_PERIOD) } else { 0 };
+        let for_wakers = if self.has_wakers { (period * WAKER_PERIODS).min(self.governor.max_period()) } else { 0 };
         self.control.set(offset_of!(Control, waker_period_ns), for_wakers);
     }
 
     pub fn kernel_bytes(&self) -> u64 {
-        self.loaded_bytes + self.ledger.threads() as u64 * BYTES_PER_THREAD
+        self.loaded_bytes + self.threads.threads() as u64 * BYTES_PER_THREAD
     }
 
     pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
-        [self.ring.as_fd(), self.bell.as_fd()]
+        [self.ring.as_fd(), self.wakeup.as_fd()]
     }
 
-    fn activity(ledger: &mut Ledger, stretch: &mut Option<Stretch>, report: &Report) -> Event<'static> {
-        let activity: Activity = ledger.advance(report);
+    /// Whether the programs are to wake the reader for the next urgent record.
+    pub fn set_reader_idle(&self, is_idle: bool) {
+        self.control.set(offset_of!(Control, reader_is_idle), is_idle.into());
+    }
+
+    fn activity(stretch: &mut Option<Stretch>, activity: Activity) -> Event {
         stretch.iter_mut().for_each(|stretch| stretch.note(&activity));
         Event::Activity(activity.into())
     }
 
     /// Hands over the ring's records up to `horizon`, each with its time.
-    pub fn drain(&mut self, horizon: u64, mut deliver: impl FnMut(u64, Event<'_>)) {
-        self.ledger.is_sliced = self.control.get(offset_of!(Control, waits_sliced)) != 0;
-        let wakers_share = lock(&self.hooks).wakers_share();
-        let started = crate::read_clock(ClockId::ThreadCPUTime);
-        let (mut samples, mut other_stacks, mut records) = (0, 0, 0);
+    pub fn drain(&mut self, horizon: u64, mut deliver: impl FnMut(u64, Event)) {
+        self.threads.is_sliced = self.control.get(offset_of!(Control, waits_sliced)) != 0;
+        if let Some(hooks) = self.hooks.try_lock() {
+            let calls_are_sliced = hooks.calls.is_sliced();
+            self.shares = Shares { wakers: hooks.wakers_share(), stacks: hooks.stack_share, calls_are_sliced };
+        }
+        let mut brief = foldhash::HashMap::<Thread, Activity>::default();
+        let mut take_report = |threads: &mut ThreadTotals, stretch: &mut _, report: &Report| {
+            let activity = threads.advance(report);
+            if activity.thread.tid == activity.thread.image.pid || activity.cpu_nanos >= BRIEF_CPU_NANOS {
+                return Some(Self::activity(stretch, activity));
+            }
+            let thread = Thread { tid: 0, ..activity.thread };
+            brief.entry(thread).or_insert_with(|| Activity { thread, ..Activity::default() }).merge(&activity);
+            None
+        };
         self.overflow.fetch(&self.control);
         while let Some(item) = self.ring.next() {
-            let Some((time, record)) = records::decode(&item) else { continue };
+            let Some(time) = records::time(&item) else { continue };
             if time > horizon {
                 // Dropping the item is what consumes it. This one must wait for the mappings that precede it.
                 std::mem::forget(item);
                 break;
             }
-            records += 1;
+            self.drained[2] += 1;
             while let Some(report) = self.overflow.next_until(time) {
-                deliver(report.time_ns, Self::activity(&mut self.ledger, &mut self.stretch, &report));
+                let event = take_report(&mut self.threads, &mut self.stretch, &report);
+                event.into_iter().for_each(|event| deliver(report.time_ns, event));
             }
-            let (mut cause, snapshot) = match record {
-                records::Record::Stack(cause, snapshot) => (cause, snapshot),
-                records::Record::Totals(report) if self.ledger.is_outdated(report) => continue,
-                records::Record::Totals(report) => {
-                    deliver(time, Self::activity(&mut self.ledger, &mut self.stretch, report));
+            let mut stack = match records::decode(&item) {
+                Some(records::Record::Stack(stack)) => stack,
+                Some(records::Record::Totals(report)) if !self.threads.is_outdated(report) => {
+                    take_report(&mut self.threads, &mut self.stretch, report)
+                        .into_iter()
+                        .for_each(|it| deliver(time, it));
                     continue;
                 }
-                records::Record::LongerCall(call) => {
+                Some(records::Record::LongerCall(call)) => {
                     deliver(time, Event::LongerCall { tid: call.tid, since: call.since_ns, nanos: call.length_ns });
                     continue;
                 }
+                _ => continue,
             };
-            *(if let Cause::Cpu { .. } | Cause::Event { .. } = cause { &mut samples } else { &mut other_stacks }) += 1;
+            self.drained[usize::from(!matches!(stack.0, Cause::Cpu { .. } | Cause::Event { .. }))] += 1;
             // Only the wakeups within the time slices are seen.
-            let scale = |weight: &mut u64| *weight = (*weight as f64 / wakers_share) as u64;
-            match &mut cause {
+            let scale = |weight: &mut u64| *weight = (*weight as f64 / self.shares.wakers) as u64;
+            match &mut stack.0 {
                 Cause::Cpu { .. } | Cause::Event { .. } | Cause::Probe { .. } => {}
                 Cause::SlowCall(_) => self.floor.count(),
                 Cause::Wait { blocked: None, queued: None, throttled: None, .. } => self.floor.count(),
@@ -260,49 +299,36 @@ impl Bpf {
                 }
                 Cause::Waker { .. } => self.governor.count(),
             }
-            deliver(time, Event::Stack(cause, snapshot));
+            deliver(time, Event::Stack(stack));
         }
         while let Some(report) = self.overflow.next_until(horizon) {
             // The ring may still hold an earlier report of the thread, behind a record that is being written.
-            deliver(report.time_ns, Self::activity(&mut self.ledger, &mut self.stretch, &report));
-            self.ledger.remember(&report);
+            let event = take_report(&mut self.threads, &mut self.stretch, &report);
+            event.into_iter().for_each(|event| deliver(report.time_ns, event));
+            self.threads.remember(&report);
         }
-        let each = (crate::read_clock(ClockId::ThreadCPUTime) - started) / records.max(1);
-        let mut hooks = lock(&self.hooks);
-        hooks.unwinding_nanos[0] += each * samples;
-        hooks.unwinding_nanos[1] += each * other_stacks;
-        self.governor.share = hooks.stack_share;
-        let floor = self.floor.adjust(horizon, hooks.stack_share);
+        brief.into_values().for_each(|sum| deliver(horizon, Self::activity(&mut self.stretch, sum)));
+        self.adjust_rates(horizon);
+    }
+
+    fn adjust_rates(&mut self, now: u64) {
+        let Shares { stacks, calls_are_sliced, .. } = self.shares;
+        self.governor.share = stacks;
+        let floor = self.floor.adjust(now, stacks);
         self.control.set(offset_of!(Control, slow_floor_ns), floor);
-        let fast_below = if hooks.calls.is_sliced() { SLOW_WAIT_NS } else { floor.min(SLOW_WAIT_NS) };
+        let fast_below = if calls_are_sliced { SLOW_WAIT_NS } else { floor.min(SLOW_WAIT_NS) };
         self.control.set(offset_of!(Control, fast_below_ns), fast_below);
-        self.control.set(offset_of!(Control, site_floor_ns), if hooks.stack_share < 1.0 { SITE_FLOOR } else { 0 });
-        let period = self.governor.adjust(horizon);
+        self.control.set(offset_of!(Control, site_floor_ns), if stacks < 1.0 { SITE_FLOOR } else { 0 });
+        let period = self.governor.adjust(now, self.threads.threads() as u64);
         self.set_periods(period);
     }
 
-    pub fn exclude(&mut self, image: Image, cgroups: u64, outlasts_exec: bool) -> Result<(), Error> {
-        self.exclusions.add(&self.control, image, cgroups, outlasts_exec)
-    }
-
-    pub fn take_notes(&mut self, pid: u32, recipe: Option<&Recipe>) -> Result<(), &'static str> {
-        let done = match recipe.and_then(|recipe| bytemuck::bytes_of(recipe).first_chunk()) {
-            Some(recipe) => self.recipes.insert(pid, recipe, 0),
-            None => self.recipes.remove(&pid),
-        };
-        done.map_err(|_| "the kernel has no room for more such processes")
-    }
-
-    pub fn read_spans(&mut self, pid: u32, recipe: Option<&SpanRecipe>) -> Result<(), &'static str> {
-        let done = match recipe.and_then(|recipe| bytemuck::bytes_of(recipe).first_chunk()) {
-            Some(recipe) => self.span_recipes.insert(pid, recipe, 0),
-            None => self.span_recipes.remove(&pid).or(Ok(())),
-        };
-        done.map_err(|_| "the kernel has no room for more such processes")
-    }
-
-    pub fn revoke_exclusions(&mut self) -> Result<(), Error> {
-        self.exclusions.revoke(&self.control)
+    /// Shares `nanos` out among the records since the last call.
+    pub fn charge_unwinding(&mut self, nanos: u64) {
+        let [samples, other_stacks, all] = std::mem::take(&mut self.drained);
+        for (sum, count) in self.unwinding_nanos.iter().zip([samples, other_stacks]) {
+            sum.fetch_add(nanos / all.max(1) * count, Relaxed);
+        }
     }
 
     /// Starts the sites and the search for the slowest anew. Gives the time of each site, and the length below which the
@@ -312,15 +338,12 @@ impl Bpf {
             self.control.set(offset_of!(Control, window), self.control.get(offset_of!(Control, window)) + 1);
             self.control.set(offset_of!(Control, sites_left), self.governor.sites_for_next_window(crate::now()));
         });
-        if let Err(error) = self.exclusions.forget() {
-            tracing::warn!("cannot remove old exclusions from the kernel: {error}");
-        }
         (sites, Some(self.floor.next_window()).filter(|&floor| floor > Floor::LOWEST))
     }
 
     /// Adds what the programs have cost since the last call.
     pub fn measure(&mut self, overhead: &mut Overhead) {
-        if let Err(error) = self.costs.measure(&lock(&self.hooks), overhead) {
+        if let Err(error) = self.costs.measure(&self.hooks.lock(), overhead) {
             tracing::warn!("cannot read what the BPF programs cost: {error}");
         }
     }
@@ -329,7 +352,7 @@ impl Bpf {
         for (counter, loss) in LOSSES {
             health.lose(loss, self.control.take(counter));
         }
-        let skipped = lock(&self.hooks).programs.skipped_runs();
+        let skipped = self.hooks.lock().programs.skipped_runs();
         health.lose(Loss::MissedEvent, skipped.saturating_sub(std::mem::replace(&mut self.skipped_runs, skipped)));
     }
 }

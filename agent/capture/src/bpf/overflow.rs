@@ -1,8 +1,8 @@
 //! The reports of ending threads for which the ring had no room.
 
 use super::{Error, batch, control::SharedControl};
-use crate::abi::{Control, Report, ReportKey};
 use aya::maps::{Map, MapData};
+use sojourn_abi::{Control, Report, ReportKey};
 use std::{collections::VecDeque, mem::offset_of, os::fd::AsFd};
 
 pub struct Overflow {

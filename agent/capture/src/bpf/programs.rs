@@ -85,14 +85,14 @@ fn samples_may_read_counters() -> bool {
 
 /// What the host allows, as far as the programs must know it.
 #[derive(Clone, Copy)]
-pub struct Means {
+pub struct HostSupport {
     pub read_user_memory: bool,
     pub hears_changes: bool,
     pub ring_bytes: u32,
     pub cpus: usize,
 }
 
-fn settings(options: &Options, means: Means) -> io::Result<(abi::Settings, &[u32])> {
+fn settings(options: &Options, support: HostSupport) -> io::Result<(abi::Settings, &[u32])> {
     let (kind, roots, cgroup) = match &options.target {
         Target::Everything => (abi::TARGET_EVERYTHING, &[][..], None),
         Target::Processes(pids) => (abi::TARGET_PROCESSES, &pids[..], None),
@@ -105,9 +105,9 @@ fn settings(options: &Options, means: Means) -> io::Result<(abi::Settings, &[u32
         pid_namespace: host::pid_namespace()?,
         cgroup_id: cgroup.map_or(0, |cgroup| cgroup.id),
         cgroup_hierarchy: cgroup.map_or(0, |cgroup| cgroup.hierarchy),
-        read_user_memory: means.read_user_memory.into(),
-        wake_on_exec: means.hears_changes.into(),
-        wake_bytes: u64::from(means.ring_bytes / 8),
+        read_user_memory: support.read_user_memory.into(),
+        wake_on_exec: support.hears_changes.into(),
+        wake_bytes: u64::from(support.ring_bytes / 8),
         samples_read_counters: samples_may_read_counters().into(),
         find_subjects: options.subjects.into(),
         may_exclude: options.may_exclude.into(),
@@ -115,6 +115,8 @@ fn settings(options: &Options, means: Means) -> io::Result<(abi::Settings, &[u32
         probes_take_stacks: options.probes.takes_stacks.into(),
         times_waits: options.signals.contains(Signal::OffCpu).into(),
         times_slow_calls: options.slices_calls().into(),
+        agent_pid: std::process::id(),
+        wake_histograms: histograms::capacity(support.cpus) / 4,
         tick_ns: rustix::time::clock_getres(rustix::time::ClockId::MonotonicCoarse).tv_nsec.max(1) as u64,
         wait_of_syscall: syscalls::wait_table(),
         subject_of_syscall: syscalls::subject_table(),
@@ -123,12 +125,12 @@ fn settings(options: &Options, means: Means) -> io::Result<(abi::Settings, &[u32
 }
 
 /// The larger of those that `options` will have loaded.
-fn likely_hooks(options: &Options, means: Means) -> Vec<Hook> {
+fn likely_hooks(options: &Options, support: HostSupport) -> Vec<Hook> {
     let [cpu, waits, calls] = Signal::ALL.map(|signal| options.signals.contains(signal));
     let all = [
         (true, &[VISIT][..]),
         (true, LIFECYCLE),
-        (cpu && means.read_user_memory, &[SAMPLE]),
+        (cpu && support.read_user_memory, &[SAMPLE]),
         (waits || options.slices_calls(), SCHEDULER),
         (waits || options.slices_calls(), RESUME),
         (waits, WAKEUPS),
@@ -140,9 +142,9 @@ fn likely_hooks(options: &Options, means: Means) -> Vec<Hook> {
 
 impl Programs {
     /// Loads what every signal needs: the programs that keep track of which threads are targets.
-    pub fn load(options: &Options, means: Means) -> Result<Self, Error> {
+    pub fn load(options: &Options, support: HostSupport) -> Result<Self, Error> {
         let with_syscalls = options.signals.contains(Signal::Syscalls);
-        let (settings, roots) = settings(options, means)?;
+        let (settings, roots) = settings(options, support)?;
         let probes = options.probes.specs.len();
         let for_probes = |entries: usize| if probes > 0 { entries as u32 } else { 1 };
         // The loader reads the kernel's BTF for itself, and won't lend it. For the least peak of memory, ours is read
@@ -154,16 +156,16 @@ impl Programs {
             .btf(Some(&btf))
             .allow_unsupported_maps()
             .override_global("settings", bytemuck::bytes_of(&settings), true)
-            .map_max_entries("records", means.ring_bytes)
+            .map_max_entries("records", support.ring_bytes)
             .map_max_entries("roots", roots.len().max(1) as u32)
-            .map_max_entries("histograms", if with_syscalls { histograms::capacity(means.cpus) } else { 1 })
+            .map_max_entries("histograms", if with_syscalls { histograms::capacity(support.cpus) } else { 1 })
             .map_max_entries("exclusions", if options.may_exclude { abi::MAX_EXCLUSIONS } else { 1 })
             .map_max_entries("probe_states", for_probes(probes))
             .map_max_entries("probe_sites", for_probes(abi::PROBE_SITES))
             .map_max_entries("probe_tallies", for_probes(2 * abi::TALLIES))
             .map_max_entries("probe_calls", for_probes(abi::OPEN_CALLS))
             .load(OBJECT)?;
-        verify::load_ahead(&mut object, &likely_hooks(options, means), &btf);
+        verify::load_ahead(&mut object, &likely_hooks(options, support), &btf);
         let mut programs = Self { object, btf: Some(btf), sets: Default::default() };
 
         let mut map = HashMap::<_, u32, u8>::try_from(programs.take_map("roots")?)?;

@@ -1,19 +1,19 @@
-//! Reads the programs' records in place.
+//! Reads the programs' records. A stack is copied out, so that its place in the ring is free at once.
 
 use super::subject;
-use crate::abi::{self, Context, Report, Who};
 use crate::event::{
     Basis, Blocked, Cause, Image, OpenWait, Predecessor, RecentSites, SiteId, Slow, Snapshot, Thread, UnreadableSpan,
     Weight,
 };
 use crate::{arch, syscalls};
+use sojourn_abi::{self as abi, Context, Report, Who};
 use sojourn_model::{Goroutine, Link, Notes, ProcessAddress, Reason, StackCopy, UserStack, Wait};
+use std::mem::offset_of;
 
 const _: () = assert!(abi::STACK_PAGE == StackCopy::PAGE && abi::MAX_STACK_PAGES == StackCopy::MAX_PAGES);
 
-#[allow(clippy::large_enum_variant, reason = "one lives at a time, on the stack")]
 pub enum Record<'a> {
-    Stack(Cause, Snapshot<'a>),
+    Stack(Box<(Cause, Snapshot)>),
     Totals(&'a Report),
     LongerCall(&'a abi::LongerCall),
 }
@@ -28,7 +28,7 @@ pub fn thread(who: &Who) -> Thread {
 }
 
 /// `read` has what was read of user memory.
-fn snapshot<'a>(who: &Who, time: u64, context: &'a Context, read: UserStack<'a>) -> Snapshot<'a> {
+fn snapshot(who: &Who, time: u64, context: &Context, read: UserStack<'static>) -> Snapshot {
     let frames = (context.kernel_frames as usize).min(abi::MAX_KERNEL_FRAMES);
     let go = &context.stacks.goroutine;
     let user = (context.has_user != 0).then(|| UserStack {
@@ -76,28 +76,29 @@ fn pages_in(extent: &abi::Extent) -> usize {
     (extent.pages as usize).min(abi::MAX_STACK_PAGES)
 }
 
-fn copies<'a>(head: &abi::Snapshot, mut pages: &'a [u8]) -> Option<Vec<StackCopy<'a>>> {
+fn copies(head: &abi::Snapshot, mut pages: &[u8]) -> Option<Vec<StackCopy<'static>>> {
     let mut holes = &head.holes[..];
     let copy = |extent: &abi::Extent| {
         let bytes = pages.split_off(..pages_in(extent) * abi::STACK_PAGE)?;
         let holes = holes.split_off(..pages_in(extent))?.iter().rfold(0, |bits, &it| bits << 1 | u64::from(it != 0));
-        Some(StackCopy { base: ProcessAddress(extent.base), bytes: bytes.into(), holes })
+        Some(StackCopy { base: ProcessAddress(extent.base), bytes: bytes.to_vec().into(), holes })
     };
     head.context.stacks.extents.iter().filter(|extent| extent.pages > 0).map(copy).collect()
 }
 
-fn notes(pages: &[u8]) -> Option<Notes<'_>> {
+fn notes(pages: &[u8]) -> Option<Notes<'static>> {
     let start = pages.len().checked_sub(size_of::<abi::runtimes::Notes>())?;
     let notes: &abi::runtimes::Notes = bytemuck::try_from_bytes(&pages[start..]).ok()?;
-    let words = notes.words.get(..notes.count as usize)?.into();
+    let words = notes.words.get(..notes.count as usize)?.to_vec().into();
     Some(Notes { recipe: notes.recipe, is_cut: notes.is_cut != 0, words })
 }
 
 fn wait_cause(head: &abi::Snapshot) -> Cause {
-    let owed = &head.owed;
-    let (wait, awaited) = (syscalls::wait(owed.blocked_kind as usize), syscalls::awaited(head.awaits as u8));
-    let woken = head.time_ns.saturating_sub(owed.queued_ns);
-    let queued = Wait::new(if owed.throttled_ns > owed.queued_ns / 2 { Reason::Throttled } else { Reason::RunQueue });
+    let pending = &head.pending;
+    let (wait, awaited) = (syscalls::wait(pending.blocked_kind as usize), syscalls::awaited(head.awaits as u8));
+    let woken = head.time_ns.saturating_sub(pending.queued_ns);
+    let queued =
+        Wait::new(if pending.throttled_ns > pending.queued_ns / 2 { Reason::Throttled } else { Reason::RunQueue });
     let is_sampled = is_sampled(head);
     let slow = |start, nanos, wait, subject| Slow {
         start,
@@ -111,39 +112,44 @@ fn wait_cause(head: &abi::Snapshot) -> Cause {
         is_sampled,
     };
     let slow_ones = [
-        (owed.blocked_is_slow != 0).then(|| {
-            slow(woken.saturating_sub(owed.blocked_ns), owed.blocked_ns, wait, subject::describe(&head.subject))
+        (pending.blocked_is_slow != 0).then(|| {
+            slow(woken.saturating_sub(pending.blocked_ns), pending.blocked_ns, wait, subject::describe(&head.subject))
         }),
-        (owed.queued_is_slow != 0).then(|| slow(woken, owed.queued_ns, queued, None)),
-        (owed.call_ns != 0).then(|| Slow {
+        (pending.queued_is_slow != 0).then(|| slow(woken, pending.queued_ns, queued, None)),
+        (pending.call_ns != 0).then(|| Slow {
             call: Some(syscalls::name(head.call.abi, head.call.number)),
             open_since: Some(head.amount),
-            ..slow(head.time_ns.saturating_sub(owed.call_ns), owed.call_ns, wait, subject::describe(&head.subject))
+            ..slow(
+                head.time_ns.saturating_sub(pending.call_ns),
+                pending.call_ns,
+                wait,
+                subject::describe(&head.subject),
+            )
         }),
     ];
-    let basis = |exact: u8| if owed.exact & u32::from(exact) != 0 { Basis::Exact } else { Basis::Sampled };
+    let basis = |exact: u8| if pending.exact & u32::from(exact) != 0 { Basis::Exact } else { Basis::Sampled };
     let weight = |nanos, exact| (nanos > 0).then_some(Weight { nanos, basis: basis(exact) });
     Cause::Wait {
-        blocked: (owed.blocked_weight_ns | owed.waker_weight_ns != 0).then_some(Blocked {
+        blocked: (pending.blocked_weight_ns | pending.waker_weight_ns != 0).then_some(Blocked {
             wait,
             awaited,
             recent_sites: RecentSites(head.recent_sites),
-            since: owed.blocked_since_ns,
-            start: woken.saturating_sub(owed.blocked_ns),
-            nanos: owed.blocked_ns,
+            since: pending.blocked_since_ns,
+            start: woken.saturating_sub(pending.blocked_ns),
+            nanos: pending.blocked_ns,
             weight: Weight {
-                nanos: owed.blocked_weight_ns,
+                nanos: pending.blocked_weight_ns,
                 basis: SiteId::new(head.site).map_or(basis(abi::EXACT_BLOCKED), Basis::Site),
             },
-            waker_weight_nanos: owed.waker_weight_ns,
+            waker_weight_nanos: pending.waker_weight_ns,
         }),
-        woken_from: (owed.blocked_ns > 0).then_some((wait, awaited, owed.blocked_ns)),
-        queued: weight(owed.queued_weight_ns, abi::EXACT_QUEUED),
-        throttled: weight(owed.throttled_weight_ns, abi::EXACT_THROTTLED),
-        predecessor: match owed.predecessor_pid {
+        woken_from: (pending.blocked_ns > 0).then_some((wait, awaited, pending.blocked_ns)),
+        queued: weight(pending.queued_weight_ns, abi::EXACT_QUEUED),
+        throttled: weight(pending.throttled_weight_ns, abi::EXACT_THROTTLED),
+        predecessor: match pending.predecessor_pid {
             0 => Predecessor::None,
             abi::NO_TARGET => Predecessor::NotProfiled,
-            pid => Predecessor::Target(Image { pid: pid as u32, time: owed.predecessor_image_ns }),
+            pid => Predecessor::Target(Image { pid: pid as u32, time: pending.predecessor_image_ns }),
         },
         slow: slow_ones.into_iter().flatten().collect(),
     }
@@ -163,21 +169,28 @@ fn slow_call(head: &abi::Snapshot) -> Slow {
     }
 }
 
-pub fn decode(bytes: &[u8]) -> Option<(u64, Record<'_>)> {
+/// Every record but a bare wakeup has its time in its second word.
+pub fn time(bytes: &[u8]) -> Option<u64> {
+    const _: () = assert!(offset_of!(Report, time_ns) == 8 && offset_of!(abi::Snapshot, time_ns) == 8);
+    const _: () = assert!(offset_of!(abi::LongerCall, time_ns) == 8);
+    Some(u64::from_ne_bytes(*bytes.get(8..)?.first_chunk()?))
+}
+
+pub fn decode(bytes: &[u8]) -> Option<Record<'_>> {
     let kind = u32::from_ne_bytes(*bytes.first_chunk()?);
     if let abi::RECORD_PARTING_TOTALS | abi::RECORD_LAST_TOTALS = kind {
         let report: &Report = bytemuck::try_from_bytes(bytes).ok()?;
-        return Some((report.time_ns, Record::Totals(report)));
+        return Some(Record::Totals(report));
     }
     if kind == abi::RECORD_LONGER_CALL {
         let call: &abi::LongerCall = bytemuck::try_from_bytes(bytes).ok()?;
-        return Some((call.time_ns, Record::LongerCall(call)));
+        return Some(Record::LongerCall(call));
     }
     let (head, pages) = bytes.split_at_checked(size_of::<abi::Snapshot>())?;
     let head: &abi::Snapshot = bytemuck::try_from_bytes(head).ok()?;
     let cause = match kind {
         abi::RECORD_CPU => Cause::Cpu { samples: head.amount },
-        abi::RECORD_EVENT => Cause::Event { nth: head.which as usize, count: head.amount, may_be_stranger: false },
+        abi::RECORD_EVENT => Cause::Event { nth: head.which as usize, count: head.amount, may_be_unprofiled: false },
         abi::RECORD_WAIT => wait_cause(head),
         abi::RECORD_WAKER => {
             Cause::Waker { woken_tid: head.which, time: head.time_ns, recent_sites: RecentSites(head.recent_sites) }
@@ -186,26 +199,25 @@ pub fn decode(bytes: &[u8]) -> Option<(u64, Record<'_>)> {
         abi::RECORD_PROBE => Cause::Probe { nth: head.which as usize, hits: head.amount },
         _ => return None,
     };
-    // A stranger's record has nothing but its kernel stack.
+    // The record of a task that is no target has nothing but its kernel stack.
     let copies = if head.context.has_user == 0 { Vec::new() } else { copies(head, pages)? };
     let links = head.links.get(..head.link_count as usize)?;
     let notes = notes(pages).filter(|_| head.has_notes != 0);
-    let read = UserStack { copies, links: links.into(), notes, ..UserStack::default() };
+    let read = UserStack { copies, links: links.to_vec().into(), notes, ..UserStack::default() };
     let snapshot = Snapshot { span: span(&head.span), ..snapshot(&head.who, head.time_ns, &head.context, read) };
-    Some((head.time_ns, Record::Stack(cause, snapshot)))
+    Some(Record::Stack((cause, snapshot).into()))
 }
 
 pub fn open_wait(report: &Report, context: &Context) -> OpenWait {
-    let Snapshot { time, thread, kernel, kernel_cut, user, span } =
-        snapshot(&report.totals.who, report.time_ns, context, UserStack::default());
-    let user = user.map(|user| UserStack { goroutine: None, ..user.to_owned() });
+    let mut snapshot = snapshot(&report.totals.who, report.time_ns, context, UserStack::default());
+    snapshot.user.iter_mut().for_each(|user| user.goroutine = None);
     let extent = &context.stacks.extents[0];
     OpenWait {
         wait: syscalls::wait(report.open_kind.into()),
         awaited: syscalls::awaited(report.open_awaits),
         since: report.open_since_ns,
         until: report.open_until_ns,
-        snapshot: Snapshot { time, thread, kernel: kernel.into_owned().into(), kernel_cut, user, span },
+        snapshot,
         stack: (extent.pages > 0).then(|| (ProcessAddress(extent.base), pages_in(extent) * abi::STACK_PAGE)),
     }
 }

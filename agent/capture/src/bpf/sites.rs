@@ -1,9 +1,9 @@
 //! The exact time of each place that waits, which the programs add up for each window.
 
 use super::{Error, SharedWords};
-use crate::abi::{WAIT_SITES, WaitSite};
 use crate::event::SiteId;
 use aya::maps::Map;
+use sojourn_abi::{WAIT_SITES, WaitSite};
 use std::{collections::HashMap, mem::offset_of};
 
 pub struct Sites {

@@ -1,6 +1,6 @@
 //! Puts into words the file or peer that a program found.
 
-use crate::abi::*;
+use sojourn_abi::*;
 use sojourn_model::text;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;

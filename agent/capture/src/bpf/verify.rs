@@ -3,7 +3,7 @@
 use super::programs::Hook;
 use aya::programs::{Program, ProgramError};
 use aya::{Btf, Ebpf};
-use std::sync::{Mutex, PoisonError};
+use parking_lot::Mutex;
 use std::thread;
 
 /// A few programs take most of the time, so more wouldn't help.
@@ -27,7 +27,7 @@ pub fn load_ahead(object: &mut Ebpf, hooks: &[Hook], btf: &Btf) {
     let point_of = |name: &str| hooks.iter().find(|hook| hook.0 == name).map(|hook| hook.1);
     let wanted: Vec<_> = object.programs_mut().filter_map(|(name, program)| Some((program, point_of(name)?))).collect();
     let wanted = Mutex::new(wanted);
-    let next = || wanted.lock().unwrap_or_else(PoisonError::into_inner).pop();
+    let next = || wanted.lock().pop();
     let work = || std::iter::from_fn(next).for_each(|(program, point)| drop(load(program, point, btf)));
     thread::scope(|scope| {
         for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {

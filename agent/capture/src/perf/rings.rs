@@ -21,13 +21,13 @@ pub enum Scope {
 }
 
 /// Turns a record into an event with its time, or counts it as a loss.
-pub trait Decode: Fn(&Record<'_>, &mut Health) -> Option<(u64, Event<'static>)> + 'static {}
-impl<F: Fn(&Record<'_>, &mut Health) -> Option<(u64, Event<'static>)> + 'static> Decode for F {}
+pub trait Decode: Send + Fn(&Record<'_>, &mut Health) -> Option<(u64, Event)> + 'static {}
+impl<F: Send + Fn(&Record<'_>, &mut Health) -> Option<(u64, Event)> + 'static> Decode for F {}
 
 /// One CPU's.
 struct Ring {
     sampler: Sampler,
-    /// Further events that write to it.
+    /// Extra events that write to it.
     guests: Vec<Counter>,
     bytes: usize,
     /// What has been read since it was last empty, and the time of the last record.
@@ -157,12 +157,7 @@ impl Rings {
     }
 
     /// Reads each ring up to `horizon`, and counts what found it full. Gives the time after which each such loss began.
-    pub fn drain(
-        &mut self,
-        horizon: u64,
-        events: &mut impl Extend<(u64, Event<'static>)>,
-        health: &mut Health,
-    ) -> Vec<u64> {
+    pub fn drain(&mut self, horizon: u64, events: &mut impl Extend<(u64, Event)>, health: &mut Health) -> Vec<u64> {
         let mut lost_after = Vec::new();
         for ring in &mut self.rings {
             let (lost, after) = ring.drain(horizon, |record| {

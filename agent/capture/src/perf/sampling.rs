@@ -21,7 +21,7 @@ const MAX_CHAIN: usize = 127;
 
 #[derive(Clone, Copy)]
 pub struct Sampled<'a> {
-    /// Its place among the further events, and itself. Absent for the CPU's clock.
+    /// Its place among the extra events, and itself. Absent for the CPU's clock.
     pub event: Option<(usize, &'a PerfEvent)>,
     /// The time between two samples, unless the event has a period.
     pub period_nanos: u64,
@@ -116,12 +116,12 @@ pub fn sample_leaves(scope: &Scope, cpus: &[u32], sampled: Sampled<'_>, with_ker
 
 fn open_rings(scope: &Scope, cpus: &[u32], sampled: Sampled<'_>, with_kernel: bool, stack: bool) -> io::Result<Rings> {
     let (nth, period) = (sampled.event.map(|(nth, _)| nth), sampled.event.and_then(|(_, event)| event.period));
-    let may_be_stranger = matches!(scope, Scope::WholeCpus);
+    let may_be_unprofiled = matches!(scope, Scope::WholeCpus);
     let loss = if nth.is_some() { Loss::EventSample } else { Loss::CpuSample };
     let decode = move |record: &Record<'_>, health: &mut Health| {
         decode(record, health, loss, |sample| match nth {
             None => Some(Cause::Cpu { samples: 1 }),
-            Some(nth) => Some(Cause::Event { nth, count: period.or(sample.period())?, may_be_stranger }),
+            Some(nth) => Some(Cause::Event { nth, count: period.or(sample.period())?, may_be_unprofiled }),
         })
     };
     let largest = if sampled.period_nanos > 20_000_000 && period.is_none() { 1 << 20 } else { 2 << 20 };
@@ -154,7 +154,7 @@ fn decode(
     health: &mut Health,
     loss: Loss,
     cause: impl Fn(&Sample<'_>) -> Option<Cause>,
-) -> Option<(u64, Event<'static>)> {
+) -> Option<(u64, Event)> {
     match record.parse_record() {
         Ok(Parsed::Sample(sample)) => return snapshot(&sample, cause(&sample)?),
         Ok(Parsed::Lost(lost)) => health.lose(loss, lost.lost),
@@ -174,7 +174,7 @@ fn begin_at(kernel: &mut Vec<u64>, precise: u64) {
     }
 }
 
-fn snapshot(sample: &Sample<'_>, cause: Cause) -> Option<(u64, Event<'static>)> {
+fn snapshot(sample: &Sample<'_>, cause: Cause) -> Option<(u64, Event)> {
     // 0 is a task outside our PID namespace, and -1 one that has already given up its pid.
     let pid = sample.pid().filter(|&pid| pid != 0 && pid != u32::MAX)?;
     let time = sample.time()?;
@@ -193,7 +193,6 @@ fn snapshot(sample: &Sample<'_>, cause: Cause) -> Option<(u64, Event<'static>)> 
         ..UserStack::default()
     });
     let thread = Thread { image: Image { pid, time }, tid: sample.tid()?, name: None, cgroups: None };
-    let snapshot =
-        Snapshot { time, thread, kernel_cut: kernel.len() >= MAX_CHAIN, kernel: kernel.into(), user, span: Ok(None) };
-    Some((time, Event::Stack(cause, snapshot)))
+    let snapshot = Snapshot { time, thread, kernel_cut: kernel.len() >= MAX_CHAIN, kernel, user, span: Ok(None) };
+    Some((time, Event::Stack((cause, snapshot).into())))
 }

@@ -23,7 +23,7 @@ pub fn follow_processes(scope: &Scope, cpus: &[u32]) -> io::Result<Rings> {
     })
 }
 
-fn decode(record: &Record<'_>, health: &mut Health) -> Option<(u64, Event<'static>)> {
+fn decode(record: &Record<'_>, health: &mut Health) -> Option<(u64, Event)> {
     // The time is the only field that we asked to have after each record.
     let bytes = record.to_contiguous();
     let time = u64::from_ne_bytes(*bytes.last_chunk()?);

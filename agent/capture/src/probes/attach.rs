@@ -2,13 +2,13 @@
 //! however the agent ends, and no other tool's probes are touched.
 
 use super::{Frame, Hook, Plan, Side, fields, tables::States};
-use crate::abi::{self, Site};
 use crate::bpf::{Error, Programs, perf_links};
 use crate::host::Host;
 use crate::perf::{PMU_FOLDER, TRACEPOINT};
 use aya::maps::{Array, MapData};
 use perf_event::{Builder, events::Software};
 use rustix::thread::CapabilitySet;
+use sojourn_abi::{self as abi, Site};
 use sojourn_config::probes::Spec;
 use sojourn_model::probe::ProbeLosses;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};

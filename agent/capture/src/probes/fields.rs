@@ -1,7 +1,7 @@
 //! Where a probe's fields lie, and how a spec's use of them becomes what the programs read.
 
-use crate::abi::{self, Fetch};
 use bytemuck::Zeroable;
+use sojourn_abi::{self as abi, Fetch};
 use sojourn_config::probes::{Condition, Field, MAX_TEXT, Spec, Test, Type};
 use sojourn_model::{probe::UNREADABLE, text};
 use std::{sync::Arc, time::Duration};

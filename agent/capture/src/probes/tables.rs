@@ -1,11 +1,11 @@
 //! Empties the probes' tallies without losing a hit: the programs fill one half of the table while we read the other.
 
 use super::fields;
-use crate::abi::{self, OCTAVE_BIAS, OCTAVE_STEPS, Probe, TALLIES, Tally, UNTIMED};
 use crate::bpf::{Error, Programs, SharedWords};
 use crate::event::{Image, ProbeHits};
 use crate::{Options, Target};
 use bytemuck::Zeroable;
+use sojourn_abi::{self as abi, OCTAVE_BIAS, OCTAVE_STEPS, Probe, TALLIES, Tally, UNTIMED};
 use sojourn_config::probes::Spec;
 use sojourn_model::probe::{Group, Hits, ProbeLosses};
 use std::{mem::offset_of, sync::Arc};

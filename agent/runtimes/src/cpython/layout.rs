@@ -2,8 +2,8 @@
 
 use super::offsets;
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use sojourn_abi::cpython::Python;
 use sojourn_binary::Elf;
-use sojourn_capture::cpython::Python;
 use sojourn_symbols::exported::{self, Symbol};
 use std::ops::Range;
 

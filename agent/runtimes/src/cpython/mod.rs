@@ -12,8 +12,8 @@ use bytemuck::Zeroable;
 use code::Code;
 use layout::Layout;
 use notes::{Note, NotedFrame};
-use sojourn_capture::runtimes::RUNTIME_CPYTHON;
-use sojourn_model::{Frame, FrameKind, UserStack};
+use sojourn_abi::runtimes::RUNTIME_CPYTHON;
+use sojourn_model::{Frame, FrameKind, SharedFrame, UserStack};
 use sojourn_process::Memory;
 use std::sync::Arc;
 use weave::Group;
@@ -40,7 +40,7 @@ struct Interpreter {
     codes: Cache<(u64, u32), Code>,
 }
 
-fn marker(name: &str) -> Arc<Frame> {
+fn marker(name: &str) -> SharedFrame {
     Frame::named(name, FrameKind::User).into()
 }
 
@@ -53,7 +53,7 @@ impl Interpreter {
     }
 
     /// `None` for a frame that isn't shown.
-    fn name(&mut self, sample: &Sample<'_>, noted: NotedFrame<'_>) -> Option<Arc<Frame>> {
+    fn name(&mut self, sample: &Sample<'_>, noted: NotedFrame<'_>) -> Option<SharedFrame> {
         let key = (noted.code, noted.print);
         let code = match self.codes.get(&key) {
             Some(code) => code,
@@ -61,7 +61,7 @@ impl Interpreter {
                 let Some(code) = Code::read(&self.layout, sample.memory, key.0, key.1) else {
                     let spelled = noted.as_spelled();
                     sample.fell_short.update(|so_far| so_far || spelled.is_none());
-                    return Some(spelled.map_or_else(|| marker(Frame::UNKNOWN), Arc::new));
+                    return Some(spelled.map_or_else(|| marker(Frame::UNKNOWN), SharedFrame::from));
                 };
                 let bytes = code.weight();
                 self.codes.insert(key, code, bytes)
@@ -136,10 +136,6 @@ impl Runtime for Interpreter {
             groups.last_mut().into_iter().for_each(|outermost| outermost.place = outermost.place.or(next));
         }
         weave::splices(groups, spots, |spot| self.layout.code.contains(&spot.address.wrapping_sub(self.bias)))
-    }
-
-    fn can_try_without_reading(&self) -> bool {
-        true
     }
 
     fn weight(&self) -> usize {

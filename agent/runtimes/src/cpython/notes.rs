@@ -1,10 +1,10 @@
 //! What is noted of a thread's frames. For one that runs, `bpf/cpython.h` does what `take` does here.
 
-use sojourn_capture::cpython::{
+use sojourn_abi::cpython::{
     PYTHON_MARK_SHIFT, PYTHON_MAX_STATES, PYTHON_MIXER, PYTHON_OWNED_BY_LOOP, PYTHON_TEXT_BYTES, Python, PythonHead,
     PythonSpelling,
 };
-use sojourn_capture::runtimes::NOTE_WORDS;
+use sojourn_abi::runtimes::NOTE_WORDS;
 use sojourn_model::{Frame, FrameKind};
 use sojourn_process::Memory;
 

@@ -1,13 +1,12 @@
 //! Puts Python's frames in the place of the native frames of the interpreter's loop.
 
 use crate::{Splice, Spot};
-use sojourn_model::Frame;
-use std::sync::Arc;
+use sojourn_model::SharedFrame;
 
 /// The frames that one run of the loop has, and the place of its native frame, if that is known.
 #[derive(Default)]
 pub struct Group {
-    pub frames: Vec<Arc<Frame>>,
+    pub frames: Vec<SharedFrame>,
     pub place: Option<usize>,
 }
 
@@ -36,6 +35,7 @@ pub fn splices(groups: Vec<Group>, spots: &[Spot], is_interpreters: impl Fn(&Spo
 #[cfg(test)]
 mod tests {
     use super::*;
+    use sojourn_model::Frame;
     use sojourn_model::FrameKind;
 
     /// Each character is a native frame, and `i` is the interpreter's. Each group has one frame, named by a digit.

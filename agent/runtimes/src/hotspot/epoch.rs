@@ -6,7 +6,7 @@
 
 use super::tables::Field;
 use crate::Sample;
-use sojourn_capture::now;
+use sojourn_abi::now;
 use sojourn_model::Registers;
 use std::cell::OnceCell;
 
@@ -53,7 +53,7 @@ impl Epoch {
 
     /// The epoch that lasted at some time after the sample.
     pub fn after(&mut self, sample: &Sample<'_>) -> u64 {
-        if self.until < sample.time && sample.memory.is_lent() {
+        if self.until < sample.time {
             self.observe(sample);
         }
         self.since
@@ -62,7 +62,7 @@ impl Epoch {
     /// Call it after reading something that the sample's thread was running. Gives since when that is proved to be what
     /// any thread ran at its address.
     pub fn vouch(&mut self, moment: &Moment<'_>) -> Option<u64> {
-        moment.sample.memory.is_lent().then(|| self.observe(moment.sample))?;
+        self.observe(moment.sample);
         let time = moment.sample.time;
         (self.since <= time || moment.thread_stands_still()).then_some(self.since.min(time))
     }
@@ -122,10 +122,5 @@ mod tests {
         assert_eq!([vouches(before, false), vouches(before, true), vouches(now(), false)], [false, true, true]);
         frames[40].store(1, SeqCst);
         assert!(!vouches(before, true));
-
-        let (memory, since) = (&Memory::withheld(), epoch.since);
-        let sample = Sample { stack: &stack, memory, time: now(), now: now(), fell_short: false.into() };
-        assert_eq!((epoch.after(&sample), epoch.vouch(&Moment::new(&sample, false))), (since, None));
-        assert!(memory.was_missed() && epoch.since == since);
     }
 }

@@ -4,8 +4,8 @@ use super::epoch::{Epoch, Moment};
 use super::streams::{Lines, Stream};
 use super::tables::{Field, Tables};
 use crate::Cache;
-use sojourn_capture::now;
-use sojourn_model::{Frame, FrameKind, text};
+use sojourn_abi::now;
+use sojourn_model::{Frame, FrameKind, SharedFrame, text};
 use sojourn_process::Memory;
 use std::{ops::Range, sync::Arc};
 
@@ -28,9 +28,9 @@ pub struct Method {
 
 impl Method {
     /// `index` is of a bytecode.
-    pub fn frame(&self, index: Option<u64>, is_inlined: bool) -> Arc<Frame> {
+    pub fn frame(&self, index: Option<u64>, is_inlined: bool) -> SharedFrame {
         let (file, line) = (self.file.clone(), index.map_or(0, |index| self.lines.at(index)));
-        Arc::new(Frame { file, line, is_inlined, ..Frame::named(self.name.clone(), FrameKind::Jvm) })
+        SharedFrame::from(Frame { file, line, is_inlined, ..Frame::named(self.name.clone(), FrameKind::Jvm) })
     }
 
     fn weight(&self) -> usize {

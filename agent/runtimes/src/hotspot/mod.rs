@@ -106,10 +106,6 @@ impl Runtime for HotSpot {
         Some(walk::Walk::run(self, sample, from))
     }
 
-    fn can_try_without_reading(&self) -> bool {
-        true
-    }
-
     fn weight(&self) -> usize {
         self.sites.weight() + self.methods.weight()
     }

@@ -7,8 +7,8 @@ use super::exits::{Exit, Slot};
 use super::methods::Methods;
 use super::scopes::{self, Point};
 use crate::{Cache, Cursor, frame_weight};
-use sojourn_capture::now;
-use sojourn_model::{Frame, FrameKind};
+use sojourn_abi::now;
+use sojourn_model::{Frame, FrameKind, SharedFrame};
 use sojourn_process::Memory;
 use std::sync::{Arc, OnceLock};
 
@@ -16,8 +16,8 @@ const BLOB_BYTES: usize = 1 << 20;
 const SITE_BYTES: usize = 3 << 20;
 
 /// A frame of code that HotSpot has generated for itself.
-pub fn stub_frame(name: &str) -> Arc<Frame> {
-    Arc::new(Frame::named(format!("[jvm: {name}]"), FrameKind::User))
+pub fn stub_frame(name: &str) -> SharedFrame {
+    SharedFrame::from(Frame::named(format!("[jvm: {name}]"), FrameKind::User))
 }
 
 fn is_after_call(memory: &Memory, address: u64) -> bool {
@@ -33,7 +33,7 @@ pub struct Site {
     pub follows_call: bool,
     scope: u64,
     /// Leaf first. They are set once all their names are proved.
-    frames: OnceLock<Vec<Arc<Frame>>>,
+    frames: OnceLock<Vec<SharedFrame>>,
     is_in_prologue: bool,
 }
 
@@ -75,7 +75,7 @@ impl Sites {
         };
         let (memory, checked_at) = (moment.sample.memory, now());
         if let Some(seen) = seen {
-            if memory.is_lent().then(|| self.code.is_still_there(memory, &seen.blob))? {
+            if self.code.is_still_there(memory, &seen.blob) {
                 seen.checked_at = checked_at;
                 return Some(seen.blob.clone());
             }
@@ -101,7 +101,7 @@ impl Sites {
     }
 
     /// With all that a site may keep alive.
-    fn weigh(frames: &[Arc<Frame>]) -> usize {
+    fn weigh(frames: &[SharedFrame]) -> usize {
         let frames: usize = frames.iter().map(|frame| frame_weight(frame)).sum();
         size_of::<Site>() + size_of::<Blob>() + 4 * size_of::<Exit>() + frames
     }
@@ -173,7 +173,7 @@ impl Sites {
         methods: &mut Methods,
         site: &'a Arc<Site>,
         cursor: Cursor,
-    ) -> Option<&'a [Arc<Frame>]> {
+    ) -> Option<&'a [SharedFrame]> {
         let code = match &site.blob.kind {
             Kind::Stub(name) => return Some(site.frames.get_or_init(|| vec![stub_frame(name)])),
             Kind::Compiled(code) => code,

@@ -6,7 +6,7 @@ use super::epoch::Moment;
 use super::exits::{Exit, Slot};
 use super::sites::{Site, stub_frame};
 use crate::{Cursor, Found, Run, Sample};
-use sojourn_model::{Frame, FrameKind, Registers, StackEnd};
+use sojourn_model::{Frame, FrameKind, Registers, SharedFrame, StackEnd};
 use sojourn_unwind::MAX_FRAMES;
 use std::sync::Arc;
 
@@ -56,7 +56,7 @@ impl<'a> Walk<'a> {
         Run { frames: walk.frames, caller }
     }
 
-    pub fn report(&mut self, frame: Option<Arc<Frame>>) {
+    pub fn report(&mut self, frame: Option<SharedFrame>) {
         self.frames.push(Found::Named(frame.unwrap_or_else(|| {
             self.moment.sample.fell_short.set(true);
             Frame::named(Frame::UNKNOWN, FrameKind::User).into()

@@ -79,12 +79,12 @@ impl Runtime for CodeFiles {
     }
 
     fn weaves(&self, _: &UserStack<'_>, spots: &[Spot]) -> bool {
-        spots.iter().any(Self::could_name) && (self.log.is_some() || sojourn_capture::now() >= self.next_search)
+        spots.iter().any(Self::could_name) && (self.log.is_some() || sojourn_abi::now() >= self.next_search)
     }
 
     fn weave(&mut self, sample: &Sample<'_>, spots: &[Spot]) -> Vec<Splice> {
         let is_behind = self.log.as_ref().is_none_or(|log| log.read_at < Some(sample.time));
-        if is_behind && sample.now >= self.next_search && sample.memory.is_lent() {
+        if is_behind && sample.now >= self.next_search {
             self.catch_up(sample.now);
         }
         let Some(log) = &self.log else { return Vec::new() };
@@ -94,10 +94,6 @@ impl Runtime for CodeFiles {
             Some(Splice { replaces: at..at + 1, frames: vec![Frame::named(name?, FrameKind::User).into()] })
         };
         spots.iter().enumerate().filter(|(_, spot)| Self::could_name(spot)).filter_map(splice).collect()
-    }
-
-    fn can_try_without_reading(&self) -> bool {
-        true
     }
 
     fn weight(&self) -> usize {

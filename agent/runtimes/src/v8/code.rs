@@ -6,7 +6,7 @@ use super::identity::Note;
 use super::maglev;
 use super::positions::{self, Position, row_at};
 use crate::frame_weight;
-use sojourn_capture::v8::*;
+use sojourn_abi::v8::*;
 use sojourn_model::Frame;
 use std::sync::Arc;
 

@@ -2,7 +2,7 @@
 
 use super::{heap::Heap, layout::Layout, positions::Encoding};
 use bytemuck::Zeroable;
-use sojourn_capture::v8::*;
+use sojourn_abi::v8::*;
 use sojourn_process::Memory;
 
 pub struct Fake {

@@ -2,7 +2,7 @@
 
 use super::layout::{Layout, STRING_LENGTH};
 use bytemuck::Pod;
-use sojourn_capture::v8::*;
+use sojourn_abi::v8::*;
 use sojourn_model::text;
 use sojourn_process::Memory;
 use std::{ops::Range, sync::Arc};

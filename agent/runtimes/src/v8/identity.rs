@@ -5,7 +5,7 @@
 
 use super::heap::{CONCATENATED, FORM, Heap, INDIRECT, ONE_BYTE, SEQUENTIAL, STRING_TYPES_END, is_object};
 use super::layout::{CONTEXT, FUNCTION};
-use sojourn_capture::v8::*;
+use sojourn_abi::v8::*;
 use sojourn_model::UserStack;
 
 const BLOCK: u64 = 4096;

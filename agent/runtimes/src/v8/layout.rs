@@ -2,8 +2,8 @@
 
 use super::positions::Encoding;
 use foldhash::HashMap;
+use sojourn_abi::v8::*;
 use sojourn_binary::Elf;
-use sojourn_capture::v8::*;
 use sojourn_symbols::exported::{self, Symbol};
 
 const VERSION: &str = "_ZN2v88internal7Version6m";

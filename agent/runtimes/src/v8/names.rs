@@ -7,7 +7,7 @@ use super::heap::Heap;
 use super::identity::Note;
 use super::source::Index;
 use crate::{Cache, Found, frame_weight};
-use sojourn_model::Frame;
+use sojourn_model::{Frame, SharedFrame};
 use std::sync::Arc;
 
 /// Where a function stands.
@@ -38,7 +38,7 @@ impl Functions {
 }
 
 pub struct Names {
-    frames: Cache<(u64, Point), Box<[Arc<Frame>]>>,
+    frames: Cache<(u64, Point), Box<[SharedFrame]>>,
     /// By its function, and by its own fingerprint if it is optimized.
     code: Cache<(u64, Option<u32>), Code>,
     functions: Functions,
@@ -61,7 +61,7 @@ impl Names {
         }
         let Some(frames) = self.read(heap, note, point) else { return false };
         let bytes = frames.iter().map(frame_weight).sum();
-        let frames = self.frames.insert(key, frames.into_iter().map(Arc::new).collect(), bytes);
+        let frames = self.frames.insert(key, frames.into_iter().map(SharedFrame::from).collect(), bytes);
         to.extend(frames.iter().cloned().map(Found::Named));
         true
     }

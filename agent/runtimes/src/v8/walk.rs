@@ -8,10 +8,9 @@ use super::leaf::{self, Frameless, Origin};
 use super::names::Point;
 use crate::{Cursor, Found, Run, Sample};
 use iced_x86::Register;
-use sojourn_capture::v8::*;
+use sojourn_abi::v8::*;
 use sojourn_model::{Frame, FrameKind, Registers, StackEnd};
 use sojourn_unwind::MAX_FRAMES;
-use std::sync::Arc;
 
 /// In DWARF's order.
 const REGISTERS: [Register; 16] = {
@@ -243,7 +242,7 @@ impl<'a> Walk<'a> {
     }
 
     fn add_regexp(&mut self) {
-        self.frames.push(Found::Named(Arc::new(Frame::named(REGEXP, FrameKind::V8))));
+        self.frames.push(Found::Named(Frame::named(REGEXP, FrameKind::V8).into()));
     }
 
     fn add_compiled(&mut self, cursor: Cursor, note: &Note) {

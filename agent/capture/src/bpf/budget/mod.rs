@@ -5,18 +5,21 @@ mod probe;
 
 pub use probe::{Added, time_call};
 
-use super::{Error, control::SharedControl, hooks::Hooks, lock, programs::Set};
-use crate::abi::{
-    Control, METER_RESUMES, METER_SAMPLES, METER_STACKS, METER_SWITCHES, METER_SYSCALLS, METER_WAKEUPS, METERS,
-};
+use super::{Error, control::SharedControl, hooks::Hooks, programs::Set};
+use crate::EventFd;
 use aya::maps::{MapData, RingBuf};
+use parking_lot::Mutex;
 use plan::{PARTS, Planner, Round};
 use probe::Probe;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::ClockId;
-use std::sync::{Arc, Mutex, mpsc};
+use sojourn_abi::{
+    Control, METER_RESUMES, METER_SAMPLES, METER_STACKS, METER_SWITCHES, METER_SYSCALLS, METER_WAKEUPS, METERS,
+};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::{io, mem::offset_of, ops::ControlFlow, os::fd::OwnedFd, time::Duration};
+use std::{io, mem::offset_of, ops::ControlFlow, time::Duration};
 
 const SECOND: f64 = 1e9;
 /// Many slices estimate a count best, but each takes this thread's time to attach.
@@ -25,6 +28,11 @@ const USUAL_ROUND: f64 = 0.6 * SECOND;
 /// the budget.
 const FOR_ATTACHING: f64 = 0.4;
 const LONGEST_ROUND: f64 = 5.0 * SECOND;
+/// While a round costs under this part of the budget, the next has no timer. It ends when a program has spent this part of a burst.
+const NEGLIGIBLE: f64 = 0.1;
+/// What a tally adds to a call is measured in each of so many first tallies, and then in one of every few.
+const FIRST_PROBES: u64 = 8;
+const TALLIES_PER_PROBE: u64 = 4;
 
 /// What the thread works with.
 pub struct Setting {
@@ -33,34 +41,26 @@ pub struct Setting {
     pub hooks: Arc<Mutex<Hooks>>,
     pub control: Arc<SharedControl>,
     pub alarms: RingBuf<MapData>,
-    /// Wakes the capturing thread.
-    pub bell: Arc<OwnedFd>,
+    /// What samples and other stacks have cost in user space.
+    pub unwinding_nanos: Arc<[AtomicU64; 2]>,
+    pub drain_wakeup: EventFd,
 }
 
 pub struct Budget {
     /// The programs must know the thread before it starts its work.
     pub tid: u32,
     setting: Option<mpsc::Sender<Setting>>,
-    stop: Arc<OwnedFd>,
+    stop: EventFd,
     thread: Option<JoinHandle<()>>,
-}
-
-pub fn new_bell() -> io::Result<Arc<OwnedFd>> {
-    Ok(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into())
-}
-
-fn ring(bell: &OwnedFd) {
-    // This fails only if the bell was rung 2^64 times and never heard.
-    let _ = rustix::io::write(bell, &1u64.to_ne_bytes());
 }
 
 impl Budget {
     pub fn spawn() -> io::Result<Self> {
-        let ((announce, tid), (setting, begin), stop) = (mpsc::channel(), mpsc::channel(), new_bell()?);
+        let ((announce, tid), (setting, begin), stop) = (mpsc::channel(), mpsc::channel(), EventFd::new()?);
         let stopped = stop.clone();
         let thread = thread::Builder::new().name("sojourn-budget".into()).spawn(move || {
             let _ = announce.send(rustix::thread::gettid().as_raw_pid() as u32);
-            if let Some(Err(error)) = begin.recv().ok().map(|setting| Keeper::new(setting, stopped).run()) {
+            if let Some(Err(error)) = begin.recv().ok().map(|setting| Controller::new(setting, stopped).run()) {
                 tracing::error!("the budget is no longer kept: {error}");
             }
         })?;
@@ -76,7 +76,7 @@ impl Budget {
 impl Drop for Budget {
     fn drop(&mut self) {
         self.setting = None;
-        ring(&self.stop);
+        self.stop.signal();
         self.thread.take().map(JoinHandle::join);
     }
 }
@@ -92,22 +92,23 @@ struct Totals {
     own_thread: u64,
 }
 
-struct Keeper {
+struct Controller {
     setting: Setting,
-    stop: Arc<OwnedFd>,
+    stop: EventFd,
     planner: Planner,
     alarms: [bool; PARTS],
     probe: Probe,
+    tallies: u64,
     /// What this thread has lately taken for a round.
     attaching: f64,
-    /// The calls' share when the capturing thread was last asked to take stock.
-    share_at_stock: f64,
+    /// The calls' share when the drain thread was last asked to read the totals.
+    share_at_totals: f64,
     /// Without the kernel's notes on each thread, the time between two slices couldn't be told apart.
     can_slice_waits: bool,
 }
 
-impl Keeper {
-    fn new(setting: Setting, stop: Arc<OwnedFd>) -> Self {
+impl Controller {
+    fn new(setting: Setting, stop: EventFd) -> Self {
         let planner = Planner::new(setting.limit, setting.cpus);
         let can_slice_waits = std::fs::exists("/proc/self/schedstat").unwrap_or(false);
         Self {
@@ -116,33 +117,35 @@ impl Keeper {
             planner,
             alarms: [false; PARTS],
             probe: Probe::default(),
+            tallies: 0,
             attaching: 0.0,
-            share_at_stock: 1.0,
+            share_at_totals: 1.0,
             can_slice_waits,
         }
     }
 
     fn totals(&self) -> Result<Totals, Error> {
-        let (hooks, time) = (lock(&self.setting.hooks), crate::now());
+        let (hooks, time) = (self.setting.hooks.lock(), crate::now());
         Ok(Totals {
             time,
             meters: hooks.read_meters()?,
             switches: hooks.switches()?,
             closed: [hooks.waits, hooks.calls, hooks.wakeups].map(|gate| gate.closed_nanos(time)),
-            unwinding: hooks.unwinding_nanos,
+            unwinding: self.setting.unwinding_nanos.each_ref().map(|nanos| nanos.load(Relaxed)),
             threads: crate::read_clock(ClockId::ProcessCPUTime),
             own_thread: crate::read_clock(ClockId::ThreadCPUTime),
         })
     }
 
     fn run(mut self) -> Result<(), Error> {
-        let mut before = self.totals()?;
+        let (mut before, mut is_negligible) = (self.totals()?, false);
         for round in 1.. {
             self.setting.control.set(offset_of!(Control, round), round);
-            if self.run_round() == ControlFlow::Break(End::Stop) {
+            let end = if is_negligible { self.sleep_until_costly() } else { self.run_round() };
+            if end == ControlFlow::Break(End::Stop) {
                 break;
             }
-            lock(&self.setting.hooks).end_round();
+            self.setting.hooks.lock().end_round();
             let after = self.totals()?;
             let round = self.round_between(&before, &after);
             self.attaching += ((after.own_thread - before.own_thread) as f64 - self.attaching) / 4.0;
@@ -150,9 +153,24 @@ impl Keeper {
             self.probe.cpu = by_cpu.max_by(|a, b| a.1.total_cmp(b.1)).map_or(self.probe.cpu, |(cpu, _)| cpu);
             self.planner.plan(&round);
             self.apply(&round);
+            let spent = round.kernel.iter().map(|by_cpu| by_cpu.iter().copied().fold(0.0, f64::max)).sum::<f64>();
+            is_negligible = !is_negligible
+                && self.planner.shares == [1.0; PARTS]
+                && spent + round.unwinding.iter().sum::<f64>() < NEGLIGIBLE * self.setting.limit * round.nanos
+                && self.setting.hooks.lock().are_all_attached();
             before = after;
         }
         Ok(())
+    }
+
+    /// The alarm that ends it is no sign of a burst, so a usual round follows to tell.
+    fn sleep_until_costly(&mut self) -> ControlFlow<End> {
+        let burst = self.setting.limit * plan::BURST;
+        self.setting.control.set(offset_of!(Control, alarm_ns), (NEGLIGIBLE * burst) as u64);
+        let end = self.sleep_until(u64::MAX);
+        self.setting.control.set(offset_of!(Control, alarm_ns), burst as u64);
+        self.alarms = [false; PARTS];
+        end
     }
 
     fn thinning(&self) -> f64 {
@@ -188,7 +206,7 @@ impl Keeper {
     }
 
     fn apply(&mut self, round: &Round) {
-        let mut hooks = lock(&self.setting.hooks);
+        let mut hooks = self.setting.hooks.lock();
         hooks.thinned_nanos += (round.nanos - round.active[METER_SAMPLES]) as u64;
         self.setting.control.set(offset_of!(Control, thinning), self.thinning() as u64);
         let shares = &mut self.planner.shares;
@@ -203,10 +221,10 @@ impl Keeper {
         let share = shares[METER_SYSCALLS];
         (hooks.stack_share, hooks.waits.share, hooks.calls.share) =
             (shares[METER_STACKS], shares[METER_SWITCHES], share);
-        if (share < 1.0) != (self.share_at_stock < 1.0) || !(0.33..3.0).contains(&(share / self.share_at_stock)) {
-            (self.share_at_stock, hooks.wants_stock) = (share, true);
+        if (share < 1.0) != (self.share_at_totals < 1.0) || !(0.33..3.0).contains(&(share / self.share_at_totals)) {
+            (self.share_at_totals, hooks.wants_totals) = (share, true);
             hooks.pause_calls();
-            ring(&self.setting.bell);
+            self.setting.drain_wakeup.signal();
         }
     }
 
@@ -218,9 +236,9 @@ impl Keeper {
         // Of no fixed length, so that it can't fall in step with a workload's timer.
         let length = length * (0.5 + fastrand::f64());
 
-        lock(&self.setting.hooks).want_calls(calls == 1.0);
-        lock(&self.setting.hooks).want_waits(true);
-        lock(&self.setting.hooks).want_wakeups(true);
+        self.setting.hooks.lock().want_calls(calls == 1.0);
+        self.setting.hooks.lock().want_waits(true);
+        self.setting.hooks.lock().want_wakeups(true);
         let mut steps = vec![(1.0, Step::End)];
         steps.extend((waits < 1.0).then_some((waits, Step::CloseWaits)));
         steps.extend((wakeups < 1.0).then_some((wakeups, Step::CloseWakeups)));
@@ -233,9 +251,11 @@ impl Keeper {
             // From now, as a step can take longer than a slice.
             self.sleep_until(crate::now() + ((at - std::mem::replace(&mut last, at)) * length) as u64)?;
             if let Step::Tally = step {
-                bare = Some(self.probe.time_call());
+                self.tallies += 1;
+                let is_due = self.tallies <= FIRST_PROBES || self.tallies.is_multiple_of(TALLIES_PER_PROBE);
+                bare = is_due.then(|| self.probe.time_call());
             }
-            let hooks = || lock(&self.setting.hooks);
+            let hooks = || self.setting.hooks.lock();
             // Going to that CPU at both ends of the tally also brings its clocks up to date.
             let mut probe = |bare: Option<f64>| {
                 let times = bare.map(|bare| (bare, self.probe.time_call()));
@@ -245,7 +265,8 @@ impl Keeper {
                 Step::CloseWaits => hooks().want_waits(false),
                 Step::CloseWakeups => hooks().want_wakeups(false),
                 Step::Tally => {
-                    bare = bare.filter(|_| hooks().begin_tally());
+                    let has_begun = hooks().begin_tally();
+                    bare = bare.filter(|_| has_begun);
                     probe(bare);
                 }
                 Step::OpenCalls => {

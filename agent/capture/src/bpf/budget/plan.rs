@@ -1,6 +1,6 @@
 //! Decides from what each part has cost how much of it to run. Times are nanoseconds.
 
-use crate::abi::{METER_BETWEEN_SLICES, METER_SWITCHES, METER_WAKEUPS, METERS};
+use sojourn_abi::{METER_BETWEEN_SLICES, METER_SWITCHES, METER_WAKEUPS, METERS};
 
 /// The meters before that one are the parts that can be turned down.
 pub const PARTS: usize = METER_BETWEEN_SLICES;
@@ -146,7 +146,7 @@ impl Planner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::abi::{METER_SAMPLES, METER_SYSCALLS};
+    use sojourn_abi::{METER_SAMPLES, METER_SYSCALLS};
 
     const CPUS: usize = 64;
     const NANOS_PER_SWITCH: f64 = 400.0;

@@ -13,7 +13,7 @@ const FOR_TAIL_CALLS: [usize; 2] = [16, 17];
 type Sum = (usize, i64);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Held {
+enum RegisterValue {
     Unknown,
     Number(i64),
     Is(Sum),
@@ -31,14 +31,14 @@ fn kept() -> impl Iterator<Item = usize> + Clone {
 #[derive(Clone, Copy)]
 pub(in crate::code) struct Machine {
     /// The last place takes what is written to the zero register.
-    held: [Held; ZERO + 1],
+    held: [RegisterValue; ZERO + 1],
     /// Where each register's first value was stored, from the first stack pointer.
     stored: [Option<i32>; ZERO],
 }
 
 impl Machine {
     pub fn new() -> Self {
-        Self { held: std::array::from_fn(|register| Held::Is((register, 0))), stored: [None; _] }
+        Self { held: std::array::from_fn(|register| RegisterValue::Is((register, 0))), stored: [None; _] }
     }
 
     /// Where a call has just returned.
@@ -49,20 +49,20 @@ impl Machine {
     }
 
     fn sum(&self, register: usize, plus: i64) -> Option<Sum> {
-        let Held::Is((first, offset)) = self.held[register] else { return None };
+        let RegisterValue::Is((first, offset)) = self.held[register] else { return None };
         Some((first, offset.checked_add(plus)?)).filter(|_| register != ZERO)
     }
 
     fn set(&mut self, register: usize, sum: Option<Sum>) {
-        self.held[register] = sum.map_or(Held::Unknown, Held::Is);
+        self.held[register] = sum.map_or(RegisterValue::Unknown, RegisterValue::Is);
     }
 
-    fn loaded_from(&self, slot: Sum) -> Held {
+    fn loaded_from(&self, slot: Sum) -> RegisterValue {
         match kept().find(|&register| self.stored[register].map(|offset| (SP, offset.into())) == Some(slot)) {
-            Some(register) => Held::Is((register, 0)),
+            Some(register) => RegisterValue::Is((register, 0)),
             // A call that never returns leads on into the next function, which then loads what it has stored itself.
-            None if slot.0 == SP && slot.1 < 0 => Held::Unknown,
-            None => Held::LoadedFrom(slot),
+            None if slot.0 == SP && slot.1 < 0 => RegisterValue::Unknown,
+            None => RegisterValue::LoadedFrom(slot),
         }
     }
 
@@ -71,7 +71,9 @@ impl Machine {
         self.advance(base, step);
         for (register, slot) in registers.into_iter().zip(slots) {
             match (self.sum(register, 0), slot) {
-                _ if is_load => self.held[register] = slot.map_or(Held::Unknown, |slot| self.loaded_from(slot)),
+                _ if is_load => {
+                    self.held[register] = slot.map_or(RegisterValue::Unknown, |slot| self.loaded_from(slot))
+                }
                 (Some((first, 0)), Some((SP, offset))) if first < ZERO => {
                     self.stored[first] = self.stored[first].or(offset.try_into().ok())
                 }
@@ -89,13 +91,15 @@ impl Machine {
     fn execute(&mut self, instruction: Instruction) {
         match instruction {
             Instruction::Call(_) => {
-                (0..=18).chain([LINK]).for_each(|register| self.held[register] = Held::Unknown);
+                (0..=18).chain([LINK]).for_each(|register| self.held[register] = RegisterValue::Unknown);
             }
-            Instruction::Set { to, value } => self.held[to] = Held::Number(value as i64),
+            Instruction::Set { to, value } => self.held[to] = RegisterValue::Number(value as i64),
             Instruction::Add { to, from, amount: 0 } if from != ZERO => self.held[to] = self.held[from],
             Instruction::Add { to, from, amount } => self.set(to, self.sum(from, amount)),
             Instruction::AddRegister { to, from, other, sign } => match self.held[other] {
-                Held::Number(amount) if other != ZERO => self.set(to, self.sum(from, amount.wrapping_mul(sign))),
+                RegisterValue::Number(amount) if other != ZERO => {
+                    self.set(to, self.sum(from, amount.wrapping_mul(sign)))
+                }
                 _ => self.set(to, None),
             },
             Instruction::Load(transfer) => self.transfer(transfer, true),
@@ -112,9 +116,9 @@ impl Machine {
     pub fn rule_until_return(&self) -> Option<(Rule, bool)> {
         let frame = self.sum(SP, 0).filter(|&(base, offset)| base != SP || offset >= 0)?;
         let recovery = |register: usize| match self.held[register] {
-            Held::LoadedFrom(slot) => Recovery::SavedAt(value(slot)),
-            Held::Is(sum) => Recovery::Is(value(sum)),
-            Held::Unknown | Held::Number(_) => Recovery::Undefined,
+            RegisterValue::LoadedFrom(slot) => Recovery::SavedAt(value(slot)),
+            RegisterValue::Is(sum) => Recovery::Is(value(sum)),
+            RegisterValue::Unknown | RegisterValue::Number(_) => Recovery::Undefined,
         };
         let is_known = |register| recovery(register) != Recovery::Undefined;
         let rule = || Rule::linked(Some(value(frame)), kept().map(|register| (register, recovery(register))), LINK);

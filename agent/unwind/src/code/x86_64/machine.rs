@@ -10,7 +10,7 @@ use sojourn_model::Registers;
 type Sum = (usize, i64);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Held {
+enum RegisterValue {
     Unknown,
     Is(Sum),
     LoadedFrom(Sum),
@@ -31,7 +31,7 @@ pub(super) fn ends_a_path(instruction: &Instruction) -> bool {
 
 #[derive(Clone, Copy)]
 pub(in crate::code) struct Machine {
-    held: [Held; 16],
+    held: [RegisterValue; 16],
     /// Where each register's first value was pushed, from the first stack pointer.
     pushed: [Option<i32>; 16],
     /// The highest stack pointer at a call.
@@ -40,7 +40,11 @@ pub(in crate::code) struct Machine {
 
 impl Machine {
     pub fn new() -> Self {
-        Self { held: std::array::from_fn(|register| Held::Is((register, 0))), pushed: [None; 16], at_call: None }
+        Self {
+            held: std::array::from_fn(|register| RegisterValue::Is((register, 0))),
+            pushed: [None; 16],
+            at_call: None,
+        }
     }
 
     /// Where a call has just returned.
@@ -49,7 +53,7 @@ impl Machine {
     }
 
     fn sum(&self, register: usize, plus: i64) -> Option<Sum> {
-        let Held::Is((first, offset)) = self.held[register] else { return None };
+        let RegisterValue::Is((first, offset)) = self.held[register] else { return None };
         Some((first, offset.checked_add(plus)?))
     }
 
@@ -59,7 +63,8 @@ impl Machine {
     }
 
     fn execute(&mut self, it: &Instruction, factory: &mut InstructionInfoFactory) {
-        let (is, loaded) = (|sum: Option<Sum>| sum.map_or(Held::Unknown, Held::Is), Held::LoadedFrom);
+        let (is, loaded) =
+            (|sum: Option<Sum>| sum.map_or(RegisterValue::Unknown, RegisterValue::Is), RegisterValue::LoadedFrom);
         let whole = |register: Register| number(register).filter(|_| register.is_gpr64());
         let target = whole(it.op0_register());
         let immediate = it.try_immediate(1).ok().map(|value| value as i64);
@@ -68,16 +73,19 @@ impl Machine {
                 let here = self.sum(SP, 0);
                 self.at_call = here.max(self.at_call.filter(|last| here.is_some_and(|here| here.0 == last.0)));
                 let is_scratch = |register: &usize| *register != SP && !Registers::CALLEE_SAVED.contains(register);
-                (0..16).filter(is_scratch).for_each(|register| self.held[register] = Held::Unknown);
+                (0..16).filter(is_scratch).for_each(|register| self.held[register] = RegisterValue::Unknown);
             }
             (Mnemonic::Leave, ..) => {
-                (self.held[SP], self.held[FP]) = (is(self.sum(FP, 8)), self.sum(FP, 0).map_or(Held::Unknown, loaded))
+                (self.held[SP], self.held[FP]) =
+                    (is(self.sum(FP, 8)), self.sum(FP, 0).map_or(RegisterValue::Unknown, loaded))
             }
             (Mnemonic::Push | Mnemonic::Pushfq | Mnemonic::Pop | Mnemonic::Popfq, ..) => {
                 let (top, next) = (self.sum(SP, 0), self.sum(SP, it.stack_pointer_increment().into()));
                 self.held[SP] = is(next);
                 match (it.mnemonic(), target, next) {
-                    (Mnemonic::Pop, Some(register), _) => self.held[register] = top.map_or(Held::Unknown, loaded),
+                    (Mnemonic::Pop, Some(register), _) => {
+                        self.held[register] = top.map_or(RegisterValue::Unknown, loaded)
+                    }
                     (_, Some(register), Some((SP, offset))) if self.sum(register, 0) == Some((register, 0)) => {
                         self.pushed[register] = self.pushed[register].or(offset.try_into().ok())
                     }
@@ -91,15 +99,15 @@ impl Machine {
             (Mnemonic::Lea, Some(register), _) => self.held[register] = is(self.memory_operand(it)),
             (Mnemonic::Mov, Some(register), None) => {
                 self.held[register] = match it.op1_kind() {
-                    OpKind::Memory => self.memory_operand(it).map_or(Held::Unknown, loaded),
-                    _ => whole(it.op1_register()).map_or(Held::Unknown, |source| self.held[source]),
+                    OpKind::Memory => self.memory_operand(it).map_or(RegisterValue::Unknown, loaded),
+                    _ => whole(it.op1_register()).map_or(RegisterValue::Unknown, |source| self.held[source]),
                 }
             }
             _ => {
                 for used in factory.info_options(it, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers() {
                     let is_written = !matches!(used.access(), OpAccess::Read | OpAccess::CondRead | OpAccess::None);
                     if let Some(register) = number(used.register()).filter(|_| is_written) {
-                        self.held[register] = Held::Unknown;
+                        self.held[register] = RegisterValue::Unknown;
                     }
                 }
             }
@@ -110,9 +118,11 @@ impl Machine {
     pub fn rule_until_return(&self) -> Option<(Rule, bool)> {
         let (base, offset) = self.sum(SP, 0).filter(|&(base, offset)| base != SP || offset >= 0)?;
         let saved = Registers::CALLEE_SAVED.iter().map(|&register| match self.held[register] {
-            Held::LoadedFrom((base, offset)) => (register, Recovery::SavedAt(Value::Register(base as u16, offset))),
-            Held::Is((base, offset)) => (register, Recovery::Is(Value::Register(base as u16, offset))),
-            Held::Unknown => (register, Recovery::Undefined),
+            RegisterValue::LoadedFrom((base, offset)) => {
+                (register, Recovery::SavedAt(Value::Register(base as u16, offset)))
+            }
+            RegisterValue::Is((base, offset)) => (register, Recovery::Is(Value::Register(base as u16, offset))),
+            RegisterValue::Unknown => (register, Recovery::Undefined),
         });
         // A call that never returns leads on into the next function, which then seems to have made it with no frame.
         let fell_through = self.at_call.is_some_and(|at_call| at_call.0 == base && at_call.1 >= offset);

@@ -1,0 +1,70 @@
+//! The thread names of one window. Each one makes sums and label sets of its own, so they are bounded.
+
+use foldhash::{HashMap, HashSet};
+use sojourn_model::text;
+use std::sync::Arc;
+
+/// Past so many, the digits in a new name become `*`. Past as many such patterns, it becomes [`OTHERS`].
+const MAX_NAMES: usize = 4096;
+const OTHERS: &str = "[other threads]";
+
+/// As the kernel keeps it.
+type Comm = [u8; 16];
+
+pub fn padded(name: &str) -> Comm {
+    let mut comm = Comm::default();
+    comm.iter_mut().zip(name[..name.floor_char_boundary(size_of::<Comm>())].bytes()).for_each(|(to, from)| *to = from);
+    comm
+}
+
+#[derive(Default)]
+pub struct ThreadNames {
+    exact: HashMap<Comm, Arc<str>>,
+    patterns: HashSet<Arc<str>>,
+}
+
+impl ThreadNames {
+    /// The same for the whole window.
+    pub fn label(&mut self, comm: &Comm) -> Arc<str> {
+        if let Some(known) = self.exact.get(comm) {
+            return known.clone();
+        }
+        let name = text::clean(text::until_nul(comm), text::MAX_LABEL);
+        if self.exact.len() < MAX_NAMES {
+            return self.exact.entry(*comm).or_insert(name).clone();
+        }
+        let mut pattern: Vec<char> = name.chars().map(|it| if it.is_ascii_digit() { '*' } else { it }).collect();
+        pattern.dedup_by(|a, b| *a == '*' && *b == '*');
+        let pattern = Arc::from(String::from_iter(pattern));
+        if self.patterns.len() < MAX_NAMES {
+            self.patterns.insert(Arc::clone(&pattern));
+        }
+        self.patterns.get(&pattern).cloned().unwrap_or_else(|| OTHERS.into())
+    }
+
+    /// What a reader of the window's profiles must know.
+    pub fn note(&self) -> Option<&'static str> {
+        (!self.patterns.is_empty()).then_some("there were over 4,096 thread names, so further ones were merged")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_past_the_bound_lose_their_digits_and_then_all() {
+        let mut names = ThreadNames::default();
+        assert!((0..MAX_NAMES).map(|nth| format!("io-{nth}")).all(|name| *names.label(&padded(&name)) == *name));
+        assert_eq!(names.note(), None);
+        assert_eq!(
+            ["io-7", "io-99999", "db12-3"].map(|name| names.label(&padded(name))),
+            ["io-7", "io-*", "db*-*"].map(Arc::from)
+        );
+        assert!(names.note().is_some());
+        let letters =
+            |nth: usize| String::from_iter((0..4).map(|digit| char::from(b'a' + (nth >> (4 * digit)) as u8 % 16)));
+        let last = (0..MAX_NAMES).map(|nth| names.label(&padded(&letters(nth)))).last();
+        assert_eq!((last.as_deref(), &*names.label(&padded("io-88888"))), (Some(OTHERS), "io-*"));
+    }
+}
