@@ -98,7 +98,7 @@ impl Stages {
         let (Source { method, maps, counted_events, prober }, samples_cpu) =
             (source, options.signals.contains(Signal::Cpu));
         let mut pending = PendingMetadata::new(filter.clone(), data_dir);
-        let mut symbolizer = Symbolizer::new(debuginfod.clone(), symbols.code, interval);
+        let mut symbolizer = Symbolizer::new(files.clone(), debuginfod.clone(), symbols.code, interval);
         let (runtimes, idle_after) = (symbols.runtimes.then_some(runtimes), idle.after);
         let setup =
             Setup { options, method, maps, counted_events, idle_after, filter, files, prober, runtimes, debuginfod };

@@ -37,13 +37,14 @@ impl DataDir {
         Ok(())
     }
 
-    /// Makes the folder `inner`, whose format version stands in the file `marker`. Refuses another version.
+    /// Makes the folder `inner`, whose format version stands in the file `marker`. Refuses a later version, and
+    /// marks an earlier one as this.
     pub(crate) fn prepare(&self, marker: &str, version: u32, inner: &str) -> Result<(), Error> {
         self.claim()?;
         let marker = self.path.join(marker);
         let found = marker.exists().then(|| files::read_json(&marker));
         match found {
-            Some(Ok(found)) => {
+            Some(Ok(found @ files::Versioned { format_version })) if !(1..version).contains(&format_version) => {
                 files::is_version(&found, version).map_err(|problem| Error::Unusable(marker, problem))?
             }
             Some(Err(error @ Error::Io { .. })) => return Err(error),

@@ -109,15 +109,15 @@ pub(crate) fn read_syscalls(path: &Path) -> Result<sojourn_model::Syscalls, Erro
 
 #[derive(Deserialize)]
 pub(crate) struct Versioned {
-    format_version: u32,
+    pub format_version: u32,
 }
 
 /// Refuses what a later release wrote.
 pub(crate) fn is_version(file: &Versioned, ours: u32) -> Result<(), String> {
     let theirs = file.format_version;
-    (theirs == ours)
-        .then_some(())
-        .ok_or_else(|| format!("its format version is {theirs}, and this release reads {ours}"))
+    (1..=ours).contains(&theirs).then_some(()).ok_or_else(|| {
+        format!("its format version is {theirs}, and this release reads {}{ours}", if ours > 1 { "up to " } else { "" })
+    })
 }
 
 pub(crate) fn check_version(path: &Path, ours: u32) -> Result<(), Error> {

@@ -1,4 +1,4 @@
-//! Every system call's histograms, as gzipped JSON: the form in which they are stored and served.
+//! Every system call's histograms, as gzipped JSON: the form in which they are recorded and served.
 
 use serde::{Deserialize, Serialize};
 use sojourn_model::{Estimate, Histogram, SyscallUsage, Syscalls, TimeRange, text};
@@ -53,21 +53,19 @@ struct Row {
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Buckets {
+pub(crate) struct Buckets {
     sum_nanos: u64,
     /// Each an index and a count.
     buckets: Vec<(i32, u64)>,
 }
 
 pub fn to_json(syscalls: &Syscalls) -> Vec<u8> {
-    let buckets =
-        |histogram: &Histogram<3>| Buckets { sum_nanos: histogram.sum_nanos, buckets: histogram.buckets().collect() };
     let mut by_workload = BTreeMap::<_, BTreeMap<_, _>>::new();
     for ((workload, name), calls) in &syscalls.rows {
         let row = Row {
-            ok: buckets(&calls.ok),
-            failed: buckets(&calls.failed),
-            unknown: buckets(&calls.unknown),
+            ok: Buckets::of(&calls.ok),
+            failed: Buckets::of(&calls.failed),
+            unknown: Buckets::of(&calls.unknown),
             estimate: calls.estimate,
             untimed: calls.untimed,
             errors: calls.errors.clone(),
@@ -95,15 +93,19 @@ pub fn encode(syscalls: &Syscalls) -> Vec<u8> {
     crate::gzip(&to_json(syscalls))
 }
 
-fn histogram(read: Buckets) -> Result<Histogram<3>, String> {
-    let mut histogram = Histogram { sum_nanos: read.sum_nanos, ..Histogram::default() };
-    for (index, count) in read.buckets {
-        BUCKETS
-            .contains(&index)
-            .then(|| histogram.add(index, count))
-            .ok_or(format!("no call lasts as bucket {index} says"))?;
+impl Buckets {
+    pub(crate) fn of(histogram: &Histogram<3>) -> Self {
+        Self { sum_nanos: histogram.sum_nanos, buckets: histogram.buckets().collect() }
     }
-    Ok(histogram)
+
+    pub(crate) fn histogram(self) -> Result<Histogram<3>, String> {
+        if let Some((index, _)) = self.buckets.iter().find(|(index, _)| !BUCKETS.contains(index)) {
+            return Err(format!("no call lasts as bucket {index} says"));
+        }
+        let mut histogram = Histogram { sum_nanos: self.sum_nanos, ..Histogram::default() };
+        histogram.counts.extend(self.buckets);
+        Ok(histogram)
+    }
 }
 
 /// Gzipped or not.
@@ -127,9 +129,9 @@ pub fn decode(bytes: &[u8]) -> Result<Syscalls, String> {
         for (name, row) in workload.syscalls {
             let errors = row.errors.into_iter().map(|(errno, count)| (clean(&errno), count)).collect();
             let calls = SyscallUsage {
-                ok: histogram(row.ok)?,
-                failed: histogram(row.failed)?,
-                unknown: histogram(row.unknown)?,
+                ok: row.ok.histogram()?,
+                failed: row.failed.histogram()?,
+                unknown: row.unknown.histogram()?,
                 estimate: row.estimate,
                 untimed: row.untimed,
                 errors,

@@ -8,6 +8,7 @@ mod change;
 mod code;
 pub mod errno;
 mod estimate;
+pub mod fold;
 mod health;
 mod histogram;
 mod kind;

@@ -251,6 +251,10 @@ impl Profile {
         self.frames.iter().map(|frame| &**frame)
     }
 
+    pub fn shared_frames(&self) -> impl ExactSizeIterator<Item = &SharedFrame> {
+        self.frames.iter()
+    }
+
     pub fn stacks(&self) -> impl ExactSizeIterator<Item = (&Stack, Value)> {
         self.stacks.iter().map(|(stack, &value)| (stack, value))
     }
@@ -267,9 +271,11 @@ impl Profile {
 
     /// Copies in some of `source`'s stacks, each under the labels that come with it, and only the frames they use.
     pub fn copy_from<'a>(&mut self, source: &Self, stacks: impl IntoIterator<Item = (Labels, &'a [FrameId], Value)>) {
-        let mut ours = foldhash::HashMap::default();
+        let mut stacks = stacks.into_iter().peekable();
+        let mut ours = vec![None; stacks.peek().map_or(0, |_| source.frames.len())];
         for (labels, frames, value) in stacks {
-            let copy = |&id: &FrameId| *ours.entry(id).or_insert_with(|| self.intern(source.shared_frame(id).clone()));
+            let copy =
+                |&id: &FrameId| *ours[id.index()].get_or_insert_with(|| self.intern(source.shared_frame(id).clone()));
             let frames: Box<[FrameId]> = frames.iter().map(copy).collect();
             self.add(labels, frames, value);
         }

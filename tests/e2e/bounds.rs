@@ -12,7 +12,7 @@ fn five_thousand_short_lived_containers_leave_neither_series_nor_memory_behind()
     let batches = format!("for count in 200 5000; do tenants {folder} $count && echo done $count; read -r <&3; done");
     let mut target = scene.start_behind_gate(&batches);
     scene.write("settings", "metrics:\n  expiry: 16s\n  max_series: 5000\n");
-    let agent = Agent::start_favoured(&scene, &format!("--config settings --interval 1s -p {}", target.pid()));
+    let agent = Agent::start(&scene, &format!("--config settings --interval 1s -p {}", target.pid()));
     let mut run_batch = |count: u32| {
         scene.open_gate();
         target.await_words(&format!("done {count}"));

@@ -43,7 +43,7 @@ fn under_a_storm_of_switches_the_ledger_still_adds_up() {
     let outcome = scene
         .run("sojourn record --signals cpu,offcpu --budget 0.5% -- sh -c 'sleeper 1 7000000 & storm switches 8'")
         .ok();
-    assert!(scene.manifest()["observed"]["offcpu"].as_f64() < Some(0.6), "{}", outcome.stderr);
+    assert!(scene.manifest()["observed"]["offcpu"].as_f64().unwrap() < 0.6, "{}", outcome.stderr);
     let wall = scene.wall("");
     for (thread, reason, not) in [("storm", "[network]", "[pipe]"), ("echo", "[pipe]", "[network]")] {
         let its = wall.of(thread);
@@ -63,7 +63,7 @@ fn costly_samples_are_thinned_and_keep_their_total() {
     needs!("root");
     let scene = Scene::with(&["split"]);
     let outcome = scene.run("sojourn record --signals cpu -F 5000 --budget 2% -- split 60").ok();
-    assert!(scene.manifest()["observed"]["cpu"].as_f64() < Some(0.7), "{}", outcome.stderr);
+    assert!(scene.manifest()["observed"]["cpu"].as_f64().unwrap() < 0.7, "{}", outcome.stderr);
     outcome.assert_sampled(scene.cpu().total(), 0.2);
 }
 

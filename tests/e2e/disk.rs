@@ -62,8 +62,8 @@ fn damaged_and_half_written_files_cost_only_their_own_data() {
     assert_eq!(scene.run("find data -perm /077").ok().stdout, "");
 
     let mut windows = scene.stored_windows();
-    let harm = "cd data; set -- queue/pyroscope/*; truncate -s -9 $1; set -- windows/*.offcpu.*; truncate -s 20 $1
-        : >store.json; : >queue.json; for folder in . windows queue/pyroscope; do echo half >$folder/.partial; done";
+    let harm = "cd data; set -- queue/pyroscope/*; truncate -s -9 $1; set -- history/*; truncate -s -9 $1
+        : >store.json; : >queue.json; for folder in . history queue/pyroscope; do echo half >$folder/.partial; done";
     scene.run(harm).ok();
     windows.pop_first();
     let (server, agent) = (Server::pyroscope(&scene, &address), start(&scene, &target));

@@ -9,7 +9,7 @@ fn sixteen_threads_of_mixed_work_add_up_to_what_they_timed_themselves() {
     needs!("root");
     let scene = Scene::on_disk();
     scene.build("cc", "ledger.c", "ledger", "");
-    let outcome = scene.record_favoured("", "ledger 4");
+    let outcome = scene.record("", "ledger 4");
     let of = |labels: &str| scene.wall(&format!(r#"thread_name="worker",{labels}"#));
     let (all, on_cpu) = (of(""), of(r#"reason="""#));
     assert_near("the ledger", all.total(), outcome.figure("wall_ns"), 0.01);
@@ -50,14 +50,11 @@ fn each_window_adds_up_while_threads_migrate_and_others_slept_before_the_start()
     // A CPU's clocks stand still while the hypervisor has it, so that time can fall to the next window.
     let late = agent.process.terminate().ok().stolen.min(0.06 * SECOND);
 
-    let names = scene.run("ls data/windows/*.ledger.pb.gz | sed -n 1,2p").ok().stdout;
-    assert_eq!(names.lines().count(), 2);
-    for name in names.lines() {
-        let [start, end] = window_of(name).unwrap().map(|nanos| nanos as f64);
+    let windows = Vec::from_iter(scene.spans_in("data"));
+    for &span in &windows[..2] {
+        let [start, end] = span.map(|nanos| nanos as f64);
         for (pid, threads) in pids.iter().zip([1.0, 2.0, 1.0]) {
-            let (from, to) = (start / SECOND + 0.5, end / SECOND - 0.5);
-            let wall =
-                scene.report(&format!("data --type wall --from {from} --to {to} --selector 'process_pid=\"{pid}\"'"));
+            let wall = scene.report_window(span, &format!("--type wall --selector 'process_pid=\"{pid}\"'"));
             assert_near(&wall.0[0].0[..5], wall.total(), threads * (end - start), 0.01 + late / wall.total());
         }
     }

@@ -13,7 +13,7 @@ pub fn limit(cgroups: &Cgroups) -> (&std::path::Path, String) {
 }
 
 #[test]
-fn an_answer_that_could_pass_the_limit_is_refused_and_smaller_ones_take_turns() {
+fn an_answer_that_could_pass_the_limit_is_folded_and_answers_take_turns() {
     needs!("root", "curl", Isolation::CGROUP_V1);
     let (cgroups, scene) = (Cgroups::new(), Scene::on_disk());
     let first = (std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() - FIRST_WINDOW) / 10 - 3;
@@ -22,8 +22,8 @@ fn an_answer_that_could_pass_the_limit_is_refused_and_smaller_ones_take_turns() 
     let flags = format!("--listen 127.0.0.1:0 --data-dir data --interval 1s --signals cpu -p {}", target.pid());
     let agent = Agent::from_line(&scene, &format!("{inside} exec sojourn run {flags}"));
     agent.await_window();
-    let (status, refusal) = agent.get("/api/v1/profile");
-    assert!(status == 400 && refusal.contains("ask for a shorter time"), "{status}");
+    let all = agent.history(&format!("to={}", FIRST_WINDOW + 10 * first + 20));
+    assert!(all.total() == 52_000.0 && all.under("[folded]") > 0.0, "{}", all.total());
     let half = format!("to={}", FIRST_WINDOW + 10 * first + 10);
     std::thread::scope(|threads| {
         for _ in 0..4 {

@@ -271,7 +271,9 @@ fn the_agent_exports_probes_as_metrics_and_loads_their_programs_only_for_them() 
     scene.open_gate();
     let hits = |labels: &str| agent.metrics().sum("sojourn_probe_hits_total", labels);
     await_that("the late file's calls are counted", || hits(r#"probe_name="late",service_name="hidden""#) > 0.0);
-    await_that("all calls are timed", || agent.metrics().sum("sojourn_probe_duration_seconds_count", "keys") >= 130.0);
+    await_that("all calls are timed", || {
+        agent.metrics().sum_or_zero("sojourn_probe_duration_seconds_count", "keys") >= 130.0
+    });
 
     let metrics = agent.metrics();
     assert_eq!([hits(r#"probe_name="keys",service_name="probed""#), hits(r#"probe_group="arg2=-7""#)], [130.0, 20.0]);
@@ -292,7 +294,7 @@ fn the_agent_takes_out_a_probe_that_passes_its_budget() {
     let target = scene.shell("probed spread 2000000000000").start();
     scene.write("config.yaml", "probes: [hot=./probed:look_up]");
     let agent = Agent::start(&scene, &format!("--config config.yaml --signals cpu --budget 0.1% -p {}", target.pid()));
-    await_that("it is paused", || agent.metrics().sum("sojourn_agent_probe_paused_seconds_total", "hot") > 0.0);
+    await_that("it is paused", || agent.metrics().sum_or_zero("sojourn_agent_probe_paused_seconds_total", "hot") > 0.0);
     assert_eq!(agent.metrics().sum("sojourn_agent_probe_up", "hot"), 0.0);
     assert!(agent.status()["probes"][0]["reason"].as_str().unwrap().contains("too often for the budget"));
 }
@@ -311,7 +313,7 @@ fn a_probe_that_cannot_be_put_back_after_its_pause_is_tried_again() {
     limit("3");
     await_that("it fails", || has_said("open files"));
     limit("1024");
-    await_that("it is back", || agent.metrics().sum("sojourn_agent_probe_up", "hot") == 1.0);
+    await_that("it is back", || agent.metrics().sum_or_zero("sojourn_agent_probe_up", "hot") == 1.0);
 }
 
 #[test]
@@ -322,7 +324,9 @@ fn a_forgotten_call_counts_for_its_own_probe_and_not_for_the_one_that_took_its_p
     scene.write("config.yaml", "probes: [open=./probed:give_up, brief=./probed:fib]");
     let agent = Agent::start(&scene, &format!("--config config.yaml --signals cpu --interval 1s -p {}", target.pid()));
     scene.open_gate();
-    await_that("it is counted", || agent.metrics().sum("sojourn_probe_duration_seconds_count", "brief") == 465.0);
+    await_that("it is counted", || {
+        agent.metrics().sum_or_zero("sojourn_probe_duration_seconds_count", "brief") == 465.0
+    });
     agent.await_window();
     let forgotten = |name| agent.metrics().sum("sojourn_agent_probe_lost_total", &format!("forgotten,{name}"));
     assert!(forgotten("open") > 20_000.0 && forgotten("brief") == 0.0, "{} {}", forgotten("open"), forgotten("brief"));

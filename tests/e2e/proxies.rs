@@ -23,7 +23,7 @@ fn nothing_for_this_host_goes_to_a_proxy_and_the_pods_of_another_are_watched_thr
         scene.write("kubeconfig", ApiServer::kubeconfig(server));
         let flags = format!("--listen 127.0.0.1:0 --data-dir data --interval 1s --config settings -p {}", target.pid());
         let agent = Agent::from_line(&scene, &format!("{variables} sojourn run {flags}"));
-        await_that("it watches", || agent.metrics().sum("sojourn_agent_kubernetes_up", "") == 1.0);
+        await_that("it watches", || agent.metrics().sum_or_zero("sojourn_agent_kubernetes_up", "") == 1.0);
         await_that("it pushes", || agent.exporter("pyroscope")["succeeded"].as_u64() > Some(0));
         await_that("it asks for debug files", || !requests(&debuginfod).is_empty());
         scene.run(&format!("{variables} sojourn report {}", agent.url)).ok();

@@ -137,7 +137,7 @@ fn windows_that_could_not_be_stored_are_no_gap_at_a_reload() {
     scene.write("settings", "frequency: 19");
     let agent = start(&scene, &target, "--listen 127.0.0.1:0 --data-dir data");
     agent.await_window();
-    scene.run("mv data/windows stored && touch data/windows").ok();
+    scene.run("mv data/history stored && touch data/history").ok();
     agent.await_window();
     assert!(reload(&scene, &agent, "frequency: 20", true).contains("it was read again"));
     agent.await_window();

@@ -50,7 +50,7 @@ fn it_reaches_no_file_no_request_and_no_log() {
     );
 
     let queues = ["otlp_profiles", "otlp_metrics", "pyroscope"].map(|name| format!("data/queue/{name}"));
-    for place in ["sojourn.data", "data/windows", "answers"].into_iter().chain(queues.iter().map(String::as_str)) {
+    for place in ["sojourn.data", "data/history", "answers"].into_iter().chain(queues.iter().map(String::as_str)) {
         assert!(is_found(&scene.path(place), SERVICE), "the search is blind in {place}");
     }
     for place in ["sojourn.data", "data", "answers", "logs"] {

@@ -74,5 +74,5 @@ fn under_its_unit_the_agent_is_not_root_and_yet_sees_everything() {
     assert!(!guest.part("offcpu").contains("systemd;"), "the rule left others in");
     let identity = guest.part("identity");
     assert!(!identity.contains("Uid:\t0") && identity.contains("NoNewPrivs:\t1\nSeccomp:\t2"), "{identity}");
-    assert!(["Result=success", "NRestarts=0", "windows"].iter().all(|words| guest.part("ending").contains(words)));
+    assert!(["Result=success", "NRestarts=0", "history"].iter().all(|words| guest.part("ending").contains(words)));
 }

@@ -69,10 +69,8 @@ fn an_hour_of_churn_and_faults_leaves_it_flat_and_accounts_for_every_sample() {
     for line in collector.lines() {
         *received.entry(line["start"].as_u64().unwrap()).or_default() += line["values"][0].as_f64().unwrap();
     }
-    let missing = |start: &u64| {
-        samples(scene.report(&format!("data/windows/{start}-*.cpu.pb.gz"))) - received.get(start).unwrap_or(&0.0)
-    };
-    let gaps: Vec<f64> = scene.stored_windows().iter().map(missing).filter(|&count| count != 0.0).collect();
+    let missing = |span: [u64; 2]| samples(scene.report_window(span, "")) - received.get(&span[0]).unwrap_or(&0.0);
+    let gaps: Vec<f64> = scene.spans_in("data").map(missing).filter(|&count| count != 0.0).collect();
     let taken = metrics.sum("sojourn_agent_samples_total", r#"signal="cpu""#);
     let lost = metrics.sum("sojourn_agent_lost_total", r#"cause="cpu_sample""#);
     let [delivered, given_up]: [f64; 2] = [received.values().sum(), gaps.iter().sum()];
@@ -85,6 +83,12 @@ fn an_hour_of_churn_and_faults_leaves_it_flat_and_accounts_for_every_sample() {
     assert_eq!(rejected, front.lines_with(is_refused).len());
     assert!((1..=rejected + dropped).contains(&gaps.len()) && gaps.iter().all(|&count| count > 0.0), "{gaps:?}");
 
+    // The store's tables grow for five minutes and begin anew, so each figure is the least of so many.
+    let memory_at =
+        |minute: usize| history[minute.saturating_sub(5)..minute].iter().map(|it| it[0]).fold(f64::MAX, f64::min);
+    let growth = memory_at(minutes) - memory_at(minutes / 3);
+    println!("{growth} KiB more at minute {minutes} than at minute {}", minutes / 3);
+    assert!(growth <= 512.0);
     let (middle, last) = history[minutes / 3..].split_at(minutes / 3);
     for (at, what) in ["memory", "descriptors", "series"].into_iter().enumerate() {
         let [before, after] = [middle, last].map(|part| part.iter().map(|it| it[at]).fold(0.0, f64::max));

@@ -115,7 +115,7 @@ fn a_cpu_list_samples_only_those_cpus() {
     let command = format!("sh -c 'taskset -c {chosen} shapes plain; taskset -c {other} split 3'");
     scene.run(&format!("unshare --pid --fork --mount-proc sojourn record -F 499 -C {chosen} -- {command}")).ok();
     assert!(scene.cpu().under("plain;spin") > 0.2 * SECOND && scene.cpu().under("heavy") == 0.0);
-    assert_eq!(scene.metrics().sum("sojourn_cpu_seconds_total", r#"service_name="split""#), 0.0);
+    assert_eq!(scene.metrics().sum_or_zero("sojourn_cpu_seconds_total", r#"service_name="split""#), 0.0);
 }
 
 #[test]

@@ -3,12 +3,6 @@
 use crate::support::*;
 use rustix::process::Signal;
 
-/// The start and end of each window in a listing of the store, in seconds and in the order of that listing.
-fn spans(listing: &str) -> Vec<[f64; 2]> {
-    let one_each = listing.lines().filter(|name| name.ends_with(".cpu.pb.gz"));
-    one_each.map(|name| window_of(name).unwrap().map(|nanos| nanos as f64 / SECOND)).collect()
-}
-
 #[test]
 fn a_minutes_stall_holds_up_no_workload_and_loses_no_time() {
     needs!("root", "curl");
@@ -33,7 +27,8 @@ fn a_minutes_stall_holds_up_no_workload_and_loses_no_time() {
     let [heavy, light, lost] = ["main;heavy;spin", "main;light;spin", "[lost]"].map(|chain| split.under(chain));
     assert_near("its samples", heavy + light + lost, SECOND, 0.25);
     assert!(heavy > light, "{split:?}");
-    let (wall, windows) = (scene.report("data --type wall"), spans(&scene.run("ls data/windows").stdout));
+    let wall = scene.report("data --type wall");
+    let windows = Vec::from_iter(scene.spans_in("data").map(|span| span.map(|nanos| nanos as f64 / SECOND)));
     assert_near("the sleeps", wall.of("napper").total(), theirs.figure("off_cpu_ns"), 0.02);
     assert!(windows.windows(2).all(|pair| pair[0][1] == pair[1][0]), "{windows:?}");
     assert_eq!(windows.iter().filter(|[start, end]| end - start >= 60.0).count(), 1, "{windows:?}");
@@ -44,7 +39,7 @@ fn a_minutes_stall_holds_up_no_workload_and_loses_no_time() {
 const INIT: &str = r#"
 online() { echo "$1" >/sys/devices/system/cpu/cpu1/online; }
 # Under emulation, the kernel's symbols take so long that windows queue up behind them.
-catch_up() { n=$(ls "$1/windows" | wc -l); until [ "$(ls "$1/windows" | wc -l)" -ge $((n + 7)) ]; do sleep 1; done; }
+catch_up() { for _ in 1 2 3 4 5 6 7; do size=$(cat "$1"/history/* | wc -c); while [ "$(cat "$1"/history/* | wc -c)" = "$size" ]; do sleep 1; done; done; }
 on_second() { catch_up data; cp /bin/split "$1"; taskset 2 "./$1" 10 >/dev/null; }
 await() { until [ "$(grep -c "$1" log)" -ge "$2" ]; do sleep 0.2; done; }
 ifconfig lo up
@@ -68,7 +63,7 @@ await listening 1; catch_up stepped
 step() { sleep 3; date -s "@$(($(date +%s) + $1))" >/dev/null; sleep 3; cp /bin/split "$2"; date +%s >"$2.time"; "./$2" 10; }
 step 7200 ahead >/dev/null; step -3600 behind >/dev/null
 kill $agent; wait $agent
-part windows; ls stepped/windows
+part windows; sojourn report stepped 2>&1
 for name in ahead behind; do
   part $name; sojourn report --format folded --from $(cat $name.time) --to $(($(cat $name.time) + 60)) stepped 2>/dev/null
 done
@@ -100,9 +95,11 @@ fn in_a_guest_it_keeps_what_it_can_and_names_what_it_lost() {
     says("late", "lost (unwatched_cpu)");
     says("late", "a CPU came online after capture began");
 
-    let windows = spans(&guest.part("windows"));
-    assert!(!windows.is_empty(), "{}", guest.part("windows"));
-    assert!(windows.iter().all(|[start, end]| (0.0..30.0).contains(&(end - start))), "{windows:?}");
+    // No window has the two hours that were skipped.
+    let report = guest.part("windows");
+    let words = Vec::from_iter(report.split_once("no window covers ").expect(&report).1.split(' '));
+    let [uncovered, whole] = [words[0], words[4]].map(|seconds| seconds.parse::<f64>().unwrap());
+    assert!(whole > 7200.0 && whole - uncovered < 300.0, "{report}");
     for (step, other) in [("ahead", "behind"), ("behind", "ahead")] {
         assert_sampled(step, step);
         assert_eq!(Stacks::parse(&guest.part(step)).of(other).total(), 0.0);

@@ -140,15 +140,11 @@ fn a_wait_that_began_before_the_agent_gives_each_window_its_part() {
     let scene = Scene::with(&["sleeper"]);
     let target = scene.shell("sleeper 1 600000000").start();
     let agent = Agent::start(&scene, &format!("--interval 1s -p {}", target.pid()));
-    await_that("four windows are stored", || std::fs::read_dir(scene.path("data/windows")).unwrap().count() >= 24);
+    await_that("four windows are stored", || scene.stored_windows().len() >= 4);
     agent.process.terminate().ok();
 
-    let files = std::fs::read_dir(scene.path("data/windows"))
-        .unwrap()
-        .map(|file| file.unwrap().file_name().into_string().unwrap());
-    for name in files.filter(|name| name.contains("offcpu")) {
-        let [start, end] = window_of(&name).unwrap().map(|nanos| nanos as f64);
-        let slept = scene.report(&format!("data/windows/{name}")).under("napper;*;napper;nap");
-        assert!((slept - (end - start)).abs() < 0.05 * SECOND, "{name} has {slept}");
+    for span @ [start, end] in scene.spans_in("data") {
+        let slept = scene.report_window(span, "--type offcpu").under("napper;*;napper;nap");
+        assert!((slept - (end - start) as f64).abs() < 0.05 * SECOND, "{span:?} has {slept}");
     }
 }

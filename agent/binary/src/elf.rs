@@ -1,9 +1,9 @@
 //! An open ELF file, as a job on the pool sees it.
 
 use crate::go::{GoFunctions, Module};
-use crate::{Content, Layout, Pages, Section, unpack::Scratch};
+use crate::{Content, Layout, Pages, Section, SortedTable, unpack::Scratch};
 use parking_lot::Mutex;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, atomic::AtomicU32};
 
 /// Filled by the first job that needs it. So a job that misses its deadline still serves the next one.
 type Lazy<T> = OnceLock<Option<T>>;
@@ -12,7 +12,10 @@ type Unpacked = Arc<Lazy<Arc<Content>>>;
 pub struct Elf {
     pub content: Arc<Content>,
     pub layout: Layout,
-    scratch: Scratch,
+    /// For `sojourn-symbols`: how often the symbol tables were scanned, and the index that replaces further scans.
+    pub symbol_scans: AtomicU32,
+    pub symbol_index: Lazy<SortedTable<[u64; 4]>>,
+    pub(crate) scratch: Scratch,
     /// By their offset in the file.
     unpacked: Mutex<Vec<(u64, Unpacked)>>,
     mini_debug_info: Lazy<Box<Elf>>,
@@ -22,9 +25,19 @@ pub struct Elf {
 
 impl Elf {
     pub(crate) fn new(content: Content, scratch: &Scratch) -> Option<Self> {
-        let (unpacked, mini_debug_info, go, supplement) = Default::default();
+        let (unpacked, mini_debug_info, go, supplement, symbol_scans, symbol_index) = Default::default();
         let (layout, scratch) = (Layout::parse(&content)?, scratch.clone());
-        Some(Self { content: content.into(), layout, scratch, unpacked, mini_debug_info, go, supplement })
+        Some(Self {
+            content: content.into(),
+            layout,
+            symbol_scans,
+            symbol_index,
+            scratch,
+            unpacked,
+            mini_debug_info,
+            go,
+            supplement,
+        })
     }
 
     pub fn pages(&self, section: Section) -> Pages {

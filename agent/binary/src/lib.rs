@@ -15,6 +15,7 @@ mod layout;
 mod open;
 mod per_address;
 mod pool;
+mod sorted;
 mod unpack;
 
 pub use binary::{Binary, BinaryId, Place, Unavailable};
@@ -27,3 +28,4 @@ pub use layout::{Layout, Section, SymbolTable};
 pub use open::{Files, open_in_root, open_mapped};
 pub use per_address::PerAddress;
 pub use pool::{Pending, Pool, QUICK, Resource, SLOW, set_thread_may_hang};
+pub use sorted::SortedTable;

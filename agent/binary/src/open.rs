@@ -1,6 +1,6 @@
 //! Opens the very file that a process has mapped, and no other.
 
-use crate::{Binary, Pending, Pool, QUICK, Resource, unpack::Scratch};
+use crate::{Binary, Content, Pending, Pool, QUICK, Resource, unpack::Scratch};
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, major, minor, open, openat2, stat};
@@ -33,6 +33,11 @@ impl Files {
     /// Compressed sections are unpacked in the first of `scratch` that has room.
     pub fn new(scratch: Vec<PathBuf>) -> Self {
         Self { scratch: Scratch::new(scratch), ..Self::default() }
+    }
+
+    /// Moves bytes that are seldom read out of memory, where a scratch folder has room.
+    pub fn offload(&self, bytes: Vec<u8>) -> Content {
+        self.scratch.store(&bytes).unwrap_or_else(|| Content::of_bytes(bytes))
     }
 
     fn table(&self) -> MutexGuard<'_, HashMap<Key, Weak<Binary>>> {

@@ -80,6 +80,11 @@ impl Scratch {
         Some(content)
     }
 
+    pub fn store(&self, bytes: &[u8]) -> Option<Content> {
+        let length = bytes.len() as u64;
+        self.keep(length, |out, room| (length <= room).then(|| out.write_all(bytes).ok())?)
+    }
+
     /// A section with ELF's compression header, or with the older one of the `.zdebug` sections.
     pub fn section(&self, content: &Content, section: Section, most: u64) -> Option<Content> {
         let head = content.read(section.offset, size_of::<elf::CompressionHeader64<LE>>())?;

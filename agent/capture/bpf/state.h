@@ -187,7 +187,8 @@ GLOBAL int drop_number_from_name(struct Who *who) {
   if (!who)
     return 0;
   bool has_dropped = 0;
-#pragma clang loop unroll(disable)
+  // Unrolled, so that the verifier sees each index as a constant.
+#pragma clang loop unroll(full)
   for (int at = sizeof(who->name) - 2; at >= 0; at--) {
     __u8 letter = who->name[at];
     if (letter && (letter < '0' || letter > '9')) {

@@ -9,7 +9,7 @@ pub use kernel_stack::Location;
 use crate::aggregate::RawWindow;
 use crate::unwind::{FrameKey, RawFrame};
 use foldhash::{HashMap, HashSet};
-use sojourn_binary::{Binary, BinaryId, Place};
+use sojourn_binary::{Binary, BinaryId, Files, Place};
 use sojourn_debuginfod::Debuginfod;
 use sojourn_model::{BinaryInfo, Frame, FrameKind, Loss};
 use sojourn_symbols::{ElfSymbolizer, KernelSymbolizer, Line, Query};
@@ -65,10 +65,10 @@ fn location_of(binary: &Binary, query: &Query, lines: &[Line]) -> Location {
 
 impl Symbolizer {
     /// `interval` is the length of a window.
-    pub fn new(debuginfod: Option<Debuginfod>, code: Option<CodeCollector>, interval: Duration) -> Self {
+    pub fn new(files: Files, debuginfod: Option<Debuginfod>, code: Option<CodeCollector>, interval: Duration) -> Self {
         Self {
             elf: ElfSymbolizer::default(),
-            kernel: KernelSymbolizer::default(),
+            kernel: KernelSymbolizer::new(files),
             kernel_binary: BinaryInfo::kernel().into(),
             cache: HashMap::default(),
             window: 0,
@@ -100,7 +100,7 @@ impl Symbolizer {
         self.cache.retain(|_, cached| self.window - cached.last_window <= windows);
         self.cache.shrink_to(2 * self.cache.len());
         if raw.sheds_caches {
-            (self.elf, self.kernel, self.cache) = Default::default();
+            (self.elf, self.cache) = Default::default();
         }
         locations
     }

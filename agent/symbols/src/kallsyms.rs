@@ -1,5 +1,6 @@
 //! The kernel's functions as `/proc/kallsyms` lists them, packed, as they are kept for good.
 
+use sojourn_binary::{Content, Files};
 use sojourn_model::text;
 use std::{io::BufRead, ops::Range};
 
@@ -10,19 +11,18 @@ const PADDINGS: [&str; 2] = ["__pfx_", "__cfi_"];
 /// A lookup reads through one block.
 const PER_BLOCK: usize = 32;
 
-#[derive(Default)]
 pub(crate) struct Table {
     /// Each block's first address, and where it starts in `packed`.
     blocks: Vec<(u64, usize)>,
     /// For each symbol: two bytes of distance from the one before, how many bytes of that one's name it begins with,
     /// the rest of its name, and a NUL. An empty name ends the code before it.
-    packed: Vec<u8>,
+    packed: Content,
     /// The kernel's own code, without modules.
     pub core: Range<u64>,
 }
 
 impl Table {
-    pub fn parse(mut input: impl BufRead) -> Self {
+    pub fn parse(mut input: impl BufRead, files: &Files) -> Self {
         // Each symbol's address, and where its name starts in `names`.
         let (mut symbols, mut names, mut core) = (Vec::new(), vec![0], 0..0);
         let (mut line, mut padded) = (String::new(), String::new());
@@ -53,31 +53,33 @@ impl Table {
         symbols.sort_by_key(|&(address, name)| (address, name == 0));
         symbols.dedup_by(|next, last| next.0 == last.0 || (next.1 == 0 && last.1 == 0));
         let named = symbols.into_iter().map(|(address, name)| (address, text::until_nul(&names[name as usize..])));
-        Self { core, ..Self::pack(named) }
+        let (blocks, packed) = Self::pack(named);
+        Self { blocks, packed: files.offload(packed), core }
     }
 
     /// `symbols` are in the order of their addresses.
-    fn pack<'a>(symbols: impl Iterator<Item = (u64, &'a [u8])>) -> Self {
-        let (mut table, mut room, mut last) = (Self::default(), 0, (0, &[][..]));
+    fn pack<'a>(symbols: impl Iterator<Item = (u64, &'a [u8])>) -> (Vec<(u64, usize)>, Vec<u8>) {
+        let (mut blocks, mut packed, mut room, mut last) = (Vec::new(), Vec::new(), 0, (0, &[][..]));
         for (address, name) in symbols {
             if room == 0 || address - last.0 >= MAX_FUNCTION_BYTES {
-                table.blocks.push((address, table.packed.len()));
+                blocks.push((address, packed.len()));
                 (room, last) = (PER_BLOCK, (address, &name[..0]));
             }
             let shared = name.iter().zip(last.1).take(u8::MAX.into()).take_while(|(new, old)| new == old).count();
-            table.packed.extend(((address - last.0) as u16).to_le_bytes());
-            table.packed.extend([&[shared as u8], &name[shared..], &[0]].into_iter().flatten());
+            packed.extend(((address - last.0) as u16).to_le_bytes());
+            packed.extend([&[shared as u8], &name[shared..], &[0]].into_iter().flatten());
             (room, last) = (room - 1, (address, name));
         }
-        table.blocks.shrink_to_fit();
-        table.packed.shrink_to_fit();
-        table
+        blocks.shrink_to_fit();
+        packed.shrink_to_fit();
+        (blocks, packed)
     }
 
     pub fn name(&self, address: u64) -> Option<Vec<u8>> {
         let block = self.blocks.partition_point(|block| block.0 <= address).checked_sub(1)?;
         let (mut start, from) = self.blocks[block];
-        let mut rest = &self.packed[from..self.blocks.get(block + 1).map_or(self.packed.len(), |next| next.1)];
+        let to = self.blocks.get(block + 1).map_or(self.packed.size() as usize, |next| next.1);
+        let mut rest = &self.packed.read(from as u64, to - from)?[..];
         let mut name = Vec::with_capacity(64);
         while let Some((&[low, high, shared], tail)) = rest.split_first_chunk() {
             let next = start + u64::from(u16::from_le_bytes([low, high]));
@@ -110,7 +112,7 @@ mod tests {
 
     #[test]
     fn only_addresses_inside_a_function_get_its_name() {
-        let table = Table::parse(SYMBOLS.as_bytes());
+        let table = Table::parse(SYMBOLS.as_bytes(), &Files::default());
         for (low_bits, name) in [
             (0x80ffffff, None),
             (0x81000000, Some("first")),
@@ -129,14 +131,17 @@ mod tests {
 
     #[test]
     fn hidden_addresses_name_nothing() {
-        assert_eq!(Table::parse(&b"0000000000000000 T first\n0000000000000000 T second\n"[..]).name(16), None);
+        assert_eq!(
+            Table::parse(&b"0000000000000000 T first\n0000000000000000 T second\n"[..], &Files::default()).name(16),
+            None
+        );
     }
 
     proptest! {
         #[test]
         fn each_function_is_found_in_any_order(starts in proptest::collection::hash_set(1..50_000u64, 1..200)) {
             let lines: String = starts.iter().map(|start| format!("{:016x} t f{start}\n", start * 16)).collect();
-            let table = Table::parse(lines.as_bytes());
+            let table = Table::parse(lines.as_bytes(), &Files::default());
             for start in starts {
                 prop_assert_eq!(table.name(start * 16 + 15), Some(format!("f{start}").into_bytes()));
             }

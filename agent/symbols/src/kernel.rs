@@ -1,6 +1,7 @@
 //! Names for the kernel's code, from `/proc/kallsyms`.
 
 use crate::{demangle::demangle, kallsyms::Table};
+use sojourn_binary::Files;
 use sojourn_model::text;
 use std::collections::BTreeMap;
 use std::{fs, io::BufReader, sync::Arc};
@@ -21,10 +22,13 @@ fn modules() -> Vec<Module> {
     fs::read_to_string("/proc/modules").unwrap_or_default().lines().filter_map(module).collect()
 }
 
-fn read_table() -> (Table, Vec<Module>) {
+fn read_table(files: &Files) -> (Table, Vec<Module>) {
     let modules = modules();
-    let read = |file| Table::parse(BufReader::with_capacity(64 << 10, file));
-    (fs::File::open("/proc/kallsyms").map(read).unwrap_or_default(), modules)
+    let table = match fs::File::open("/proc/kallsyms") {
+        Ok(file) => Table::parse(BufReader::with_capacity(64 << 10, file), files),
+        Err(_) => Table::parse(std::io::empty(), files),
+    };
+    (table, modules)
 }
 
 /// Code that the kernel made at run time, such as BPF programs. It may lie where other code was a moment before, so
@@ -50,6 +54,7 @@ impl RuntimeCode {
 
 #[derive(Default)]
 pub struct KernelSymbolizer {
+    files: Files,
     /// Read when the first name is wanted, at the latest.
     table: Option<(Table, Vec<Module>)>,
     modules_are_checked: bool,
@@ -58,9 +63,14 @@ pub struct KernelSymbolizer {
 }
 
 impl KernelSymbolizer {
+    /// The names lie in a scratch file of `files`.
+    pub fn new(files: Files) -> Self {
+        Self { files, ..Self::default() }
+    }
+
     /// Reads the names now, so that the first window needn't wait for them.
     pub fn read_ahead(&mut self) {
-        self.table.get_or_insert_with(read_table);
+        self.table.get_or_insert_with(|| read_table(&self.files));
     }
 
     /// Modules may have come or gone since the last names were given.
@@ -79,7 +89,7 @@ impl KernelSymbolizer {
                 self.earlier = (!known.is_empty()).then_some((table, known));
             }
         }
-        let (table, present) = self.table.get_or_insert_with(read_table);
+        let (table, present) = self.table.get_or_insert_with(|| read_table(&self.files));
         let offset = if table.core.contains(&address) { address - table.core.start } else { 0 };
         let holds = |modules: &[Module]| modules.iter().any(|(_, code)| code.contains(&address));
         let name = match self.earlier.as_ref().filter(|(_, gone)| holds(gone)) {

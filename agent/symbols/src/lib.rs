@@ -20,6 +20,6 @@ pub use names::{ElfSymbolizer, Line, Query};
 /// Reads `bytes` as the kernel's symbols, and as one mangled name.
 #[cfg(fuzzing)]
 pub fn fuzz(bytes: &[u8]) {
-    kallsyms::Table::parse(bytes).name(u64::MAX);
+    kallsyms::Table::parse(bytes, &Default::default()).name(u64::MAX);
     demangle::demangle(bytes);
 }

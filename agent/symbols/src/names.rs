@@ -1,7 +1,7 @@
 //! Joins the sources of a binary's names, and remembers the answers.
 //!
-//! Each source is read once for all of a window's new addresses, and only the answers are kept. So memory follows the
-//! code that ran, and not the size of the binary.
+//! Each source is asked once for all of a window's new addresses. Large indexes lie in scratch files, so memory follows
+//! the code that ran, and not the size of the binary.
 
 use crate::room::{self, Room};
 use crate::table::{self, Address, Symbol};

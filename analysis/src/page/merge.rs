@@ -1,14 +1,19 @@
 //! Joins windows into a profile that tells functions apart, but not their instructions, and so stays small.
 
 use foldhash::HashSet;
-use sojourn_model::{Frame, FrameId, FrameKind, Labels, Origin, Profile, ProfileKind, labels, link};
+use sojourn_model::{Frame, FrameId, FrameKind, Labels, Origin, Profile, ProfileKind, fold, labels, link};
 
 /// All that a view looks at.
 const SHOWN: [&str; 4] = [labels::SERVICE_NAME, labels::THREAD_NAME, labels::REASON, labels::IDLE];
 /// About what each takes in memory. A function's includes its row in a table.
 const STACK_BYTES: usize = 96;
 const FUNCTION_BYTES: usize = 400;
-const LABEL_BYTES: usize = 64;
+/// Sets share most of their labels.
+const LABEL_SET_BYTES: usize = 160;
+
+fn label_bytes(labels: &Labels) -> usize {
+    LABEL_SET_BYTES + size_of_val(labels.as_slice())
+}
 
 pub struct Merger {
     profile: Profile,
@@ -55,6 +60,19 @@ impl Merger {
         }
     }
 
+    /// Folds rare stacks into their callers if it holds more than `room`, so that about half of that is free again.
+    pub fn fold_to_fit(&mut self, room: usize) {
+        // The ledger's few frames are no stacks, and tell what its time is.
+        if self.bytes <= room || self.profile.kind == ProfileKind::Ledger {
+            return;
+        }
+        let most = (self.profile.stacks().len() as f64 * room as f64 / self.bytes as f64 / 2.0) as usize;
+        self.profile = fold::to_at_most(&self.profile, most);
+        let stacks = self.profile.stacks().map(|(stack, _)| STACK_BYTES + size_of_val(&*stack.frames));
+        let functions = self.profile.frames().map(|frame| FUNCTION_BYTES + frame.name.len());
+        self.bytes = stacks.chain(functions).chain(self.labels.iter().map(label_bytes)).sum();
+    }
+
     fn function(&mut self, frame: &Frame) -> FrameId {
         let known = self.profile.frames().len();
         let line = if self.is_for_findings && frame.origin() <= Origin::Dependency { frame.line } else { 0 };
@@ -70,7 +88,7 @@ impl Merger {
             _ => all.filter(|name| SHOWN.contains(&name)),
         };
         self.labels.get(&kept).cloned().unwrap_or_else(|| {
-            self.bytes += kept.iter().map(|(_, value)| LABEL_BYTES + value.len()).sum::<usize>();
+            self.bytes += label_bytes(&kept);
             self.labels.insert(kept.clone());
             kept
         })

@@ -85,7 +85,7 @@ struct Cover {
 
 impl Cover {
     fn add(&mut self, window: &Profile) {
-        let nanos = window.span.duration().as_nanos() as f64;
+        let nanos = window.covered().as_nanos() as f64;
         self.all += nanos;
         self.waits += if window.kind == ProfileKind::Cpu { 0.0 } else { nanos };
     }

@@ -54,7 +54,7 @@ fn descriptors_and_memory_stay_flat_over_10000_short_processes() {
     let scene = scene();
     let script = "lives many 10000; echo warm; read -r <&3; lives many 10000; echo done; read -r <&3";
     let mut target = scene.start_behind_gate(script);
-    let agent = Agent::start_favoured(&scene, &format!("--interval 1s -F 199 -p {}", target.pid()));
+    let agent = Agent::start(&scene, &format!("--interval 1s -F 199 -p {}", target.pid()));
     let mut settled = |words| {
         scene.open_gate();
         target.await_words(words);

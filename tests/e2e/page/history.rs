@@ -139,18 +139,20 @@ fn an_agent_with_tls_and_a_token_asks_for_it_once() {
 }
 
 #[test]
-fn a_range_with_more_stacks_than_the_agent_may_hold_is_refused_and_a_shorter_one_is_not() {
+fn a_range_with_more_stacks_than_the_agent_may_hold_is_folded_and_a_shorter_one_is_not() {
     needs!("curl");
     let scene = Scene::new();
     crowded_store(&scene, 0);
     let (_server, url) = serve(&scene, "data");
-    let (status, refusal) = get(&format!("{url}/page/profile"), &[]);
-    assert!(status == 400 && refusal.contains("more stacks than the page may hold"), "{status}");
-    assert_eq!(get(&format!("{url}/page/profile?to=1700000010"), &[]).0, 200);
+    let is_folded = |query| {
+        let (status, answer) = get(&format!("{url}/page/profile{query}"), &[]);
+        (status, answer.contains("rare stacks are folded"))
+    };
+    assert_eq!(["", "?to=1700000010"].map(is_folded), [(200, true), (200, false)]);
 }
 
 #[test]
-fn a_long_history_gets_a_thinned_timeline_and_a_refusal_in_place_of_a_costly_profile() {
+fn a_long_history_of_version_1_gets_a_thinned_timeline_and_a_refusal_in_place_of_a_costly_profile() {
     needs!("curl");
     let scene = Scene::new();
     empty_store(&scene);

@@ -16,7 +16,7 @@ fn busy(scene: &Scene, release: &Release, arguments: &str) -> Stacks {
     println!("{} {arguments}", release.name);
     let signals = if arguments.starts_with("plain") { "cpu,offcpu" } else { "cpu" };
     let command = release.contained(&format!("python3 -S split.py {arguments}"));
-    scene.record_favoured(&format!("-F 999 --signals {signals}"), &command);
+    scene.record(&format!("-F 999 --signals {signals}"), &command);
     // Starting takes a time of its own.
     let all = scene.report(r#"--type cpu --selector 'service_name="split"'"#);
     let is_idle = |stack: &str| ["_find_and_load", "Py_InitializeFromConfig"].iter().any(|it| stack.contains(it));
@@ -80,7 +80,7 @@ fn a_program_that_loads_the_interpreter_as_a_stripped_library_has_its_frames() {
         let link = format!("cc -o host host.c {library} -Wl,-rpath,/app");
         scene.run(&format!("strip -o {library} '{prefix}/lib/{library}' && {link}")).ok();
         let command = release.contained("env PYTHONHOME=/runtime ./host -S split.py plain 0.6");
-        scene.record_favoured("-F 999 --signals cpu", &command);
+        scene.record("-F 999 --signals cpu", &command);
         scene.cpu().of("host").assert_share(&format!("main;Py_BytesMain;*;<module>;main;{HEAVY}"), 0.4..0.75);
     }
 }
@@ -113,7 +113,7 @@ fn functions_that_are_freed_at_once_still_have_their_own_names() {
     let scene = scene();
     for release in some_releases() {
         let command = release.contained("python3 -S churn.py 1.5");
-        scene.record_favoured("-F 999 --signals cpu", &command);
+        scene.record("-F 999 --signals cpu", &command);
         let (mut named, mut nameless) = (0, 0);
         for (stack, _) in scene.cpu().0 {
             let number =

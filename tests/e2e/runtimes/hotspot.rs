@@ -50,7 +50,7 @@ fn on_each_version(check: impl Fn(&Scene, &Release) + Sync) {
 impl Scene {
     fn record_java(&self, release: &Release, options: &str, arguments: &str) -> Outcome {
         println!("{}: java {arguments}", release.name);
-        self.record_favoured(options, &release.contained(&format!("java {arguments}")))
+        self.record(options, &release.contained(&format!("java {arguments}")))
     }
 
     fn lines_of_cpu(&self) -> String {

@@ -4,7 +4,7 @@ use super::*;
 
 fn record(scene: &Scene, command: &str) -> Stacks {
     let release = Release { name: "none".into(), prefix: "/usr".into() };
-    scene.record_favoured("-F 499 --signals cpu", &release.contained(command));
+    scene.record("-F 499 --signals cpu", &release.contained(command));
     scene.cpu().of("compiler")
 }
 

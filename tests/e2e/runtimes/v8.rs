@@ -44,7 +44,7 @@ fn profile(release: &Release, (flags, steps): (&str, u32), seconds: f64, thread:
     println!("{} {flags} {thread}", release.name);
     let scene = scene();
     let command = release.contained(&format!("node {flags} node/split.js {seconds} {steps} {thread}"));
-    scene.record_favoured("-F 999 --signals cpu,offcpu", &command);
+    scene.record("-F 999 --signals cpu,offcpu", &command);
     // By a native frame, so that stacks without names count too.
     let is_busy = |stack: &str| stack.contains(";node::Environment::RunTimers;") || stack.contains(";[truncated];");
     let busy = Stacks(scene.cpu().0.into_iter().filter(|line| is_busy(&line.0)).collect());
@@ -153,7 +153,7 @@ fn assert_churn(seconds: u32) {
     let scene = scene();
     for release in releases("nodejs") {
         scene.write("churn", churn(&release, seconds));
-        scene.record_favoured("-F 499 --signals cpu", "sh churn");
+        scene.record("-F 499 --signals cpu", "sh churn");
         let stacks = scene.cpu();
         let (named, all) = (assert_no_wrong_name(&stacks), stacks.under("exercise"));
         println!("{}: {:.2} s under `exercise`, {:.2} s of it named", release.name, all / SECOND, named / SECOND);

@@ -1,6 +1,6 @@
 //! A running `sojourn run`.
 
-use super::{Background, FAVOURED, Metrics, Run, Scene, Stacks, await_that};
+use super::{Background, Metrics, Run, Scene, Stacks, await_that};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{net::TcpListener, process::Command};
 
@@ -28,11 +28,6 @@ impl Agent {
     /// Unless they give a budget it has none, as an unoptimized build at a test's rates would pass it.
     pub fn start(scene: &Scene, arguments: &str) -> Self {
         Self::from_line(scene, &Self::line(arguments))
-    }
-
-    /// The same for a load that an unoptimized build can follow only if it gets the CPU first.
-    pub fn start_favoured(scene: &Scene, arguments: &str) -> Self {
-        Self::from_line(scene, &format!("{FAVOURED} {}", Self::line(arguments)))
     }
 
     fn line(arguments: &str) -> String {
@@ -79,11 +74,13 @@ impl Agent {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64();
         self.await_windows(2);
         // Those two may have been waiting for their names since before.
-        await_that("it has counted", || self.metrics().sum("sojourn_agent_last_window_timestamp_seconds", "") > now);
+        await_that("it has counted", || {
+            self.metrics().sum_or_zero("sojourn_agent_last_window_timestamp_seconds", "") > now
+        });
     }
 
     pub fn await_windows(&self, count: u32) {
-        let windows = || self.metrics().sum("sojourn_agent_windows_total", "");
+        let windows = || self.metrics().sum_or_zero("sojourn_agent_windows_total", "");
         let now = windows();
         await_that("the windows close", || {
             std::thread::sleep(std::time::Duration::from_millis(200));

@@ -2,9 +2,6 @@
 
 use super::skip;
 
-/// A prefix that gives a command the CPU before others.
-pub const FAVOURED: &str = "nice -n -15";
-
 pub const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 
 /// Whether this host refuses ordinary users even their own samples. The guest's test covers that case.

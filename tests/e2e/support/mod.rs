@@ -18,13 +18,13 @@ pub use api_server::ApiServer;
 pub use cgroups::Cgroups;
 pub use cluster::{Cluster, Isolation};
 pub use guest::Guest;
-pub use machine::{AS_NOBODY, FAVOURED, on_one_cpu, two_cpus, users, users_are_refused};
+pub use machine::{AS_NOBODY, on_one_cpu, two_cpus, users, users_are_refused};
 pub use process::{Background, Outcome, Run, TIMEOUT, await_that};
 pub use prometheus::Prometheus;
 pub use results::{Metrics, NEARLY_ALL, Parts, Stacks, assert_near};
 pub use scene::{NO_TABLES, Scene, copy_libraries, workload};
 pub use servers::Server;
-pub use store::{FIRST_WINDOW, cpu_file, crowded_store, empty_store, window_of};
+pub use store::{FIRST_WINDOW, cpu_file, crowded_store, empty_store};
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

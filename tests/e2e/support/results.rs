@@ -80,10 +80,19 @@ impl Metrics {
         })
     }
 
+    /// It fails if there is no such series.
+    #[track_caller]
     pub fn sum(&self, name: &str, labels: &str) -> f64 {
+        assert!(self.series(name, labels).next().is_some(), "there is no series {name} with {labels}");
+        self.sum_or_zero(name, labels)
+    }
+
+    /// For series that are yet to appear, or that should be absent.
+    pub fn sum_or_zero(&self, name: &str, labels: &str) -> f64 {
         self.series(name, labels).map(|series| series.1).sum()
     }
 
+    #[track_caller]
     pub fn calls(&self, labels: &str) -> f64 {
         self.sum("sojourn_syscall_duration_seconds_count", labels)
     }

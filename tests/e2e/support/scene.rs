@@ -1,6 +1,6 @@
 //! A folder with the binary and the workloads of one test.
 
-use super::{Background, FAVOURED, Metrics, Outcome, Run, Stacks};
+use super::{Background, Metrics, Outcome, Run, Stacks};
 use rustix::process::Signal;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -90,10 +90,9 @@ impl Scene {
         self.shell(line).run()
     }
 
-    /// An unoptimized agent must keep up, also on a loaded machine. The command has the usual priority.
     #[track_caller]
-    pub fn record_favoured(&self, options: &str, command: &str) -> Outcome {
-        self.run(&format!("{FAVOURED} sojourn record {options} -- nice -n 15 {command}")).ok()
+    pub fn record(&self, options: &str, command: &str) -> Outcome {
+        self.run(&format!("sojourn record {options} -- {command}")).ok()
     }
 
     /// Starts `sojourn record` on something that runs already, and returns once it captures.

@@ -1,13 +1,7 @@
 //! Data folders: the windows that they hold, and made-up history.
 
-use super::Scene;
+use super::{SECOND, Scene, Stacks};
 use std::collections::BTreeSet;
-
-/// The start and end of a window in Unix nanoseconds, from the name or path of one of its files.
-pub fn window_of(file: &str) -> Option<[u64; 2]> {
-    let (start, end) = file.rsplit('/').next()?.split_once('.')?.0.split_once('-')?;
-    Some([start.parse().ok()?, end.parse().ok()?])
-}
 
 impl Scene {
     /// The starts of the windows in the agent's folder `data`.
@@ -24,12 +18,19 @@ impl Scene {
         self.spans_in(folder).map(|[start, _]| start).collect()
     }
 
-    fn spans_in(&self, folder: &str) -> impl Iterator<Item = [u64; 2]> + use<> {
-        let files = self.path(folder).join("windows").read_dir().into_iter().flatten();
-        files.filter_map(|file| window_of(file.unwrap().file_name().to_str()?))
+    /// The CPU profile, or that of `flags`, of the one window in `data` that has this span.
+    pub fn report_window(&self, [start, end]: [u64; 2], flags: &str) -> Stacks {
+        let middle = start.midpoint(end) as f64 / SECOND;
+        self.report(&format!("data --from {middle} --to {} {flags}", middle + 0.001))
+    }
+
+    /// The start and end of each window in Unix nanoseconds, in the order in which they were stored.
+    pub fn spans_in(&self, folder: &str) -> impl Iterator<Item = [u64; 2]> + use<> {
+        sojourn_exporters::store::windows(&self.path(folder)).unwrap().into_iter().map(|span| [span.start, span.end])
     }
 }
 
+/// Of version 1, whose windows are plain pprof files.
 pub fn empty_store(scene: &Scene) {
     std::fs::create_dir_all(scene.path("data/windows")).unwrap();
     scene.write("data/store.json", r#"{"format_version": 1}"#);

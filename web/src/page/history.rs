@@ -5,14 +5,14 @@ use crate::work::unless_cancelled;
 use sojourn_analysis::findings::{Evidence, Findings};
 use sojourn_analysis::page::{Merger, Timeline, TimelineBuilder};
 use sojourn_analysis::{parts_of, put_together};
-use sojourn_exporters::store::{self, Files};
+use sojourn_exporters::store::{self, Detail, Files};
 use sojourn_model::{Labels, Profile, ProfileKind, Syscalls, TimeRange};
 use std::{collections::BTreeSet, path::Path, time::Duration};
 use tokio_util::sync::CancellationToken;
 
-/// A view of more stored bytes than this is refused before any is read.
+/// A view of more bytes of a version 1 store's windows, which have no summaries, is refused before any is read.
 const MAX_READ: u64 = 32 << 20;
-/// Past this, a timeline reads one window for each column.
+/// Past so many of those, a timeline reads one window for each column.
 const MAX_READ_FOR_TIMELINE: u64 = 4 << 20;
 /// For the stacks of one answer. Making its graph and table can take twice as much again.
 pub(crate) const MAX_MEMORY: usize = 24 << 20;
@@ -25,7 +25,7 @@ pub(crate) struct History<'a> {
 }
 
 fn within_reach(files: &[Files<'_>]) -> Result<(), Refusal> {
-    match files.iter().map(Files::bytes).sum::<u64>() {
+    match files.iter().map(Files::unsummarized_bytes).sum::<u64>() {
         ..=MAX_READ => Ok(()),
         bytes => Err(bad(format!(
             "this range has {} MiB of windows, and the page reads at most {} MiB; select a shorter one",
@@ -37,7 +37,7 @@ fn within_reach(files: &[Files<'_>]) -> Result<(), Refusal> {
 
 impl History<'_> {
     fn files(&self, kind: &ProfileKind) -> Result<Files<'_>, Refusal> {
-        Files::of(self.folder, kind, self.span).map_err(unreadable)
+        Files::of(self.folder, kind, self.span, Detail::Stacks).map_err(unreadable)
     }
 
     fn limits(&self, room: usize) -> store::Limits {
@@ -78,15 +78,16 @@ impl History<'_> {
         let mut parts = Vec::new();
         for (part, files) in parts_of(kind).into_iter().zip(&files) {
             let mut merger = merger(part.clone());
-            let note = files.each_profile(|window| {
+            let notes = files.each_merged(|window| {
                 merger.add(&window, |labels| (self.select)(labels) && needs(&part, labels));
+                merger.fold_to_fit(room / (parts_of(kind).len() - parts.len()));
                 let too_much =
-                    "this range has more stacks than the page may hold; choose a service, or a shorter range";
+                    "this range has more processes and threads than the page may hold; choose a service, or a shorter range";
                 if merger.bytes() <= room { unless_cancelled(self.cancel) } else { Err(bad(too_much)) }
             })?;
             room -= merger.bytes();
             let mut profile = merger.finish();
-            profile.notes.extend(note.map(Into::into));
+            profile.notes.extend(notes.into_iter().map(Into::into));
             parts.push(profile);
         }
         Ok((put_together(kind, parts.remove(0), &parts), files[0].covered()))
@@ -115,7 +116,7 @@ impl History<'_> {
         let files = kinds.iter().map(|kind| self.files(kind)).collect::<Result<Vec<_>, _>>()?;
         within_reach(&files)?;
         for files in files {
-            files.each_profile(|window| {
+            files.each_merged(|window| {
                 window.stacks().for_each(|(stack, _)| _ = (self.select)(&stack.labels));
                 unless_cancelled(self.cancel)
             })?;
@@ -131,7 +132,8 @@ impl History<'_> {
     }
 
     pub fn timeline(&self, service: Option<&str>) -> Result<Timeline, Refusal> {
-        let (ledgers, mut samples) = (self.files(&ProfileKind::Ledger)?, self.files(&ProfileKind::Cpu)?);
+        let files = |kind| Files::of(self.folder, &kind, self.span, Detail::Timeline).map_err(unreadable);
+        let (ledgers, mut samples) = (files(ProfileKind::Ledger)?, files(ProfileKind::Cpu)?);
         let has_ledger: BTreeSet<_> = ledgers.spans().map(|span| span.start).collect();
         samples.retain(|span| !has_ledger.contains(&span.start));
         let mut sources = [ledgers, samples];
@@ -139,7 +141,7 @@ impl History<'_> {
         let mut timeline = TimelineBuilder::new(sources.iter().flat_map(Files::spans).collect());
 
         let all = count(&sources);
-        if sources.iter().map(Files::bytes).sum::<u64>() > MAX_READ_FOR_TIMELINE {
+        if sources.iter().map(Files::unsummarized_bytes).sum::<u64>() > MAX_READ_FOR_TIMELINE {
             sources.iter_mut().for_each(|files| files.retain(|span| timeline.leads_a_column(span)));
         }
         let read = count(&sources);
@@ -149,11 +151,11 @@ impl History<'_> {
             timeline.notes.push(note.into());
         }
         for files in sources.iter().filter(|files| files.spans().next().is_some()) {
-            let note = files.each_profile(|window| {
+            let notes = files.each_profile(|window| {
                 timeline.add(&window, self.select, service);
                 unless_cancelled(self.cancel)
             })?;
-            timeline.notes.extend(note.map(Into::into));
+            timeline.notes.extend(notes.into_iter().map(Into::into));
         }
         Ok(timeline.finish())
     }

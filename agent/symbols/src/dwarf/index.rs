@@ -1,6 +1,6 @@
 //! Which compilation unit holds an address, or an entry that another refers to.
 
-use super::{File, Reader};
+use super::{File, Reader, unit::IndexedUnits};
 use gimli::{DebugInfoOffset, Dwarf, UnitType};
 use sojourn_binary::Weigh;
 
@@ -24,11 +24,12 @@ pub(crate) struct Index {
     ranges: Vec<Range>,
     /// The units whose own entry must yet be asked, as `.debug_aranges` leaves them out. `None` before that is read.
     unasked: Option<Vec<u32>>,
+    pub(super) indexed: IndexedUnits,
 }
 
 impl Weigh for Index {
     fn weight(&self) -> usize {
-        size_of_val(&*self.ranges) + 12 * (self.units[0].len() + self.units[1].len())
+        size_of_val(&*self.ranges) + 12 * (self.units[0].len() + self.units[1].len()) + self.indexed.bytes
     }
 }
 

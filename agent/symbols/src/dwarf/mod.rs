@@ -1,4 +1,4 @@
-//! Inlined calls, files and lines from DWARF. One compilation unit is read at a time, and none is kept.
+//! Inlined calls, files and lines from DWARF. A compilation unit is read once, into an index of its functions and lines.
 
 mod index;
 mod reader;
@@ -50,11 +50,11 @@ impl File {
 }
 
 /// The inlined calls, innermost first, and then their function. `None` if time ran out before it.
-type Answer = Option<Vec<Line>>;
+type Lines = Option<Vec<Line>>;
 
 /// One for each of the sorted `addresses`, and how many of them lie in units that can't be read. `None` if the sections
 /// can't be unpacked.
-pub(crate) fn lines(elf: &Elf, index: &mut Index, addresses: &[u64], due: Instant) -> Option<(Vec<Answer>, u64)> {
+pub(crate) fn lines(elf: &Elf, index: &mut Index, addresses: &[u64], due: Instant) -> Option<(Vec<Lines>, u64)> {
     let (file, mut answers) = (File::open(elf, due)?, vec![None; addresses.len()]);
     if index.complete(&file).is_none() {
         return Some((answers, 0));
@@ -66,12 +66,13 @@ pub(crate) fn lines(elf: &Elf, index: &mut Index, addresses: &[u64], due: Instan
             None => answers[nth] = Some(Vec::new()),
         }
     }
+    let mut indexed = std::mem::take(&mut index.indexed);
     let mut names = text::Names::new(&file, index);
     let mut abandoned = 0;
     for (offset, members) in by_unit {
         let (own, start): (Vec<u64>, _) = (members.iter().map(|&nth| addresses[nth]).collect(), Instant::now());
-        let found =
-            unit::lines(&file, offset, &own, &mut names).filter(|_| !file.allowance.is_late() && !file.room.is_full());
+        let found = indexed.get(elf, &file, offset, &mut names).and_then(|unit| unit.lines(&file, &own, &mut names));
+        let found = found.filter(|_| !file.allowance.is_late() && !file.room.is_full());
         if file.allowance.is_late() && start.elapsed() < HOPELESS {
             break;
         }
@@ -79,5 +80,6 @@ pub(crate) fn lines(elf: &Elf, index: &mut Index, addresses: &[u64], due: Instan
         let mut found = found.into_iter().flatten();
         members.into_iter().for_each(|nth| answers[nth] = Some(found.next().unwrap_or_default()));
     }
+    index.indexed = indexed;
     Some((answers, abandoned))
 }

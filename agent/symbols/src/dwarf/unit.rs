@@ -1,16 +1,25 @@
-//! Reads one compilation unit for the addresses in it: once through its entries, and once through its lines.
+//! Indexes a compilation unit's functions and lines. An address then takes a read of its own function's entries only.
 
 use super::text::{self, Names, Place};
 use super::{File, Reader};
 use crate::Line;
-use foldhash::HashMap;
-use gimli::{AttributeValue, DebuggingInformationEntry, UnitRef};
-use std::ops::Range;
+use foldhash::{HashMap, fast::RandomState};
+use gimli::{AttributeValue, DebuggingInformationEntry, UnitOffset, UnitRef};
+use indexmap::IndexSet;
+use sojourn_binary::{Elf, SortedTable};
+use std::{collections::BTreeMap, ops::Range};
 
 const MAX_INLINED: usize = 64;
 /// The reads that one row of lines may take, and the files that all rows together may add.
 const ROW_FUEL: u64 = 50_000;
 const MAX_FILES: usize = 100_000;
+
+/// Of one unit. An address past them goes without its line, or its inlined calls.
+const MAX_ROWS: usize = 1 << 20;
+/// For the indexes of one file's units.
+const MAX_INDEX_BYTES: usize = 1 << 20;
+/// How many ranges may lie between an address and one that holds it.
+const MAX_OVERLAP: usize = 16;
 
 /// A file's number in its unit, and a line.
 type Source = (u64, u32);
@@ -35,22 +44,28 @@ fn call_site(entry: &DebuggingInformationEntry<Reader>) -> Option<Source> {
     Some((file, line.unwrap_or(0)))
 }
 
-/// Each address's scopes, outermost first.
-fn scopes(unit: UnitRef<'_, Reader>, offset: usize, addresses: &[u64]) -> gimli::Result<Vec<Vec<Scope>>> {
+fn has_code(abbreviation: &gimli::Abbreviation) -> bool {
+    abbreviation.attributes().iter().any(|it| matches!(it.name(), gimli::DW_AT_low_pc | gimli::DW_AT_ranges))
+}
+
+/// Each address's scopes, outermost first. The search begins at the entry `from`.
+fn scopes(
+    unit: UnitRef<'_, Reader>,
+    offset: usize,
+    from: Option<UnitOffset>,
+    addresses: &[u64],
+) -> gimli::Result<Vec<Vec<Scope>>> {
     let (mut found, mut unplaced) = (vec![Vec::<Scope>::new(); addresses.len()], addresses.len());
     // The function around the current entry, if it holds any of the addresses.
     let mut function: Option<Scope> = None;
-    let (mut entries, mut entry) = (unit.entries_raw(None)?, DebuggingInformationEntry::null());
+    let (mut entries, mut entry) = (unit.entries_raw(from)?, DebuggingInformationEntry::null());
     while !entries.is_empty() && (unplaced > 0 || function.is_some()) {
         let (depth, at) = (entries.next_depth(), entries.next_offset());
         function = function.filter(|function| function.depth < depth);
         let Some(abbreviation) = entries.read_abbreviation()? else { continue };
         let is_function = abbreviation.tag() == gimli::DW_TAG_subprogram;
         let is_inlined = abbreviation.tag() == gimli::DW_TAG_inlined_subroutine && function.is_some();
-        let has_code = || {
-            abbreviation.attributes().iter().any(|it| matches!(it.name(), gimli::DW_AT_low_pc | gimli::DW_AT_ranges))
-        };
-        if !((is_function || is_inlined) && has_code()) {
+        if !((is_function || is_inlined) && has_code(abbreviation)) {
             entries.skip_attributes(abbreviation.attributes())?;
             continue;
         }
@@ -75,26 +90,98 @@ fn scopes(unit: UnitRef<'_, Reader>, offset: usize, addresses: &[u64]) -> gimli:
     Ok(found)
 }
 
-fn sources(file: &File, unit: UnitRef<'_, Reader>, addresses: &[u64]) -> Vec<Option<Source>> {
-    let (mut found, mut unplaced) = (vec![None; addresses.len()], addresses.len());
-    let Some(mut rows) = unit.line_program.clone().map(|program| program.rows()) else { return found };
+/// Code from `start`, and what it is: a function's entry in its unit, or a line.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Row {
+    start: u64,
+    length: u32,
+    /// An entry's offset, or a line's lower 16 bits beneath an index into [`IndexedUnit::line_blocks`].
+    target: u32,
+}
+
+impl Row {
+    /// A linker leaves the functions that it dropped at address 0.
+    fn new(code: Range<u64>, target: usize) -> Option<Self> {
+        let length = code.end.checked_sub(code.start).filter(|&length| length > 0 && code.start != 0)?;
+        Some(Self { start: code.start, length: length.try_into().ok()?, target: target.try_into().ok()? })
+    }
+}
+
+fn function_rows(unit: UnitRef<'_, Reader>) -> gimli::Result<Vec<Row>> {
+    let (mut entries, mut entry, mut rows) = (unit.entries_raw(None)?, DebuggingInformationEntry::null(), Vec::new());
+    while !entries.is_empty() && rows.len() < MAX_ROWS {
+        let UnitOffset(at) = entries.next_offset();
+        let Some(abbreviation) = entries.read_abbreviation()? else { continue };
+        if abbreviation.tag() != gimli::DW_TAG_subprogram || !has_code(abbreviation) {
+            entries.skip_attributes(abbreviation.attributes())?;
+            continue;
+        }
+        entries.read_attributes(abbreviation.attributes(), &mut entry.attrs)?;
+        let Ok(mut ranges) = unit.die_ranges(&entry) else { continue };
+        while let Ok(Some(gimli::Range { begin, end })) = ranges.next()
+            && rows.len() < MAX_ROWS
+        {
+            rows.extend(Row::new(begin..end, at));
+        }
+    }
+    Ok(rows)
+}
+
+/// With the blocks that they refer to.
+fn line_rows(file: &File, unit: UnitRef<'_, Reader>) -> (Vec<Row>, Box<[Source]>) {
+    let (mut found, mut blocks) = (Vec::new(), IndexSet::<Source, RandomState>::default());
+    let Some(mut rows) = unit.line_program.clone().map(|program| program.rows()) else { return Default::default() };
     let (mut last, mut is_dropped) = (None::<(u64, Source)>, false);
-    while unplaced > 0 && rows.header().file_names().len() < MAX_FILES {
+    while found.len() < MAX_ROWS && blocks.len() <= u16::MAX.into() && rows.header().file_names().len() < MAX_FILES {
         let row = file.allowance.with_fuel(ROW_FUEL, || rows.next_row().map(|row| row.map(|(_, row)| *row)));
         let Ok(Some(row)) = row else { break };
+        let source = (row.file_index(), row.line().and_then(|line| line.get().try_into().ok()).unwrap_or(0));
         match last {
             None => is_dropped = row.address() == 0,
-            Some((start, source)) if !is_dropped => {
-                for slot in found[within(addresses, start..row.address())].iter_mut().filter(|slot| slot.is_none()) {
-                    (*slot, unplaced) = (Some(source), unplaced - 1);
-                }
+            Some((_, same)) if same == source && !row.end_sequence() => continue,
+            Some((start, (file, line))) if !is_dropped => {
+                let block = blocks.insert_full((file, line & !0xffff)).0;
+                found.extend(Row::new(start..row.address(), block << 16 | usize::from(line as u16)));
             }
             Some(_) => {}
         }
-        let line = row.line().and_then(|line| line.get().try_into().ok()).unwrap_or(0);
-        last = (!row.end_sequence()).then_some((row.address(), (row.file_index(), line)));
+        last = (!row.end_sequence()).then_some((row.address(), source));
     }
-    found
+    (found, blocks.into_iter().collect())
+}
+
+pub(super) struct IndexedUnit {
+    offset: usize,
+    functions: SortedTable<Row>,
+    lines: SortedTable<Row>,
+    /// Each a file, and the first of 65,536 lines.
+    line_blocks: Box<[Source]>,
+}
+
+/// By their offset.
+#[derive(Default)]
+pub(super) struct IndexedUnits {
+    units: HashMap<usize, IndexedUnit>,
+    pub bytes: usize,
+}
+
+impl IndexedUnits {
+    pub fn get(&mut self, elf: &Elf, file: &File, offset: usize, names: &mut Names<'_>) -> Option<&IndexedUnit> {
+        if !self.units.contains_key(&offset) {
+            let unit = names.unit(false, offset)?;
+            let unit = unit.unit_ref(&file.dwarf);
+            let functions = SortedTable::new(elf, function_rows(unit).ok()?)?;
+            let (lines, line_blocks) = line_rows(file, unit);
+            let lines = SortedTable::new(elf, lines).filter(|_| !file.allowance.is_late())?;
+            if self.bytes > MAX_INDEX_BYTES {
+                *self = Self::default();
+            }
+            self.bytes += functions.weight() + lines.weight() + size_of_val(&*line_blocks);
+            self.units.insert(offset, IndexedUnit { offset, functions, lines, line_blocks });
+        }
+        self.units.get(&offset)
+    }
 }
 
 /// For each of the sorted `addresses`, the entry of the function that it lies in.
@@ -105,30 +192,56 @@ pub(super) fn functions(
     names: &mut Names<'_>,
 ) -> Option<Vec<Option<Place>>> {
     let unit = names.unit(false, offset)?;
-    let found = scopes(unit.unit_ref(&file.dwarf), offset, addresses).ok()?;
+    let found = scopes(unit.unit_ref(&file.dwarf), offset, None, addresses).ok()?;
     Some(found.iter().map(|scopes| Some(scopes.first()?.entry)).collect())
 }
 
-/// For each of the sorted `addresses`, the inlined calls, innermost first, and then their function.
-pub(super) fn lines(file: &File, offset: usize, addresses: &[u64], names: &mut Names<'_>) -> Option<Vec<Vec<Line>>> {
-    let unit = names.unit(false, offset)?;
-    let unit = unit.unit_ref(&file.dwarf);
-    let mut paths = HashMap::default();
-    let mut line = |name, source: Option<Source>| Line {
-        is_go: false,
-        name,
-        file: source
-            .and_then(|(nth, _)| paths.entry(nth).or_insert_with(|| file.room.admit(text::path(unit, nth)?)).clone()),
-        line: source.map_or(0, |source| source.1),
-    };
-    let chain = |(scopes, mut source): (Vec<Scope>, Option<Source>)| {
-        let mut lines = Vec::new();
-        for (nth, scope) in scopes.iter().enumerate().rev() {
-            let (name, source) = (names.of(scope.entry), std::mem::replace(&mut source, scope.called_at));
-            // A nameless inlined call counts as part of its caller.
-            lines.extend((name.is_some() || nth == 0).then(|| line(name, source)));
+impl IndexedUnit {
+    /// Each address's scopes and line. Where the linker folded equal functions into one, the first counts.
+    fn look_up(&self, unit: UnitRef<'_, Reader>, addresses: &[u64]) -> Option<Vec<(Vec<Scope>, Option<Source>)>> {
+        let (functions, lines) = (self.functions.rows(), self.lines.rows());
+        let (mut found, mut by_function) = (Vec::new(), BTreeMap::<u32, Vec<usize>>::new());
+        for (nth, &address) in addresses.iter().enumerate() {
+            let holds = |(_, row): &(usize, Row)| address - row.start < row.length.into();
+            let entries = functions.back_from(address).take(MAX_OVERLAP).filter(holds).map(|(_, row)| row.target);
+            entries.min().into_iter().for_each(|entry| by_function.entry(entry).or_default().push(nth));
+            let line = lines.back_from(address).take(MAX_OVERLAP).filter(holds).last();
+            let source = |(_, row): (usize, Row)| {
+                let (file, first) = self.line_blocks.get(row.target as usize >> 16)?;
+                Some((*file, first | row.target & 0xffff))
+            };
+            found.push((Vec::new(), line.and_then(source)));
         }
-        if lines.is_empty() { vec![line(None, source)] } else { lines }
-    };
-    Some(scopes(unit, offset, addresses).ok()?.into_iter().zip(sources(file, unit, addresses)).map(chain).collect())
+        for (entry, members) in by_function {
+            let own: Vec<_> = members.iter().map(|&nth| addresses[nth]).collect();
+            let chains = scopes(unit, self.offset, Some(UnitOffset(entry as usize)), &own).ok()?;
+            members.into_iter().zip(chains).for_each(|(nth, chain)| found[nth].0 = chain);
+        }
+        Some(found)
+    }
+
+    /// For each of the sorted `addresses`, the inlined calls, innermost first, and then their function.
+    pub fn lines(&self, file: &File, addresses: &[u64], names: &mut Names<'_>) -> Option<Vec<Vec<Line>>> {
+        let unit = names.unit(false, self.offset)?;
+        let unit = unit.unit_ref(&file.dwarf);
+        let mut paths = HashMap::default();
+        let mut line = |name, source: Option<Source>| Line {
+            is_go: false,
+            name,
+            file: source.and_then(|(nth, _)| {
+                paths.entry(nth).or_insert_with(|| file.room.admit(text::path(unit, nth)?)).clone()
+            }),
+            line: source.map_or(0, |source| source.1),
+        };
+        let chain = |(scopes, mut source): (Vec<Scope>, Option<Source>)| {
+            let mut lines = Vec::new();
+            for (nth, scope) in scopes.iter().enumerate().rev() {
+                let (name, source) = (names.of(scope.entry), std::mem::replace(&mut source, scope.called_at));
+                // A nameless inlined call counts as part of its caller.
+                lines.extend((name.is_some() || nth == 0).then(|| line(name, source)));
+            }
+            if lines.is_empty() { vec![line(None, source)] } else { lines }
+        };
+        Some(self.look_up(unit, addresses)?.into_iter().map(chain).collect())
+    }
 }
