@@ -6,7 +6,7 @@ export PATH := $(TOOLS)/go/bin:$(TOOLS)/kubernetes/bin:$(PATH):$(HOME)/.cargo/bi
 # The tests read their programs from these places.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-BENCHMARKS := bench-host bench-events bench-throughput bench-crowd bench-stacks bench-large bench-export bench-page
+BENCHMARKS := bench-host bench-events bench-throughput bench-crowd bench-history bench-stacks bench-large bench-export bench-page
 .PHONY: run build dist image test test-tools test-kernels test-arm64 test-busy test-soak test-pyroscope lint test-install bench $(BENCHMARKS)
 STATIC := $(CARGO_TARGET_DIR)/x86_64-unknown-linux-musl/release
 
@@ -82,6 +82,10 @@ bench-host: dist test-tools
 	cargo build --release --locked --target x86_64-unknown-linux-musl --example replay
 	$(AS_ROOT) bench/host $(STATIC)/sojourn --replay $(STATIC)/examples/replay \
 	  $(BASELINE:%=--baseline %) $(OTEL:%=--otel %) $(LIGHTSWITCH:%=--lightswitch %) $(ARGS)
+
+bench-history: dist
+	cargo build --release --locked --target x86_64-unknown-linux-musl --example day
+	$(AS_ROOT) bench/history $(STATIC)/sojourn $(STATIC)/examples/day $(ARGS)
 
 # Pass their own arguments as in: make bench-events ARGS='--rounds 9'
 bench-events bench-throughput bench-crowd: bench-%: dist

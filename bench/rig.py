@@ -106,11 +106,13 @@ def metric(text: str, pattern: str) -> float:
 
 
 @contextlib.contextmanager
-def agent(sojourn: str, flags: str = "") -> Iterator[Process]:
+def agent(sojourn: str, flags: str = "", cgroup: Path | None = None) -> Iterator[Process]:
     """Returns once it captures."""
-    with tempfile.TemporaryDirectory(dir=".") as data, running(f"'{sojourn}' run --data-dir {data} {flags}") as process:
-        await_that("the agent", lambda: fetch("9464/readyz"))
-        yield process
+    enter = f"""sh -c 'echo $$ >"{cgroup}/cgroup.procs" && exec "$@"' -""" if cgroup else ""
+    with tempfile.TemporaryDirectory(dir=".") as data:
+        with running(f"{enter} '{sojourn}' run --data-dir {data} {flags}") as process:
+            await_that("the agent", lambda: fetch("9464/readyz"))
+            yield process
 
 
 def cpu_seconds(pid: int) -> float:

@@ -112,7 +112,7 @@ symbols:
   runtimes: true
 
 store:
-  # The local store drops its oldest windows to stay within both max_size and max_age.
+  # The local store merges old windows, and at last drops them, to stay within both max_size and max_age.
   max_size: 256MiB
   max_age: 24h
 

@@ -9,6 +9,7 @@ mod data_dir;
 mod delivery;
 mod files;
 pub mod http;
+mod locations;
 pub mod metrics;
 pub mod otlp;
 pub mod pprof;

@@ -95,13 +95,11 @@ fn by_series(profile: &Profile) -> impl Iterator<Item = (Labels, Profile)> {
     // Each label makes series there, which these would multiply.
     let dropped = [labels::PROCESS_PID, labels::THREAD_NAME, labels::HOLDS_UP, labels::PREDECESSOR_SERVICE];
     let of_series = |name: &str| !of_sample(name) && !dropped.contains(&name);
-    let mut groups = BTreeMap::<Labels, Vec<_>>::new();
+    let (mut groups, mut known) = (BTreeMap::<Labels, Vec<_>>::new(), foldhash::HashMap::default());
     for (stack, value) in profile.stacks() {
-        groups.entry(fitting(stack.labels.filter(of_series))).or_default().push((
-            stack.labels.filter(of_sample),
-            &*stack.frames,
-            value,
-        ));
+        let parts = || (fitting(stack.labels.filter(of_series)), stack.labels.filter(of_sample));
+        let (series, own) = known.entry(&stack.labels).or_insert_with(parts).clone();
+        groups.entry(series).or_default().push((own, &*stack.frames, value));
     }
     groups.into_iter().map(|(labels, stacks)| {
         let mut part = profile.emptied();

@@ -79,7 +79,11 @@ fn near_its_limit_it_sheds_caches_and_then_signals_and_says_so() {
     agent.await_window();
     let after = agent.metrics();
     assert_eq!(
-        [after.sum(LEVEL, ""), after.sum("sojourn_agent_signal_up", "syscalls"), after.calls("")],
+        [
+            after.sum(LEVEL, ""),
+            after.sum("sojourn_agent_signal_up", "syscalls"),
+            after.sum_or_zero("sojourn_syscall_", "")
+        ],
         [3.0, 0.0, 0.0]
     );
     assert!(

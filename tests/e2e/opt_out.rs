@@ -33,8 +33,9 @@ fn their_data_waits_on_the_node_through_a_reload_and_only_that_of_a_willing_pod_
     agent.await_window();
     let unnamed = format!("ls -l /proc/{}/fd | grep -c '/data/.*deleted'", agent.process.pid());
     let files = || scene.run(&unnamed).stdout.trim().parse::<u32>().unwrap();
-    let of_debug_info = files();
-    await_that("some is on disk", || files() >= of_debug_info + 2);
+    // Indexes of symbols lie in such files too, and a few may still come.
+    let of_symbols = files() + 4;
+    await_that("some is on disk", || files() >= of_symbols + 2);
     await_that("a nameless pod would have gone", || agent.status()["uptime_seconds"].as_u64() > Some(20));
     let of_pods = || collector.lines_with(|line| line["resource"]["k8s.pod.uid"].is_string());
     assert!(of_pods().is_empty());
@@ -46,10 +47,12 @@ fn their_data_waits_on_the_node_through_a_reload_and_only_that_of_a_willing_pod_
         json!({"metadata": {"uid": uid, "name": name, "namespace": "shop", "annotations": annotations}, "status": status})
     };
     api.state.lock().unwrap().pods = Some(vec![pod(0, "web", "true"), pod(1, "vault", "false")]);
-    await_that("all is back from the disk", || files() <= of_debug_info);
-    agent.await_window();
+    await_that("all is back from the disk", || files() <= of_symbols);
     // Each of its processes has two threads.
-    assert!(agent.metrics().sum("sojourn_offcpu_seconds_total", "web") > 800.0 * (during_outage - 2.0));
+    let waited = || agent.metrics().sum_or_zero("sojourn_offcpu_seconds_total", "web");
+    let windows = || agent.metrics().sum("sojourn_agent_windows_total", "");
+    assert!(windows() > during_outage);
+    await_that("all is counted", || waited() > 800.0 * (windows() - 2.0));
     assert_eq!(agent.metrics().sum("sojourn_agent_lost_total", "unknown_pod"), 0.0);
     let first = *scene.stored_windows().first().unwrap();
     // A late part starts some milliseconds after its window.

@@ -1,9 +1,13 @@
-// crowd THREADS: that many threads, each of which works for a moment every 5 to 15 s.
+// crowd THREADS: that many threads, each of which has its own name and works for a moment every 5 to 15 s.
 #include "common.h"
 #include <pthread.h>
+#include <stdio.h>
 #include <unistd.h>
 
 FRAME static void *member(void *unused) {
+  char name[16];
+  if (snprintf(name, sizeof(name), "worker-%d", gettid()) < 0 || pthread_setname_np(pthread_self(), name))
+    abort();
   for (unsigned seed = gettid();;) {
     usleep(5000000 + rand_r(&seed) % 10000000);
     for (int turn = 0; turn < 100000; turn++)

@@ -198,7 +198,11 @@ impl Pages {
 
     /// A C string that isn't empty, cut at a length that no real name has.
     pub fn string(&self, offset: u64) -> Option<Vec<u8>> {
-        let string: Vec<u8> = self.bytes(offset).take(8 << 10).take_while(|&byte| byte != 0).collect();
+        let rest = &self.page(offset)?[(offset % Self::PAGE) as usize..];
+        let string = match text::until_nul(rest) {
+            whole if whole.len() < rest.len() => whole.to_vec(),
+            _ => self.bytes(offset).take(8 << 10).take_while(|&byte| byte != 0).collect(),
+        };
         (!string.is_empty()).then_some(string)
     }
 }

@@ -197,9 +197,9 @@ impl Capture {
         rings.flat_map(perf::Rings::descriptors).chain(self.sources.bpf.iter().flat_map(Bpf::descriptors))
     }
 
-    /// Whether the last drain saw events that had to wait for the next.
-    pub fn has_pending(&self) -> bool {
-        !self.pending.is_empty()
+    /// The events that the last drain saw, and that had to wait for the next.
+    pub fn pending(&self) -> impl Iterator<Item = &Event> {
+        self.pending.iter().map(|(_, event)| event)
     }
 
     /// Once. Later calls give one without maps.

@@ -100,8 +100,7 @@ impl Aggregator {
         let end = match stack.user.map(|slot| slot.take()) {
             Ok(Some(mut user)) => {
                 health.lose(Loss::RuntimeFrames, user.is_incomplete.into());
-                user.frames.splice(..0, frames);
-                frames = user.frames;
+                frames.append(&mut user.frames);
                 user.end
             }
             Ok(None) => {

@@ -109,8 +109,11 @@ impl Drain {
             match command {
                 // A window has all of a signal or none of it. Closing one also frees its memory.
                 None if self.stands_by || (start < due && shed == self.shed) => {
-                    let timeout =
-                        if self.capture.has_pending() { Some(Duration::ZERO) } else { self.queue.drain_interval() };
+                    let timeout = if self.capture.pending().any(poller::cannot_wait) {
+                        Some(Duration::ZERO)
+                    } else {
+                        self.queue.drain_interval()
+                    };
                     self.poller.wait(start, timeout.map_or(due, |timeout| due.min(start + timeout)), is_idle);
                     continue;
                 }
@@ -155,7 +158,7 @@ impl Drain {
             self.queue.push(event);
         });
         self.queue.end_round(horizon);
-        let is_idle = may_idle && self.poller.is_idle();
+        let is_idle = may_idle && self.poller.is_idle() && self.capture.pending().next().is_none();
         self.capture.set_idle(is_idle);
         is_idle
     }

@@ -50,6 +50,10 @@ fn is_urgent(change: &Change) -> bool {
     }
 }
 
+pub fn cannot_wait(event: &Event) -> bool {
+    !matches!(event, Event::Change { change, .. } if !is_urgent(change))
+}
+
 impl Poller {
     pub fn new(capture: &Capture, wakeup: &EventFd) -> io::Result<Self> {
         let (method, without_changes) = (capture.method(), || epoll_of(capture.descriptors_without_changes(), wakeup));

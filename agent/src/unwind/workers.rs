@@ -17,8 +17,9 @@ const MAX_ACTIVE: usize = 4;
 const MAX_THREADS: usize = 256;
 /// A job that has waited this long for a worker gets another.
 const BACKLOG_DELAY: Duration = Duration::from_millis(150);
-/// Further workers end once no job has waited so long for this time.
-const CALM: Duration = Duration::from_secs(30);
+/// Further workers end once no job has waited so long for this time. Their caches stay longer.
+const CALM: Duration = Duration::from_secs(2);
+const CACHE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Stacks of one process.
 pub struct Job {
@@ -104,6 +105,8 @@ impl Workers {
             state.last_backlog = Some(now);
         } else if state.last_backlog.is_none_or(|last| now - last >= CALM) {
             state.parallelism = 1 + stalled.min(state.running);
+        }
+        if state.last_backlog.take_if(|last| now - *last >= CACHE_TIMEOUT).is_some() {
             state.unwinders = state.unwinders.pop().into_iter().collect();
         }
         for nth in 0..state.parallelism.saturating_sub(state.running).min(state.queue.len()) {

@@ -13,7 +13,7 @@ const MAX_ALIASES: usize = 8;
 /// How many matches of a symbol and an address one scan may weigh. Real symbols barely overlap.
 const MAX_MATCHES: usize = 16 << 20;
 
-/// Tables of so many symbols get an index at their third scan. Smaller ones are as quick to scan, and larger ones would
+/// Tables of so many symbols get an index at their second scan. Smaller ones are as quick to scan, and larger ones would
 /// take too much memory to sort.
 const INDEXED_SYMBOLS: std::ops::Range<u64> = 2048..256 << 10;
 
@@ -80,14 +80,14 @@ fn index<'a>(elf: &'a Elf, tables: &[SymbolTable]) -> Option<&'a SortedTable<[u6
         for_each_function(elf, tables, |start, size, Alias { table, name, rank }| {
             rows.push([start, size, u64::from(name) << 32 | (table as u64) << 8 | u64::from(rank), 0]);
         });
-        rows.sort_unstable();
+        rows.sort_unstable_by_key(|row| row[0]);
         for [start, size, _, furthest] in &mut rows {
             reach = start.saturating_add(*size).max(reach);
             *furthest = reach;
         }
         SortedTable::new(elf, rows)
     };
-    let is_worth_it = INDEXED_SYMBOLS.contains(&count) && elf.symbol_scans.fetch_add(1, Relaxed) >= 2;
+    let is_worth_it = INDEXED_SYMBOLS.contains(&count) && elf.symbol_scans.fetch_add(1, Relaxed) >= 1;
     is_worth_it.then(|| elf.symbol_index.get_or_init(build).as_ref())?
 }
 
@@ -189,7 +189,7 @@ mod tests {
             let found = symbols(elf, &wanted).into_iter().map(|symbol| symbol.map(|it| (it.name, it.unsized_from)));
             (Vec::from_iter(found), elf.symbol_index.get().is_some_and(Option::is_some))
         };
-        let [(scanned, false), _, (indexed, true)] = [(); 3].map(|()| program.read(SLOW, names).unwrap()) else {
+        let [(scanned, false), (indexed, true)] = [(); 2].map(|()| program.read(SLOW, names).unwrap()) else {
             panic!()
         };
         assert!(scanned.iter().flatten().count() > 500 && scanned == indexed);

@@ -3,6 +3,7 @@
 use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, KeyValue, any_value::Value};
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use sojourn_model::{Labels, labels};
+use std::borrow::Cow;
 
 const SERVICE_NAMESPACE: &str = "service.namespace";
 pub const SERVICE_INSTANCE: &str = "service.instance.id";
@@ -61,16 +62,27 @@ pub fn value(key: &str, value: &str) -> AnyValue {
     AnyValue { value: Some(value) }
 }
 
+/// The key of any label.
+fn dotted(name: &str) -> Cow<'_, str> {
+    let prefix = [labels::OF_POD_LABEL, labels::OF_POD_ANNOTATION].into_iter().find(|it| name.starts_with(it));
+    prefix.map_or(key(name).into(), |prefix| name.replacen(prefix, &prefix.replace('_', "."), 1).into())
+}
+
+fn key_value(key: &str, text: &str) -> KeyValue {
+    KeyValue { key: key.into(), value: Some(value(key, text)), ..Default::default() }
+}
+
+/// Those of one data point.
+pub fn key_values(labels: &Labels) -> Vec<KeyValue> {
+    labels.iter().map(|(name, value)| key_value(&dotted(name), value)).collect()
+}
+
 /// Labels under their keys in OTLP.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Attributes(pub Labels);
 
 impl Attributes {
     pub fn of(labels: &Labels) -> Self {
-        let dotted = |name: &str| {
-            let prefix = [labels::OF_POD_LABEL, labels::OF_POD_ANNOTATION].into_iter().find(|it| name.starts_with(it));
-            prefix.map_or(key(name).into(), |prefix| name.replacen(prefix, &prefix.replace('_', "."), 1))
-        };
         Self(labels.iter().map(|(name, value)| (dotted(name), value)).collect())
     }
 
@@ -93,12 +105,7 @@ impl Attributes {
     }
 
     pub fn key_values(&self) -> Vec<KeyValue> {
-        let pair = |(key, text): (&str, &str)| KeyValue {
-            key: key.into(),
-            value: Some(value(key, text)),
-            ..Default::default()
-        };
-        self.0.iter().map(pair).collect()
+        self.0.iter().map(|(key, text)| key_value(key, text)).collect()
     }
 
     pub fn resource(&self) -> Option<Resource> {

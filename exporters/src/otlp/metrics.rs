@@ -1,6 +1,6 @@
 //! Metrics as an OTLP request: cumulative sums, gauges and exponential histograms.
 
-use super::attributes::{Attributes, SERVICE_INSTANCE};
+use super::attributes::{self, Attributes, SERVICE_INSTANCE};
 use crate::metrics::{Buckets, Families, Kind, Metric, Reading, Series};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::metrics::v1 as proto;
@@ -40,7 +40,7 @@ fn message(metric: &Metric, all: &[&Series], now: u64) -> proto::Metric {
     let (mut numbers, mut histograms) = (Vec::new(), Vec::new());
     for series in all {
         // The workload's labels are repeated here, as most backends drop those of the resource.
-        let (attributes, start_time_unix_nano) = (Attributes::of(&series.labels).key_values(), series.since.unix_nanos);
+        let (attributes, start_time_unix_nano) = (attributes::key_values(&series.labels), series.since.unix_nanos);
         match &series.reading {
             Reading::Number(value) => numbers.push(proto::NumberDataPoint {
                 attributes,

@@ -1,13 +1,14 @@
 //! Profiles as OTLP requests.
 
 use super::attributes::{self, Attributes};
+use crate::locations::LocationCache;
 use crate::split::{split, time_of_part};
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
 use opentelemetry_proto::tonic::profiles::v1development as proto;
 use prost::Message;
-use sojourn_model::{BinaryInfo, FrameId, FrameKind, Labels, Link, Profile, ProfileKind, labels};
+use sojourn_model::{BinaryInfo, FrameId, FrameKind, Labels, Link, Profile, ProfileKind, Stack, labels};
 use std::{collections::HashMap, hash::Hash};
 
 /// Well within the 4 MiB that gRPC servers take, and Pyroscope's burst of 2 MB.
@@ -37,12 +38,16 @@ pub fn encode_profiles(profile: &Profile, configured: &Labels) -> Vec<Vec<u8>> {
         Process { resource, of_profile, earlier: std::mem::replace(count, *count + 1) }
     };
     let mut processes_of = |part: &Profile| {
-        let (mut processes, mut places) = (IndexMap::<_, _, RandomState>::default(), Vec::new());
-        for (stack, _) in part.stacks() {
-            let entry = processes.entry(process_of(&stack.labels));
-            places.push(entry.index());
-            entry.or_insert_with_key(&mut describe);
-        }
+        let (mut processes, mut known) = (IndexMap::<_, _, RandomState>::default(), foldhash::HashMap::default());
+        let place = |(stack, _): (&Stack, _)| {
+            *known.entry(stack.labels.clone()).or_insert_with(|| {
+                let entry = processes.entry(process_of(&stack.labels));
+                let place = entry.index();
+                entry.or_insert_with_key(&mut describe);
+                place
+            })
+        };
+        let places: Vec<_> = part.stacks().map(place).collect();
         (Vec::from_iter(processes.into_values()), places)
     };
     let processes: Vec<_> = parts.iter().map(|part| processes_of(part)).collect();
@@ -96,6 +101,9 @@ struct Dictionary<'a> {
     locations: Table<Location>,
     stacks: Table<proto::Stack>,
     links: Table<Option<Link>>,
+    /// The mapping of each binary, by its address, and the attribute of each kind of frame.
+    known_mappings: foldhash::HashMap<*const BinaryInfo, i32>,
+    frame_types: foldhash::HashMap<FrameKind, i32>,
 }
 
 impl<'a> Dictionary<'a> {
@@ -131,7 +139,11 @@ impl<'a> Dictionary<'a> {
 
     fn location(&mut self, profile: &'a Profile, run: &[FrameId]) -> i32 {
         let frame = profile.frame(run[0]);
-        let mapping = frame.binary.as_deref().map_or(0, |binary| self.mapping(binary));
+        let mapping = frame.binary.as_deref().map_or(0, |binary| {
+            let mapping =
+                self.known_mappings.get(&std::ptr::from_ref(binary)).copied().unwrap_or_else(|| self.mapping(binary));
+            *self.known_mappings.entry(binary).or_insert(mapping)
+        });
         let lines = run.iter().map(|&id| profile.frame(id)).map(|frame| {
             let [name_strindex, filename_strindex] =
                 [&frame.name, frame.file.as_deref().unwrap_or_default()].map(|text| self.strings.index(text));
@@ -146,13 +158,16 @@ impl<'a> Dictionary<'a> {
             FrameKind::V8 => "v8js",
             FrameKind::Kernel => "kernel",
         };
-        let location = Location {
+        let lines = lines.collect();
+        let known = self.frame_types.get(&frame.kind).copied();
+        let frame_type = known.unwrap_or_else(|| self.attribute("profile.frame.type", frame_type));
+        self.frame_types.insert(frame.kind, frame_type);
+        self.locations.index(Location {
             mapping,
             address: if mapping == 0 { 0 } else { frame.offset },
-            lines: lines.collect(),
-            frame_type: self.attribute("profile.frame.type", frame_type),
-        };
-        self.locations.index(location)
+            lines,
+            frame_type,
+        })
     }
 
     fn finish(self) -> proto::ProfilesDictionary {
@@ -192,19 +207,28 @@ fn request(
 ) -> ExportProfilesServiceRequest {
     let type_name = crate::type_name(profile);
     let mut dictionary = Dictionary::default();
-    let mut locations = foldhash::HashMap::default();
+    dictionary.locations.0.reserve(profile.frames().len());
+    dictionary.stacks.0.reserve(places.len());
+    let (mut locations, mut of_labels) = (LocationCache::new(profile), foldhash::HashMap::default());
     // Backends know a CPU profile as counts with a period, and an off-CPU one as nanoseconds with none. Any
     // other takes its name from its period's type.
     let is_cpu = profile.kind == ProfileKind::Cpu;
 
     let mut by_process = vec![IndexMap::<(i32, Vec<i32>, i32), u64, RandomState>::default(); processes.len()];
     for ((stack, value), &place) in profile.stacks().zip(places) {
-        let location = |run| *locations.entry(run).or_insert_with(|| dictionary.location(profile, run));
-        let location_indices = profile.locations(&stack.frames).map(location).collect();
-        let own = stack.labels.iter().filter(|(name, _)| SAMPLE_LABELS.contains(name));
-        let attributes = own.map(|(name, value)| dictionary.attribute(attributes::key(name), value)).collect();
-        let (samples, link) = (&mut by_process[place], dictionary.links.index(Link::of(&stack.labels)));
-        let key = (dictionary.stacks.index(proto::Stack { location_indices }), attributes, link);
+        let mut location_indices = Vec::with_capacity(stack.frames.len());
+        location_indices.extend(
+            profile.locations(&stack.frames).map(|run| locations.get(run, || dictionary.location(profile, run))),
+        );
+        let (attributes, link): &(Vec<_>, _) = of_labels.entry(&stack.labels).or_insert_with(|| {
+            let own = stack.labels.iter().filter(|(name, _)| SAMPLE_LABELS.contains(name));
+            let attributes = own.map(|(name, value)| dictionary.attribute(attributes::key(name), value)).collect();
+            (attributes, dictionary.links.index(Link::of(&stack.labels)))
+        });
+        let (samples, key) = (
+            &mut by_process[place],
+            (dictionary.stacks.index(proto::Stack { location_indices }), attributes.clone(), *link),
+        );
         *samples.entry(key).or_default() += if is_cpu { value.samples } else { value.weight };
     }
 

@@ -1,9 +1,10 @@
 //! Profiles to pprof.
 
+use crate::locations::LocationCache;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 use pprof::protos::{self, Message};
-use sojourn_model::{BinaryInfo, FrameId, FrameKind, Profile, ProfileKind};
+use sojourn_model::{BinaryInfo, FrameKind, Profile, ProfileKind};
 use std::sync::LazyLock;
 
 /// The profile as a gzipped pprof file.
@@ -40,11 +41,19 @@ pub(super) fn message<'a>(profile: &'a Profile) -> protos::Profile {
     }
     out.sample_type.push(measure);
 
-    let mut locations = IndexSet::<&[FrameId], RandomState>::default();
+    let (mut locations, mut known) = (Vec::new(), LocationCache::new(profile));
+    out.sample.reserve(profile.stacks().len());
     for (stack, value) in profile.stacks() {
         let label = |(key, text)| protos::Label { key: string(key), str: string(text), ..Default::default() };
+        let mut location_id = Vec::with_capacity(stack.frames.len());
+        location_id.extend(profile.locations(&stack.frames).map(|run| {
+            known.get(run, || {
+                locations.push(run);
+                locations.len() as u64
+            })
+        }));
         out.sample.push(protos::Sample {
-            location_id: profile.locations(&stack.frames).map(|run| locations.insert_full(run).0 as u64 + 1).collect(),
+            location_id,
             value: counts_samples.then_some(value.samples).into_iter().chain([value.weight]).map(signed).collect(),
             label: stack.labels.iter().map(label).collect(),
         });
