@@ -7,7 +7,7 @@ export PATH := $(TOOLS)/go/bin:$(TOOLS)/kubernetes/bin:$(PATH):$(HOME)/.cargo/bi
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
 BENCHMARKS := bench-host bench-events bench-throughput bench-crowd bench-history bench-stacks bench-large bench-export bench-page
-.PHONY: run build dist image test test-tools test-kernels test-arm64 test-busy test-soak test-pyroscope lint test-install bench $(BENCHMARKS)
+.PHONY: run build dist image check test test-tools test-versions test-kernels test-arm64 test-busy test-soak test-pyroscope lint test-install bench $(BENCHMARKS)
 STATIC := $(CARGO_TARGET_DIR)/x86_64-unknown-linux-musl/release
 
 # Pass flags as in: make run ARGS='--pyroscope-url http://127.0.0.1:4040'
@@ -32,10 +32,18 @@ test-tools:
 	scripts/install-packages build test browser
 	scripts/prepare-test-tools $(TOOLS)
 
+# The linters, and the tests that need neither root nor a guest.
+check: lint
+	TEST_WITHOUT_ROOT=1 cargo test --workspace --locked -- --test-threads 4 --skip guest:: --skip service::
+
 # Pass a filter as in: make test ARGS='waits::'
 test: test-tools
 	scripts/install-packages dist image
 	scripts/test $(ARGS)
+
+# The runtimes' tests on every release of Python, Java and Node.js.
+test-versions: test-tools
+	TEST_RELEASE=- scripts/test runtimes::
 
 # The guests' tests on Debian 12's two kernels.
 test-kernels: test-tools dist

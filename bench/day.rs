@@ -19,7 +19,7 @@ const WAITS_PER_WINDOW: usize = 1000;
 const SERVICES: usize = 40;
 const PODS: usize = 110;
 const THREAD_NAMES: usize = 4;
-const FUNCTIONS: usize = 3000;
+const FUNCTIONS: usize = 600;
 const CALL_SITES: usize = 6;
 const WAITS: [Reason; 3] = [Reason::RunQueue, Reason::Lock, Reason::Network];
 

@@ -58,7 +58,7 @@ fn the_routes_answer() {
     let metrics = agent.metrics();
     assert!(metrics.sum("sojourn_cpu_seconds_total", r#"service_name="split""#) > 0.5);
     assert!(metrics.sum("sojourn_agent_samples_total", r#"signal="cpu",end="root""#) > 100.0);
-    assert_eq!(metrics.sum_or_zero("sojourn_syscall_duration_seconds_count", ""), 0.0);
+    assert_eq!(metrics.calls_or_zero(""), 0.0);
 
     agent
         .history("type=cpu&from=-1m&to=now&selector={service_name=%22split%22}")

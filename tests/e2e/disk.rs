@@ -71,6 +71,7 @@ fn damaged_and_half_written_files_cost_only_their_own_data() {
     assert_eq!(server.windows().first(), windows.first());
     assert_eq!(agent.metrics().sum("sojourn_agent_exports_total", r#"result="corrupt""#), 1.0);
     assert!(agent.process.stderr().contains("it is damaged; its request is lost"));
+    agent.await_window();
     assert!(scene.table("data --type offcpu").contains("damaged windows are left out (1)"));
     assert!(agent.history("type=offcpu").under("napper;nap") > 3.9 * SECOND);
 }

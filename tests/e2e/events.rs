@@ -140,8 +140,9 @@ fn each_container_gets_its_own_counts_and_what_the_machine_lacks_is_absent() {
     agent.await_window();
 
     let metrics = agent.metrics();
-    let count =
-        |nth: usize, event: &str| metrics.sum(EVENTS, &format!(r#"container_id="{}",event="{event}""#, ids[nth]));
+    let count = |nth: usize, event: &str| {
+        metrics.sum_or_zero(EVENTS, &format!(r#"container_id="{}",event="{event}""#, ids[nth]))
+    };
     assert_near("the kernel's count", count(0, "page-faults"), faults.figure("faults"), 0.02);
     // A turn on a CPU is left out if the kernel ran no program at its start, and this process has few turns.
     assert_near("the event's", count(0, "minor-faults"), faults.figure("faults"), 0.15);

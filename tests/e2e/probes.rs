@@ -269,7 +269,7 @@ fn the_agent_exports_probes_as_metrics_and_loads_their_programs_only_for_them() 
     await_that("the probes are attached", || agent.status()["probes"][0]["state"] == "ok");
     assert!(programs() > 0 && agent.status()["probes"][2]["reason"].as_str().unwrap().contains("no tracepoint"));
     scene.open_gate();
-    let hits = |labels: &str| agent.metrics().sum("sojourn_probe_hits_total", labels);
+    let hits = |labels: &str| agent.metrics().sum_or_zero("sojourn_probe_hits_total", labels);
     await_that("the late file's calls are counted", || hits(r#"probe_name="late",service_name="hidden""#) > 0.0);
     await_that("all calls are timed", || {
         agent.metrics().sum_or_zero("sojourn_probe_duration_seconds_count", "keys") >= 130.0
@@ -328,6 +328,6 @@ fn a_forgotten_call_counts_for_its_own_probe_and_not_for_the_one_that_took_its_p
         agent.metrics().sum_or_zero("sojourn_probe_duration_seconds_count", "brief") == 465.0
     });
     agent.await_window();
-    let forgotten = |name| agent.metrics().sum("sojourn_agent_probe_lost_total", &format!("forgotten,{name}"));
+    let forgotten = |name| agent.metrics().sum_or_zero("sojourn_agent_probe_lost_total", &format!("forgotten,{name}"));
     assert!(forgotten("open") > 20_000.0 && forgotten("brief") == 0.0, "{} {}", forgotten("open"), forgotten("brief"));
 }

@@ -59,7 +59,7 @@ fn await_compaction(scene: &Scene, url: &str) {
     let curl = "curl -sS --fail-with-body --noproxy '*' -H 'X-Scope-OrgID: team'";
     let jobs = || {
         let metrics = Metrics(scene.run(&format!("{curl} {url}/metrics")).ok().stdout);
-        metrics.sum("pyroscope_compaction_worker_jobs_completed_total", r#"level="0""#)
+        metrics.sum_or_zero("pyroscope_compaction_worker_jobs_completed_total", r#"level="0""#)
     };
     let before = jobs();
     await_that("it has compacted", || {

@@ -67,7 +67,7 @@ fn capture_starts_anew_for_its_own_keys_and_the_counters_go_on() {
     scene.write("settings", "signals: [cpu]\nlisten: 127.0.0.1:0\ndata_dir: data");
     let mut agent = start(&scene, &target, "");
     agent.await_windows(3);
-    let used = |agent: &Agent| agent.metrics().sum("sojourn_cpu_seconds_total", "");
+    let used = |agent: &Agent| agent.metrics().sum_or_zero("sojourn_cpu_seconds_total", "");
     let descriptors =
         |agent: &Agent| scene.run(&format!("ls -l /proc/{}/fd | grep -c 'bpf\\|perf'", agent.process.pid())).stdout;
     let (before, held, address) = (used(&agent), descriptors(&agent), free_address());

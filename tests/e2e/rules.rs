@@ -53,13 +53,13 @@ fn a_cgroups_rule_follows_a_process_that_moves() {
         cgroups.enter(&format!("{unit}.service"), &target.pid());
         agent.await_window();
         let taken = || {
-            agent.metrics().sum("sojourn_agent_samples_total", "")
+            agent.metrics().sum_or_zero("sojourn_agent_samples_total", "")
                 + agent.metrics().sum("sojourn_agent_excluded_samples_total", "")
         };
         let before = taken();
         agent.await_window();
         assert_eq!(taken() > before + 20.0, is_included, "{unit}");
-        assert_eq!(agent.metrics().sum(CPU, &format!(r#"service_name="{unit}""#)) > 0.0, is_included, "{unit}");
+        assert_eq!(agent.metrics().sum_or_zero(CPU, &format!(r#"service_name="{unit}""#)) > 0.0, is_included, "{unit}");
     }
 }
 

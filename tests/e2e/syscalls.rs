@@ -28,7 +28,7 @@ pub fn assert_counts_as_strace(counts: &str, metrics: &Metrics) {
     }
     let count = |name: &String| {
         let call = format!("syscall=\"{name}\"");
-        (name.clone(), (metrics.calls(&call), metrics.calls(&format!("{call},result=\"error\""))))
+        (name.clone(), (metrics.calls_or_zero(&call), metrics.calls_or_zero(&format!("{call},result=\"error\""))))
     };
     println!("openat: {:?}", theirs["openat"]);
     assert_eq!(theirs.keys().map(count).collect::<BTreeMap<_, _>>(), theirs);
@@ -79,7 +79,7 @@ fn calls_of_another_abi_or_of_none_get_no_wrong_name() {
     }
     scene.run("sojourn record -- odd_calls").ok();
     let metrics = scene.metrics();
-    assert_eq!([metrics.calls(r#"syscall="compat_20""#), metrics.calls(r#"syscall="writev""#)], [7.0, 0.0]);
+    assert_eq!([metrics.calls(r#"syscall="compat_20""#), metrics.calls_or_zero(r#"syscall="writev""#)], [7.0, 0.0]);
     assert_eq!(metrics.sum(ERRORS, r#"syscall="syscall_999",errno="ENOSYS""#), 5.0);
 }
 
@@ -122,7 +122,10 @@ fn a_call_that_is_refused_restarted_or_never_returns_has_no_false_latency() {
     let metrics = scene.metrics();
     assert_eq!(metrics.sum(ERRORS, r#"syscall="mkdir",errno="EPERM""#), 1.0);
     assert_eq!(metrics.sum("sojourn_syscall_untimed_total", ""), 1.0);
-    assert_eq!([metrics.calls(r#"syscall="mkdir""#), metrics.calls(r#"syscall="exit_group""#)], [0.0; 2]);
+    assert_eq!(
+        [metrics.calls_or_zero(r#"syscall="mkdir""#), metrics.calls_or_zero(r#"syscall="exit_group""#)],
+        [0.0; 2]
+    );
     // The time for which it was stopped is in neither of its two calls.
     let seconds = |labels| metrics.sum("sojourn_syscall_duration_seconds_sum", labels);
     assert_near("until the stop", seconds(r#"syscall="clock_nanosleep",result="error""#), 0.3, 0.15);

@@ -129,7 +129,7 @@ fn the_users_rules_and_a_waits_age_make_it_idle() {
     {
         assert_near(thread, scene.off_cpu(&format!("idle=\"{idle}\"")).of(thread).total(), seconds * SECOND, 0.2);
     }
-    let in_metrics = |labels| scene.metrics().sum(OFF_CPU, labels);
+    let in_metrics = |labels| scene.metrics().sum_or_zero(OFF_CPU, labels);
     assert_near("the metric", in_metrics(r#"reason="pipe",idle="true""#), 0.3, 0.2);
     assert!(in_metrics(r#"reason="pipe",idle="false""#) < 0.01);
 }

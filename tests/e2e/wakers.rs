@@ -32,7 +32,8 @@ fn a_mutexs_holder_is_its_waker_and_the_lock_outranks_two_hundred_parked_workers
         assert!(table.contains("of idle waits are left out"));
         assert!(scene.table(&format!("{source} --type offcpu --idle")).contains("await_work"));
     }
-    let locked = |idle| scene.metrics().sum("sojourn_offcpu_seconds_total", &format!(r#"reason="lock",idle="{idle}""#));
+    let locked =
+        |idle| scene.metrics().sum_or_zero("sojourn_offcpu_seconds_total", &format!(r#"reason="lock",idle="{idle}""#));
     assert_near("parked", locked(true), 200.0 * 3.0, 0.05);
     assert_near("contended", locked(false), 3.0 * 3.0 * 0.83, 0.15);
 }

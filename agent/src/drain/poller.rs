@@ -16,15 +16,16 @@ const AMID_THREADS: Duration = Duration::from_millis(250);
 const SHORTEST: Duration = Duration::from_millis(2);
 /// A new process may go on to map its libraries for this long.
 const STARTING: Duration = Duration::from_millis(100);
-const MANY: u64 = 50;
+/// In a second.
+const MANY: u64 = 20;
 
 pub struct Poller {
     everything: OwnedFd,
     /// Absent where nothing else would tell of an `exec`.
     without_changes: Option<OwnedFd>,
-    /// Changes that aren't urgent: in this round, and in all since one had none.
-    mild_now: u64,
-    mild_in_a_row: u64,
+    /// Changes that aren't urgent: since `counted_from`, and in the second before that.
+    mild: [u64; 2],
+    counted_from: Instant,
     last_urgent_change: Instant,
     /// This round had an on-CPU sample.
     is_busy: bool,
@@ -61,8 +62,8 @@ impl Poller {
         Ok(Self {
             everything: epoll_of(capture.descriptors(), wakeup)?,
             without_changes: bpf_tells_of_exec.then(without_changes).transpose()?,
-            mild_now: 0,
-            mild_in_a_row: 0,
+            mild: [0; 2],
+            counted_from: Instant::now(),
             last_urgent_change: Instant::now(),
             is_busy: false,
         })
@@ -70,10 +71,8 @@ impl Poller {
 
     pub fn note(&mut self, event: &Event) {
         match event {
-            Event::Change { change, .. } if is_urgent(change) => {
-                (self.last_urgent_change, self.mild_in_a_row) = (Instant::now(), 0)
-            }
-            Event::Change { .. } => self.mild_now += 1,
+            Event::Change { change, .. } if is_urgent(change) => self.last_urgent_change = Instant::now(),
+            Event::Change { .. } => self.mild[0] += 1,
             Event::Stack(stack) => self.is_busy |= matches!(stack.0, Cause::Cpu { .. }),
             _ => {}
         }
@@ -81,14 +80,20 @@ impl Poller {
 
     /// Whether this round had nothing that suggests another.
     pub fn is_idle(&self) -> bool {
-        !self.is_busy && self.mild_in_a_row + self.mild_now < MANY
+        !self.is_busy && !self.has_thread_churn()
+    }
+
+    fn has_thread_churn(&self) -> bool {
+        self.mild.iter().any(|&count| count >= MANY)
     }
 
     /// After the round that began at `start`, and no later than `due`. An idle wait has no other timer.
     pub fn wait(&mut self, start: Instant, due: Instant, is_idle: bool) {
-        let mild = std::mem::take(&mut self.mild_now);
-        (self.mild_in_a_row, self.is_busy) = (if mild > 0 { self.mild_in_a_row + mild } else { 0 }, false);
-        let is_calm = self.mild_in_a_row >= MANY && self.last_urgent_change.elapsed() > STARTING;
+        if start - self.counted_from >= Duration::from_secs(1) {
+            (self.mild, self.counted_from) = ([0, self.mild[0]], start);
+        }
+        self.is_busy = false;
+        let is_calm = self.has_thread_churn() && self.last_urgent_change.elapsed() > STARTING;
         let (epoll, longest) = match self.without_changes.as_ref().filter(|_| is_calm) {
             Some(epoll) => (epoll, AMID_THREADS),
             None => (&self.everything, if is_idle { Duration::MAX } else { LONGEST }),

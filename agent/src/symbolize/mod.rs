@@ -23,15 +23,12 @@ const DWARF_SHARE: u32 = 500;
 const DWARF_AT_ONCE: Duration = Duration::from_secs(5);
 const MAX_REFUSED: usize = 4096;
 
-/// A location that no window has had for so long is dropped, and sooner if there are more than so many.
-const CACHE_WINDOWS: u64 = 2;
-const MAX_CACHED: usize = 32 << 10;
-
 struct Cached {
     location: Location,
     /// What it was made from, for code in a file. A debug file or more time for DWARF may bring better ones.
     lines: Option<Arc<[Line]>>,
-    last_window: u64,
+    /// In the open window. If not, it goes when that closes.
+    is_used: bool,
 }
 
 pub struct Symbolizer {
@@ -39,7 +36,6 @@ pub struct Symbolizer {
     kernel: KernelSymbolizer,
     kernel_binary: Arc<BinaryInfo>,
     cache: HashMap<FrameKey, Cached>,
-    window: u64,
     debuginfod: Option<Debuginfod>,
     code: Option<CodeCollector>,
     /// Binaries whose build id leads debuginfod to another build.
@@ -71,7 +67,6 @@ impl Symbolizer {
             kernel: KernelSymbolizer::new(files),
             kernel_binary: BinaryInfo::kernel().into(),
             cache: HashMap::default(),
-            window: 0,
             debuginfod,
             code,
             refused: HashSet::default(),
@@ -95,9 +90,7 @@ impl Symbolizer {
         let locations =
             frames.keys().map(|key| self.cache.get(key).map_or(&unknown, |it| &it.location).clone()).collect();
         raw.window.health.lose(Loss::DebugInfo, self.elf.take_shortfall());
-        self.window += 1;
-        let windows = if self.cache.len() > MAX_CACHED { 1 } else { CACHE_WINDOWS };
-        self.cache.retain(|_, cached| self.window - cached.last_window <= windows);
+        self.cache.retain(|_, cached| std::mem::take(&mut cached.is_used));
         self.cache.shrink_to(2 * self.cache.len());
         if raw.sheds_caches {
             (self.elf, self.cache) = Default::default();
@@ -121,10 +114,10 @@ impl Symbolizer {
             let is_lasting =
                 |it: &&mut Cached| !matches!(frame, RawFrame::Kernel(_)) || it.location.frames[0].offset != 0;
             match self.cache.get_mut(&frame.key()).filter(is_lasting) {
-                Some(cached) => cached.last_window = self.window,
+                Some(cached) => cached.is_used = true,
                 None => {
                     let location = self.location_without_file(frame);
-                    self.cache.insert(frame.key(), Cached { location, lines: None, last_window: self.window });
+                    self.cache.insert(frame.key(), Cached { location, lines: None, is_used: true });
                 }
             }
         }
@@ -142,10 +135,10 @@ impl Symbolizer {
                 let key = FrameKey::InFile(binary.id, query.offset);
                 match self.cache.get_mut(&key).filter(|it| it.lines.as_ref().is_some_and(|it| Arc::ptr_eq(it, &lines)))
                 {
-                    Some(cached) => cached.last_window = self.window,
+                    Some(cached) => cached.is_used = true,
                     None => {
                         let location = location_of(binary, query, &lines);
-                        self.cache.insert(key, Cached { location, lines: Some(lines), last_window: self.window });
+                        self.cache.insert(key, Cached { location, lines: Some(lines), is_used: true });
                     }
                 }
             }

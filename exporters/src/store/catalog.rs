@@ -12,10 +12,10 @@ pub(super) const HISTORY: &str = "history";
 const V1_FOLDER: &str = "windows";
 
 /// What a query may read, in the bytes of summaries. One of a segment's takes as long as several of those.
-const READ_BUDGET: u64 = 12 << 20;
-const SEGMENT_FACTOR: u64 = 3;
+const READ_BUDGET: u64 = 8 << 20;
+const SEGMENT_FACTOR: u64 = 2;
 /// What it may read besides, to begin and end where it was asked to.
-const EDGE_BUDGET: u64 = 10 << 20;
+const EDGE_BUDGET: u64 = 6 << 20;
 
 pub fn is_store(folder: &Path) -> bool {
     folder.join(MARKER).exists()
@@ -173,7 +173,7 @@ impl Catalog {
 
     /// The finest blocks over `span` that fit the budget. It is the same for each type, so that their times agree.
     pub fn plan(&self, span: TimeRange, detail: Detail) -> Vec<Block> {
-        let budget = READ_BUDGET * if matches!(detail, Detail::Timeline) { 4 } else { 1 };
+        let budget = READ_BUDGET * if matches!(detail, Detail::Timeline) { 6 } else { 1 };
         let (mut open, mut chosen) = (self.roots(), Vec::new());
         open.retain(|block| block.span.overlaps(span));
         let mut cost: u64 = open.iter().map(Block::cost).sum();

@@ -17,6 +17,9 @@ const NAME: &str = "store";
 /// A segment ends at either bound. They limit its tables in memory, and what a query reads to get one window.
 const SEGMENT_TIME: Duration = Duration::from_secs(300);
 const SEGMENT_BYTES: u64 = 1 << 20;
+/// On a large node it may be so many times its first window, which has filled the tables, but no larger than this.
+const SEGMENT_WINDOWS: u64 = 3;
+const MAX_SEGMENT_BYTES: u64 = 6 << 20;
 /// A file expires as a whole, so it has no more than one part in so many of `store.max_age` and of `store.max_size`.
 const PARTS: u32 = 16;
 /// After each window. More are due only after a failure.
@@ -25,6 +28,8 @@ const SUMMARIES_AT_ONCE: usize = 3;
 struct Segment {
     block: Block,
     length: u64,
+    /// It takes no more windows once it is this long.
+    full_length: u64,
     /// By the type's name.
     encoders: HashMap<String, Encoder>,
 }
@@ -173,7 +178,7 @@ impl Store {
         };
         let has_room = |segment: &Segment| {
             segment.block.span.union(span) == segment.block.span
-                && segment.length < SEGMENT_BYTES.min(retention.max_bytes / u64::from(PARTS))
+                && segment.length < segment.full_length.min(retention.max_bytes / u64::from(PARTS))
         };
         // After a failure its tables would have what its file lacks, so it is put back only at the end.
         let mut segment = self.segment.take().filter(has_room).unwrap_or_else(|| {
@@ -182,7 +187,7 @@ impl Store {
             let from = if window.part > 0 { inventory.last_end.unwrap_or(0).max(span.start) } else { span.start };
             let end = from.saturating_add(SEGMENT_TIME.min(retention.max_age / PARTS).as_nanos() as u64).max(span.end);
             let block = Block { level: 0, first: number, last: number, span: TimeRange { end, ..span }, bytes: 0 };
-            Segment { block, length: 0, encoders: HashMap::default() }
+            Segment { block, length: 0, full_length: 0, encoders: HashMap::default() }
         });
         let record = segment.encode(window);
         let bytes = (segment.length + record.len() as u64).next_multiple_of(BLOCK);
@@ -191,6 +196,9 @@ impl Store {
         }
         inventory.make_room(folder, retention, bytes - segment.block.bytes, span.end, Some(segment.block))?;
         segment.append(folder, &record)?;
+        if segment.length == 0 {
+            segment.full_length = (SEGMENT_WINDOWS * record.len() as u64).clamp(SEGMENT_BYTES, MAX_SEGMENT_BYTES);
+        }
         (segment.length, segment.block.bytes) = (segment.length + record.len() as u64, bytes);
         inventory.catalog.put(segment.block);
         inventory.last_end = if window.part > 0 { inventory.last_end } else { Some(span.end) };

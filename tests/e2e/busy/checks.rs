@@ -131,7 +131,7 @@ pub fn all_outputs_tell_estimates_from_exact_figures(host: &Host) {
     let (cost, budget) = (costs.fold(0.0, f64::max), said("features", "budget"));
     assert_eq!(budget["reason"].to_string().contains("past the budget"), cost > 0.01, "{budget} at {cost}");
 
-    let estimated = |labels| metrics.sum("sojourn_syscall_estimated_total", labels);
+    let estimated = |labels| metrics.sum_or_zero("sojourn_syscall_estimated_total", labels);
     assert!(
         estimated("") > 0.5 * metrics.calls("") && metrics.sum("sojourn_syscall_estimate_variance_total", "") > 0.0
     );

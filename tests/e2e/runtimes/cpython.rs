@@ -25,7 +25,7 @@ fn busy(scene: &Scene, release: &Release, arguments: &str) -> Stacks {
 
 /// One for each way in which frames are tied to the native stack.
 fn some_releases() -> Vec<Release> {
-    let mut all = releases("python");
+    let mut all = installed("python");
     all.retain(|release| ["3.9", "3.11", "3.14"].iter().any(|end| release.name.ends_with(end)));
     all
 }

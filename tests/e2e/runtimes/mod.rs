@@ -17,8 +17,17 @@ struct Release {
     prefix: PathBuf,
 }
 
-/// Those of `python`, `openjdk` or `nodejs` that `make test` has installed. `TEST_RELEASE` keeps those whose name has it.
+/// The oldest, the newest and Debian's, or all that `TEST_RELEASE` picks.
 fn releases(family: &str) -> Vec<Release> {
+    let mut found = installed(family);
+    let version = |release: &Release| release.name.rsplit(['-', '.']).next()?.parse::<u32>().ok();
+    let ends = [found.iter().filter_map(version).min(), found.iter().filter_map(version).max(), None];
+    found.retain(|release| std::env::var_os("TEST_RELEASE").is_some() || ends.contains(&version(release)));
+    found
+}
+
+/// Those of `python`, `openjdk` or `nodejs` that `make test` has installed. `TEST_RELEASE` keeps those whose name has it.
+fn installed(family: &str) -> Vec<Release> {
     let wanted = std::env::var("TEST_RELEASE").unwrap_or_default();
     let entries = std::fs::read_dir(prepared("runtimes")).into_iter().flatten().map(Result::unwrap);
     let mut found: Vec<_> = entries

@@ -45,6 +45,8 @@ macro_rules! needs {
 pub fn lacks(need: impl AsRef<Path>) -> bool {
     let need = need.as_ref();
     let present = match need.to_str() {
+        // `make check` leaves these out on purpose.
+        Some("root") if std::env::var_os("TEST_WITHOUT_ROOT").is_some() => return true,
         Some("root") => rustix::process::geteuid().is_root(),
         _ => std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|folder| folder.join(need).exists()),
     };

@@ -92,6 +92,10 @@ impl Metrics {
         self.series(name, labels).map(|series| series.1).sum()
     }
 
+    pub fn calls_or_zero(&self, labels: &str) -> f64 {
+        self.sum_or_zero("sojourn_syscall_duration_seconds_count", labels)
+    }
+
     #[track_caller]
     pub fn calls(&self, labels: &str) -> f64 {
         self.sum("sojourn_syscall_duration_seconds_count", labels)

@@ -2,6 +2,7 @@
 
 use super::{Background, Metrics, Outcome, Run, Stacks};
 use rustix::process::Signal;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, process::Command};
@@ -44,7 +45,19 @@ impl Scene {
     pub fn build(&self, compiler: &str, source: &str, output: &str, flags: &str) {
         let usual = if compiler == "rustc" { "-O" } else { "-O2 -fomit-frame-pointer -Wall -Wextra -Werror -pthread" };
         let source = workload(source);
-        self.shell(&format!("{compiler} {usual} {flags} -o {output} '{}'", source.display())).run().ok();
+        let build = format!("{compiler} {usual} {flags} -o {output} '{}'", source.display());
+        // Other builds may read or leave further files in the scene.
+        if !flags.is_empty() {
+            return drop(self.run(&build).ok());
+        }
+        let sources =
+            fs::read_dir(workload("")).unwrap().map(|file| file.unwrap().metadata().unwrap().modified().unwrap());
+        let key = BuildHasherDefault::<DefaultHasher>::new().hash_one((&build, sources.max()));
+        let built = format!("'{}/workload-{key:x}'", env!("CARGO_TARGET_TMPDIR"));
+        self.run(&format!(
+            "cp {built} {output} 2>/dev/null || {{ {build} && cp {output} {built}.$$ && mv {built}.$$ {built}; }}"
+        ))
+        .ok();
     }
 
     /// Copies a program and its libraries into the folder `image`, at `/app`. Returns a shell line that runs it with a

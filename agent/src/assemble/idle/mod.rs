@@ -19,7 +19,7 @@ use sojourn_model::{Frame, HoldsUp, Labels, Wait, labels};
 use std::{hash::BuildHasher, rc::Rc, time::Duration};
 
 /// Past so many frames, their traits are worked out anew.
-const MAX_TRAITS: usize = 7000;
+const MAX_TRAITS: usize = 3000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Verdict {
