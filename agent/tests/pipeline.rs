@@ -231,7 +231,7 @@ fn a_crowd_of_thread_names_is_merged_with_a_note_and_loses_no_time() {
     let mut pipeline = Pipeline::start();
     let window = pipeline.window((0..20_000).map(|tid| sample(thread(tid, &format!("worker-{tid}")), inner)));
     let stacks = folded(&window, ProfileKind::Cpu);
-    assert_eq!((stacks.len(), stacks["worker-*;outer;inner"]), (4097, (20_000 - 4096) * PERIOD));
+    assert_eq!((stacks.len(), stacks["worker-*;outer;inner"]), (2049, (20_000 - 2048) * PERIOD));
     assert!(window.profiles[0].notes[0].contains("thread names"));
     assert!(pipeline.window([sample(thread(7, "main"), inner)]).profiles[0].notes.is_empty());
 }

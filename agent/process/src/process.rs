@@ -34,6 +34,8 @@ pub(crate) struct Shared {
     pub vdso: Option<Arc<Binary>>,
     /// Processes that were gone before their own labels could be read.
     pub unread: Cell<u64>,
+    /// Without the pid, by the fingerprint of their identity. Each sweep empties it.
+    pub labels: RefCell<HashMap<u64, Labels>>,
 }
 
 /// All that its labels come from, but for its pid.
@@ -390,7 +392,11 @@ impl Process {
         self.read_moved_environment();
         let identity = fingerprint(&self.state.borrow().identity);
         let known = self.state.borrow_mut().labels.take().filter(|(source, _)| *source == identity);
-        let labels = known.map_or_else(|| self.make_labels(), |(_, labels)| labels);
+        let new = || {
+            let mut shared = self.shared.labels.borrow_mut();
+            shared.entry(identity).or_insert_with(|| self.make_labels()).with(labels::PROCESS_PID, self.pid.to_string())
+        };
+        let labels = known.map_or_else(new, |(_, labels)| labels);
         self.state.borrow_mut().labels = Some((identity, labels.clone()));
         labels
     }
@@ -408,13 +414,11 @@ impl Process {
             .or(state.identity.name.as_deref().filter(|name| is_whole_name(name)))
             .or(executable)
             .or(state.identity.name.as_deref().filter(|name| !name.is_empty()));
-        let pid = self.pid.to_string();
         let pairs = [
             (labels::SERVICE_NAME, service_name.or(Some(Frame::UNKNOWN))),
             (labels::SERVICE_VERSION, service.version.as_deref().or(state.identity.published.version.as_deref())),
             (labels::SERVICE_NAMESPACE, service.namespace.as_deref()),
             (labels::SERVICE_INSTANCE, service.instance.as_deref()),
-            (labels::PROCESS_PID, Some(&*pid)),
             (labels::EXECUTABLE_NAME, executable),
             (labels::SYSTEMD_UNIT, unit),
             (labels::CONTAINER_ID, placement.container_id.as_deref()),

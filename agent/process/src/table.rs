@@ -76,7 +76,12 @@ pub struct Table {
 impl Table {
     pub fn new(files: Files, admission: Admission) -> Self {
         crate::viewpoint::prepare();
-        let shared = Rc::new(Shared { vdso: files.vdso(), files: files.into(), unread: Default::default() });
+        let shared = Rc::new(Shared {
+            vdso: files.vdso(),
+            files: files.into(),
+            unread: Default::default(),
+            labels: Default::default(),
+        });
         let (lives, leaving, unconfirmed, identities) = Default::default();
         Self { lives, leaving, unconfirmed, identities, shared, admission, gaps: 0, next_id: 0 }
     }
@@ -277,7 +282,13 @@ impl Table {
         // A burst of processes mustn't leave its mark for good.
         self.lives.shrink_to(4 * self.lives.len());
         self.leaving.shrink_to(4 * self.leaving.len());
+        self.shared.labels.take();
         self.shared.files.forget_closed();
+    }
+
+    /// As of the last sweep.
+    pub fn living_count(&self) -> usize {
+        self.lives.len().saturating_sub(self.leaving.len())
     }
 
     /// How many pids it remembers.

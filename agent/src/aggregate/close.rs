@@ -39,7 +39,7 @@ impl Aggregator {
 
         self.table.check_unconfirmed();
         self.maps.expire_exclusions();
-        self.shed = next_shed;
+        (self.sheds_syscalls, self.sheds_wait_stacks) = (next_shed >= Shed::Syscalls, next_shed >= Shed::WaitStacks);
         let sheds_caches = next_shed >= Shed::Caches;
         if sheds_caches {
             self.scheduler.drop_unwind_rules();

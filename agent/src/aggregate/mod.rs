@@ -32,7 +32,7 @@ use sojourn_capture::method::{ProcessEvents, Sampler, Totals};
 use sojourn_capture::{Basis, Event, KernelCode, Method, Options, ProcessMaps, Target, Thread, thread_cpu_nanos};
 use sojourn_config::MAX_SAMPLED_EVENTS;
 use sojourn_debuginfod::Debuginfod;
-use sojourn_model::{Awaited, Change, Shed, Value, Wait};
+use sojourn_model::{Awaited, Change, Value, Wait};
 use sojourn_process::{Admission, Process, Table};
 use sojourn_spans::Spans;
 use sojourn_symbols::RuntimeCode;
@@ -87,7 +87,8 @@ pub struct Aggregator {
     sums: Sums,
     /// The weight of each event's samples in this window, also of tasks that are no targets.
     sampled_events: [u64; MAX_SAMPLED_EVENTS],
-    shed: Shed,
+    sheds_syscalls: bool,
+    sheds_wait_stacks: bool,
     /// Whether a process is read before a stack has shown that it is selected.
     looks_ahead: bool,
     most_processes: usize,
@@ -133,7 +134,8 @@ impl Aggregator {
             looks_ahead: !filter.selects(),
             sums: Sums::new(Selection::new(filter)),
             sampled_events: Default::default(),
-            shed: Shed::Nothing,
+            sheds_syscalls: false,
+            sheds_wait_stacks: false,
             most_processes: 0,
             orphans_token: Arc::default(),
             method,
@@ -166,6 +168,7 @@ impl Aggregator {
     pub fn run(mut self, queue: &Consumer, output: &SyncSender<Output>) {
         let mut sleepers_wanted = None::<(Sender<()>, Instant)>;
         let mut next_sweep = Instant::now();
+        queue.set_living_processes(self.table.size());
         self.advance(Duration::ZERO);
         loop {
             let timeout = match sleepers_wanted {
@@ -182,6 +185,7 @@ impl Aggregator {
                     (taken, swept_to) = (bytes, horizon);
                 }
                 Ok(Message::ReadSleepers(reply)) => sleepers_wanted = Some((reply, Instant::now())),
+                Ok(Message::ShedWaitStacks) => self.sheds_wait_stacks = true,
                 Ok(Message::Close(end)) => {
                     let start = Instant::now();
                     while !self.pending.is_empty() && !queue.is_half_full() && start.elapsed() < CLOSE_TIMEOUT {
@@ -212,6 +216,7 @@ impl Aggregator {
             }
             if let Some(horizon) = swept_to.filter(|_| Instant::now() >= next_sweep) {
                 self.sweep(horizon, output);
+                queue.set_living_processes(self.table.living_count());
                 next_sweep = Instant::now() + SWEEP_INTERVAL;
             }
             let for_sweep = self.table.needs_sweep().then_some(SWEEP_INTERVAL / 2);
@@ -239,8 +244,8 @@ impl Aggregator {
             Event::Change { time, change } => self.apply(time, change),
             Event::Stack(stack) => self.accept_stack(stack.0, stack.1),
             Event::Activity(activity) => self.add_activity(&activity),
-            Event::OpenWait(open) => self.open_waits.claim(open),
-            Event::Calls(_) if self.shed >= Shed::Syscalls => {}
+            Event::OpenWait(open) => self.open_waits.claim(open, !self.sheds_wait_stacks),
+            Event::Calls(_) if self.sheds_syscalls => {}
             Event::Calls(calls) => self.add_calls(*calls),
             Event::LongerCall { tid, since, nanos } => _ = self.sums.stacks.longer_calls.insert((tid, since), nanos),
             Event::ProbeHits(hits) => self.add_hits(&hits),
@@ -296,7 +301,7 @@ impl Aggregator {
         span: Option<SpanLink>,
         value: Value,
     ) {
-        let is_shed = self.shed >= Shed::WaitStacks && !matches!(kind, StackKind::Cpu | StackKind::Event(_));
+        let is_shed = self.sheds_wait_stacks && !matches!(kind, StackKind::Cpu | StackKind::Event(_));
         if value.weight > 0 && !is_shed {
             let threads = self.threads(process, thread);
             self.sums.add(process, Owner { threads, kind }, stack, span, value);

@@ -42,14 +42,14 @@ pub struct OpenWaits {
 
 impl OpenWaits {
     /// The wait is open at this window's end.
-    pub fn claim(&mut self, open: Box<OpenWait>) {
+    pub fn claim(&mut self, open: Box<OpenWait>, wants_stack: bool) {
         let OpenWait { wait, awaited, since, until, .. } = *open;
         let thread = open.snapshot.thread;
         let new = Sleeper { thread, wait, awaited, until: since, unreported_nanos: None, frames: None, link: None };
         let sleeper = self.sleepers.entry((thread.tid, since)).or_insert(new);
         sleeper.unreported_nanos = Some(until.saturating_sub(sleeper.until));
         (sleeper.thread, sleeper.wait, sleeper.awaited, sleeper.until) = (thread, wait, awaited, until);
-        if sleeper.frames.is_none() || sleeper.link.is_none() {
+        if wants_stack && (sleeper.frames.is_none() || sleeper.link.is_none()) {
             self.unread.push(open);
         }
     }

@@ -133,6 +133,11 @@ impl Aggregator {
                 self.sampled_events.get_mut(nth).into_iter().for_each(|sum| *sum += count);
                 may_be_unprofiled && self.method.coverage != Coverage::AllTasks
             }
+            Cause::Wait { blocked: Some(blocked), .. } if self.sheds_wait_stacks => {
+                self.open_waits.end(thread.tid, blocked.since);
+                return;
+            }
+            Cause::Wait { .. } | Cause::Waker { .. } | Cause::SlowCall(_) if self.sheds_wait_stacks => return,
             Cause::Waker { .. } if thread.image.pid == 0 => return self.hold_unprofiled_waker(&cause, &snapshot),
             Cause::Probe { nth, hits } if thread.image.pid == 0 => {
                 let stack = self.sums.intern(&self.kernel_stack(&snapshot));

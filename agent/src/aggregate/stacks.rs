@@ -31,6 +31,8 @@ pub struct Stacks {
     /// Indices into `frames`, leaf first.
     stacks: IndexSet<Box<[u32]>, RandomState>,
     pub sums: HashMap<(Owner, StackId), Value>,
+    /// Wakeups of the sites for which no waker's stack was taken. They are added as the window closes.
+    pub without_waker: Vec<((Owner, StackId), Value)>,
     pub links: Links,
     pub log: WaitLog,
     /// The lengths of calls that went on after they had entered the tail, by their thread and `Slow::open_since`.
@@ -45,10 +47,10 @@ pub struct Stacks {
 
 impl Default for Stacks {
     fn default() -> Self {
-        let (sums, links, log, longer_calls, holders, arrivals, entries, scratch) = Default::default();
+        let (sums, without_waker, links, log, longer_calls, holders, arrivals, entries, scratch) = Default::default();
         let frames = MARKERS.into_iter().map(|name| (FrameKey::Marker(name), Some(RawFrame::Marker(name)))).collect();
         let stacks = (0..MARKERS.len() as u32).map(|frame| [frame].into()).chain([Box::default()]).collect();
-        Self { frames, stacks, sums, links, log, longer_calls, holders, arrivals, entries, scratch }
+        Self { frames, stacks, sums, without_waker, links, log, longer_calls, holders, arrivals, entries, scratch }
     }
 }
 
@@ -97,6 +99,10 @@ impl Stacks {
         }
         *self.sums.entry(key).or_default() += value;
         true
+    }
+
+    pub fn all_sums(&self) -> impl Iterator<Item = (&(Owner, StackId), &Value)> {
+        self.sums.iter().chain(self.without_waker.iter().map(|(key, value)| (key, value)))
     }
 
     /// Copies a stack into the log, and gives its index there.

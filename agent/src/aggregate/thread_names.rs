@@ -5,7 +5,7 @@ use sojourn_model::text;
 use std::sync::Arc;
 
 /// Past so many, the digits in a new name become `*`. Past as many such patterns, it becomes [`OTHERS`].
-const MAX_NAMES: usize = 4096;
+const MAX_NAMES: usize = 2048;
 const OTHERS: &str = "[other threads]";
 
 /// As the kernel keeps it.
@@ -44,7 +44,7 @@ impl ThreadNames {
 
     /// What a reader of the window's profiles must know.
     pub fn note(&self) -> Option<&'static str> {
-        (!self.patterns.is_empty()).then_some("there were over 4,096 thread names, so further ones were merged")
+        (!self.patterns.is_empty()).then_some("there were over 2,048 thread names, so further ones were merged")
     }
 }
 

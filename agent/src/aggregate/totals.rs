@@ -3,7 +3,7 @@
 use super::keys::{StackId, StackKind, TimeKind, TimeSum};
 use super::{Aggregator, time};
 use sojourn_capture::{Activity, CallResult, Calls, ProbeHits, WaitTime, method::Totals};
-use sojourn_model::{Frame, Shed, Usage, Value, Wait};
+use sojourn_model::{Frame, Usage, Value, Wait};
 use std::sync::Arc;
 
 impl Aggregator {
@@ -62,7 +62,7 @@ impl Aggregator {
             return;
         }
         add_to_usage(usage, activity, &self.counted_events);
-        if let ([calls @ (1..), nanos], true) = (activity.lost_calls, self.shed < Shed::Syscalls) {
+        if let ([calls @ (1..), nanos], false) = (activity.lost_calls, self.sheds_syscalls) {
             let lost = usage.syscalls.entry(Frame::LOST.into()).or_default();
             lost.untimed += calls;
             lost.ok.sum_nanos += nanos;

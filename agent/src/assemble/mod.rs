@@ -128,7 +128,7 @@ impl Assembly<'_> {
     }
 
     fn add_stacks(&mut self, stacks: &Stacks, times: &ThreadTimes, events: &[(ProfileKind, EventScale)]) {
-        for (key @ (Owner { threads, kind }, stack), &all) in &stacks.sums {
+        for (key @ (Owner { threads, kind }, stack), &all) in stacks.all_sums() {
             let mut labels = self.labels(threads);
             if let StackKind::QueuedBehind(process, _) = kind {
                 labels = labels.with(labels::PREDECESSOR_SERVICE, self.predecessor(*process));

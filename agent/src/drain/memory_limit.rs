@@ -14,6 +14,10 @@ const LOW: f64 = 0.7;
 const CALM: Duration = Duration::from_secs(60);
 /// Below this share a second capture fits beside the first, with what loading its programs takes.
 const ROOM_TO_DOUBLE: f64 = 0.35;
+/// Closing a window takes about this much for each process, within a second. Where that is a large share of the limit,
+/// steps would come too late.
+const BURST_BYTES_PER_PROCESS: u64 = 7 << 10;
+const LARGE_BURST: f64 = 0.1;
 /// Our page tables, open files and threads' stacks.
 const OWN_KERNEL_BYTES: u64 = 2 << 20;
 /// cgroup v1 writes "none" as nearly 2^63.
@@ -70,7 +74,12 @@ struct Policy {
 }
 
 impl Policy {
-    fn step(&mut self, share: f64, now: Instant) -> Shed {
+    /// `burst` is the share that the window's end will take besides.
+    fn step(&mut self, share: f64, burst: f64, now: Instant) -> Shed {
+        let share = share + burst;
+        if share >= HIGH && burst >= LARGE_BURST {
+            self.shed = Shed::WaitStacks;
+        }
         self.calm_since = self.calm_since.or(Some(now)).filter(|_| share < LOW);
         if share >= HIGH && self.last_shed.is_none_or(|last| now - last >= SHED_EVERY) {
             (self.shed, self.last_shed) = (STEPS.get(self.shed as usize + 1).copied().unwrap_or(self.shed), Some(now));
@@ -101,12 +110,12 @@ impl MemoryWatch {
     }
 
     /// What must be shed now.
-    pub fn check(&mut self, kernel_bytes: u64) -> Shed {
+    pub fn check(&mut self, kernel_bytes: u64, processes: u64) -> Shed {
         let (now, before) = (Instant::now(), self.state.lock().map_or(Shed::Nothing, |memory| memory.shed));
         let Some(cgroup) = self.cgroup.as_ref().filter(|_| now >= self.next_check) else { return before };
         let memory = cgroup.read(kernel_bytes).map(|(limit_bytes, share)| Memory {
             limit_bytes,
-            shed: self.policy.step(share, now),
+            shed: self.policy.step(share, (processes * BURST_BYTES_PER_PROCESS) as f64 / limit_bytes as f64, now),
             has_room_to_double: share < ROOM_TO_DOUBLE,
         });
         match memory {
@@ -140,6 +149,12 @@ mod tests {
     }
 
     #[test]
+    fn all_goes_at_once_if_the_windows_end_would_pass_the_limit() {
+        let first_step = |(share, burst)| Policy::default().step(share, burst, Instant::now());
+        assert_eq!([(0.5, 0.3), (0.6, 0.3), (0.84, 0.02)].map(first_step), [Nothing, WaitStacks, Caches]);
+    }
+
+    #[test]
     fn things_go_in_order_and_come_back_only_after_a_calm_minute() {
         let (mut policy, start) = (Policy::default(), Instant::now());
         for (second, share, expected) in [
@@ -156,7 +171,7 @@ mod tests {
             (132, 0.5, Syscalls),
             (192, 0.5, Caches),
         ] {
-            assert_eq!(policy.step(share, start + Duration::from_secs(second)), expected, "at {second}");
+            assert_eq!(policy.step(share, 0.0, start + Duration::from_secs(second)), expected, "at {second}");
         }
     }
 }

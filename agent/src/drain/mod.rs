@@ -100,7 +100,7 @@ impl Drain {
         while !self.queue.is_closed() {
             let start = Instant::now();
             let is_idle = self.round();
-            let shed = memory.check(self.capture.kernel_bytes());
+            let shed = memory.check(self.capture.kernel_bytes(), self.queue.living_processes());
             let command = match commands.try_recv() {
                 Err(TryRecvError::Empty) => None,
                 received => Some(received.unwrap_or(Command::Stop)),
@@ -174,6 +174,10 @@ impl Drain {
     fn close(&mut self, ends_totals: bool, fate: Fate, next_shed: Shed, rendezvous: Option<&Rendezvous>) {
         let handover = rendezvous.map(|rendezvous| &rendezvous.handover);
         self.capture.set_idle(false);
+        let sheds_waits = self.shed.max(next_shed) >= Shed::WaitStacks;
+        if sheds_waits {
+            self.queue.send(Message::ShedWaitStacks);
+        }
         let time = match handover {
             Some(handover) => self.capture.collect_in_step(handover, &mut |event| self.queue.push(event)),
             None => self.capture.collect(ends_totals, &mut |event| self.queue.push(event)),
@@ -195,7 +199,7 @@ impl Drain {
         let events: Vec<_> = self.event_kinds.iter().cloned().zip(closing.event_totals.iter().copied()).collect();
         let of_waits = [ProfileKind::OffCpu, ProfileKind::Wakeups, ProfileKind::Tail];
         let mut profiles = self.blank_profiles.clone();
-        profiles.retain(|profile| shed < Shed::WaitStacks || !of_waits.contains(&profile.kind));
+        profiles.retain(|profile| !sheds_waits || !of_waits.contains(&profile.kind));
         for profile in &mut profiles {
             let total = events.iter().find(|(kind, _)| *kind == profile.kind).map(|&(_, total)| total);
             profile.notes.extend(profiles::notes(&profile.kind, &closing, total).map(Into::into));

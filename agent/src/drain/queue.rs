@@ -21,6 +21,8 @@ pub enum Message {
     /// A window's totals have been sent. Read the stacks of its open waits, and then drop the sender.
     ReadSleepers(mpsc::Sender<()>),
     Close(Box<WindowEnd>),
+    /// The stacks of waits are shed from now on, also in the open window.
+    ShedWaitStacks,
 }
 
 /// What capture knows of a window that ends.
@@ -63,6 +65,7 @@ struct Shared {
     /// The longest time between two rounds that the aggregator asks for, in milliseconds.
     drain_interval: AtomicU64,
     unwinding_nanos: AtomicU64,
+    living_processes: AtomicU64,
     wakeup: EventFd,
 }
 
@@ -80,9 +83,16 @@ pub struct Consumer {
 
 /// `wakeup` is signalled when the drain interval gets shorter.
 pub fn bounded(capacity: usize, wakeup: EventFd) -> (Producer, Consumer) {
-    let (load, has_room, unwinding_nanos) = Default::default();
-    let shared =
-        Arc::new(Shared { capacity, load, has_room, drain_interval: u64::MAX.into(), unwinding_nanos, wakeup });
+    let (load, has_room, unwinding_nanos, living_processes) = Default::default();
+    let shared = Arc::new(Shared {
+        capacity,
+        load,
+        has_room,
+        drain_interval: u64::MAX.into(),
+        unwinding_nanos,
+        living_processes,
+        wakeup,
+    });
     let (sender, messages) = mpsc::channel();
     (
         Producer { messages: sender, shared: shared.clone(), batch: Vec::new(), batch_bytes: 0 },
@@ -132,6 +142,10 @@ impl Producer {
         Some(self.shared.drain_interval.load(Relaxed)).filter(|&it| it < u64::MAX).map(Duration::from_millis)
     }
 
+    pub fn living_processes(&self) -> u64 {
+        self.shared.living_processes.load(Relaxed)
+    }
+
     /// The CPU time that events have taken since the last call.
     pub fn take_unwinding_nanos(&self) -> u64 {
         self.shared.unwinding_nanos.swap(0, Relaxed)
@@ -160,6 +174,10 @@ impl Consumer {
         if self.shared.drain_interval.swap(millis, Relaxed) > millis {
             self.shared.wakeup.signal();
         }
+    }
+
+    pub fn set_living_processes(&self, count: usize) {
+        self.shared.living_processes.store(count as u64, Relaxed);
     }
 
     pub fn charge_unwinding(&self, nanos: u64) {

@@ -83,7 +83,7 @@ struct ProcessState {
 pub struct Scheduler {
     workers: Workers,
     /// All three by the process's id.
-    processes: HashMap<u64, ProcessState>,
+    processes: HashMap<u64, Box<ProcessState>>,
     /// Those with requests, a job or an expected runtime.
     active: HashSet<u64>,
     /// The process whose recipe the kernel has for each pid.
@@ -98,7 +98,8 @@ pub struct Scheduler {
 }
 
 fn request_bytes(request: &Request) -> usize {
-    size_of::<Request>() + request.snapshot.heap_bytes()
+    // About as much again waits in the aggregator.
+    2 * size_of::<Request>() + request.snapshot.heap_bytes()
 }
 
 impl Scheduler {
@@ -119,16 +120,18 @@ impl Scheduler {
 
     fn activate(&mut self, process: &Rc<Process>) -> &mut ProcessState {
         self.active.insert(process.id);
-        self.processes.entry(process.id).or_insert_with(|| ProcessState {
-            process: Rc::downgrade(process),
-            pid: process.pid,
-            runtimes: Some(ProcessRuntimes::new(sojourn_abi::now())),
-            has_recipe: false,
-            expects_runtime: false,
-            has_used_runtimes: false,
-            requests: Vec::new(),
-            slots: Vec::new(),
-            running: None,
+        self.processes.entry(process.id).or_insert_with(|| {
+            Box::new(ProcessState {
+                process: Rc::downgrade(process),
+                pid: process.pid,
+                runtimes: Some(ProcessRuntimes::new(sojourn_abi::now())),
+                has_recipe: false,
+                expects_runtime: false,
+                has_used_runtimes: false,
+                requests: Vec::new(),
+                slots: Vec::new(),
+                running: None,
+            })
         })
     }
 
