@@ -1,4 +1,5 @@
 //! The pipeline from events to windows, without the kernel. The events are made up, of this very process.
+#![allow(clippy::unwrap_used, reason = "a helper's panic fails its test, as it should")]
 
 use sojourn_agent::method::{ProcessEvents, Totals, Wakers};
 use sojourn_agent::replay::{

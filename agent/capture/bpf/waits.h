@@ -88,8 +88,8 @@ GLOBAL int add_slow_blocked(struct thread *thread, __u64 kind, __u64 since, __u6
 }
 
 INLINE bool needs_stack(struct PendingStack *pending) {
-  return pending->blocked_weight_ns | pending->queued_weight_ns | pending->throttled_weight_ns | pending->waker_weight_ns |
-         pending->blocked_is_slow | pending->queued_is_slow | pending->call_ns;
+  return pending->blocked_weight_ns | pending->queued_weight_ns | pending->throttled_weight_ns |
+         pending->waker_weight_ns | pending->blocked_is_slow | pending->queued_is_slow | pending->call_ns;
 }
 
 INLINE void forget_pending(struct thread *thread) {

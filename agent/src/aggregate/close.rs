@@ -40,7 +40,7 @@ impl Aggregator {
         self.table.check_unconfirmed();
         self.maps.expire_exclusions();
         (self.sheds_syscalls, self.sheds_wait_stacks) = (next_shed >= Shed::Syscalls, next_shed >= Shed::WaitStacks);
-        let sheds_caches = next_shed >= Shed::Caches;
+        let sheds_caches = std::mem::take(&mut self.drops_caches) || next_shed >= Shed::Caches;
         if sheds_caches {
             self.scheduler.drop_unwind_rules();
             self.scheduler.keep_runtime_caches_within(0);

@@ -92,6 +92,8 @@ pub struct Aggregator {
     /// Whether a process is read before a stack has shown that it is selected.
     looks_ahead: bool,
     most_processes: usize,
+    /// When the window closes.
+    drops_caches: bool,
     /// The symbolizer has a clone while it names orphans.
     orphans_token: Arc<()>,
     target: Target,
@@ -137,6 +139,7 @@ impl Aggregator {
             sheds_syscalls: false,
             sheds_wait_stacks: false,
             most_processes: 0,
+            drops_caches: false,
             orphans_token: Arc::default(),
             method,
             own_pid: std::process::id(),
@@ -319,10 +322,10 @@ impl Aggregator {
         self.scheduler.sweep(&mut self.maps, now);
         self.spans.sweep();
         self.wakers.forget_old(horizon);
-        // Rules that were read amid a burst of processes lie scattered over all the pages that it took.
+        // Rules and names that were read amid a burst of processes lie scattered over all the pages that it took.
         self.most_processes = self.most_processes.max(self.table.size());
         if self.most_processes > BURST + 2 * self.table.size() {
-            self.scheduler.drop_unwind_rules();
+            self.drops_caches = true;
             self.most_processes = self.table.size();
         }
         // An ended container's mounts needn't wait for the window's end. One batch at a time leaves room for windows.

@@ -103,7 +103,7 @@ impl Aggregator {
             let Some(nanos) = unreported_nanos.take() else { return false };
             let (process, length) = (self.process(thread), until.saturating_sub(since));
             let mut intern =
-                |frames: &Rc<[_]>| *ids.entry(Rc::as_ptr(frames)).or_insert_with(|| self.sums.intern(&**frames));
+                |frames: &Rc<[_]>| *ids.entry(Rc::as_ptr(frames)).or_insert_with(|| self.sums.intern(frames));
             let (stack, waited) =
                 (frames.as_ref().map_or(StackId::LOST, &mut intern), self.waited(*wait, *awaited, length));
             self.add(&process, thread, StackKind::Wait(waited), stack, link.flatten().map(SpanLink::from), time(nanos));

@@ -87,7 +87,8 @@ mod tests {
         let times = ThreadTimes::from_iter([((Threads::NOBODY, TimeKind::Wait(wait)), entry)]);
         scale(&mut stacks, &(1..).filter_map(SiteId::new).zip(site_nanos).collect(), &times, Wakers::Sampled);
         [false, true].map(|is_wakeup| {
-            let owners = stacks.all_sums().filter(|((owner, _), _)| matches!(owner.kind, StackKind::Wakeup { .. }) == is_wakeup);
+            let owners =
+                stacks.all_sums().filter(|((owner, _), _)| matches!(owner.kind, StackKind::Wakeup { .. }) == is_wakeup);
             let mut weights: Vec<_> = owners.map(|(_, value)| value.weight).collect();
             weights.sort_unstable();
             weights

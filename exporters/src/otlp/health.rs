@@ -44,7 +44,8 @@ impl Health {
     pub fn start(
         outbox: Arc<Outbox>,
         interval: Duration,
-        (host, configured): (&str, &Labels),
+        host: &str,
+        configured: &Labels,
         read: impl Fn() -> Families + Send + Sync + Clone + 'static,
     ) -> Result<Self, String> {
         // All is stated, so that the library's own reading of the `OTEL_*` variables changes nothing.

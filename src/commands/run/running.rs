@@ -116,12 +116,8 @@ impl Running {
         let (hub, otlp) = (self.hub.clone(), &self.config.otlp);
         if hub.outlets.health.has_route() {
             let (outbox, read) = (hub.outlets.health.clone(), move || hub.own_metrics());
-            let health = Health::start(
-                outbox,
-                otlp.health_interval,
-                (&host_name(&self.config.kubernetes), &otlp.resource),
-                read,
-            );
+            let health =
+                Health::start(outbox, otlp.health_interval, &host_name(&self.config.kubernetes), &otlp.resource, read);
             self.health = Some(health.map_err(|problem| anyhow!("cannot report the agent's health: {problem}"))?);
         }
         Ok(())

@@ -106,7 +106,8 @@ impl<'a> Meter<'a> {
     pub fn new(
         chosen: &'a Chosen,
         plan: &'a Plan,
-        (target, whole_cpus): (Option<Target>, Option<Watched>),
+        target: Option<Target>,
+        whole_cpus: Option<Watched>,
         wants_ledger: bool,
     ) -> anyhow::Result<Self> {
         let launcher = Launcher::new()?;

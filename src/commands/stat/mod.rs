@@ -56,7 +56,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let whole_cpus = meter::whole_cpus(chosen)?;
     let plan = arguments.plan(whole_cpus.is_none())?;
     let mut printer = Printer::open(&arguments)?;
-    let mut meter = Meter::new(chosen, &plan, (target, whole_cpus), !arguments.no_ledger)?;
+    let mut meter = Meter::new(chosen, &plan, target, whole_cpus, !arguments.no_ledger)?;
     let no_ledger = meter.ledger.as_ref().err().cloned().unwrap_or_default();
     let summarize = |subject: &Command, runs: &[Run]| {
         Summary::of(description.as_ref().unwrap_or(&subject.name), &plan, runs, &no_ledger)

@@ -11,7 +11,7 @@ fn every_view_of_a_recording_shows_hostile_names_as_text() {
     let scene = Scene::with(&["markup"]);
     scene.write("both", format!("OTEL_SERVICE_NAME='{SERVICE}' markup tagged 600; markup plain 300"));
     // Time in the run queue would put the idle function among the waits that hurt.
-    scene.run(&format!("sojourn record -F 499 --budget off -- sh both")).ok();
+    scene.run("sojourn record -F 499 --budget off -- sh both").ok();
     let ((_server, url), browser) = (serve(&scene, ""), Browser::start(&scene));
     browser.open(&url);
     let services = browser.sees("#services", SERVICE);
