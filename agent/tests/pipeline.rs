@@ -163,6 +163,19 @@ fn more_samples_than_the_queue_holds_all_arrive_in_their_window() {
 }
 
 #[test]
+fn a_window_waits_for_stacks_that_fill_most_of_the_queue() {
+    let mut pipeline = Pipeline::start();
+    // Each takes a worker long, as its frames go on for as far as a stack may.
+    let mut deep = snapshot(thread(7, "main"), [inner, outer]);
+    let links = (1..1500).map(|nth| [0x1010 + 16 * nth, outer as fn() as usize as u64 + 1]);
+    deep.user.as_mut().unwrap().links = links.collect();
+    pipeline.replay.round((0..70).map(|_| Event::Stack((Cause::Cpu { samples: 1 }, deep.clone()).into())));
+    let window = pipeline.window([]);
+    assert_eq!(window.profiles[0].total().samples, 70);
+    assert!(window.profiles[0].stacks().all(|(stack, _)| stack.frames.len() > 1000));
+}
+
+#[test]
 fn a_stack_sees_the_mappings_of_its_own_time() {
     let (mut pipeline, at) = (Pipeline::start(), inner as fn() as usize as u64);
     let region = Region {

@@ -190,10 +190,7 @@ impl Aggregator {
                 Ok(Message::ReadSleepers(reply)) => sleepers_wanted = Some((reply, Instant::now())),
                 Ok(Message::ShedWaitStacks) => self.sheds_wait_stacks = true,
                 Ok(Message::Close(end)) => {
-                    let start = Instant::now();
-                    while !self.pending.is_empty() && !queue.is_half_full() && start.elapsed() < CLOSE_TIMEOUT {
-                        self.advance(UNWIND_TIMEOUT);
-                    }
+                    self.await_pending(queue, end.fate);
                     let (is_delivered, window) = (end.fate != Fate::Discarded, self.close(*end));
                     if is_delivered && output.send(Output::Window(window.into())).is_err() {
                         return;
@@ -224,6 +221,18 @@ impl Aggregator {
             }
             let for_sweep = self.table.needs_sweep().then_some(SWEEP_INTERVAL / 2);
             queue.set_drain_interval(self.scheduler.drain_interval().or(for_sweep));
+        }
+    }
+
+    /// Waits for the window's last stacks, unless one hangs while the next window's events pile up.
+    fn await_pending(&mut self, queue: &Consumer, fate: Fate) {
+        let start = Instant::now();
+        while !self.pending.is_empty() && start.elapsed() < CLOSE_TIMEOUT {
+            self.advance(UNWIND_TIMEOUT);
+            queue.release(0, self.scheduler.pending_bytes());
+            if fate == Fate::Delivered && self.scheduler.is_stalled() && queue.is_half_full() {
+                return;
+            }
         }
     }
 

@@ -135,7 +135,7 @@ impl Drain {
                     self.await_slice();
                     let rendezvous = Arc::new(Rendezvous::default());
                     successor.send(Command::TakeOver(rendezvous.clone()));
-                    return self.close(true, Fate::Delivered, shed, Some(&rendezvous));
+                    return self.close(true, Fate::HandedOver, shed, Some(&rendezvous));
                 }
             }
             // After a stall, one long window is better than many empty ones.

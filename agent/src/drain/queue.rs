@@ -46,6 +46,8 @@ pub enum Fate {
     Delivered,
     /// It is delivered, and none follows.
     Last,
+    /// It is delivered, and the next one is another agent's.
+    HandedOver,
     /// The agent that this one replaces has covered its time.
     Discarded,
 }

@@ -169,6 +169,12 @@ impl Scheduler {
         !self.active.is_empty()
     }
 
+    /// Whether a job has been at one stack for the last two checks.
+    pub fn is_stalled(&self) -> bool {
+        let mut running = self.active.iter().filter_map(|id| self.processes.get(id)?.running.as_ref());
+        running.any(|running| running.stalled_checks > 1)
+    }
+
     pub fn take_cpu_nanos(&self) -> u64 {
         self.workers.take_cpu_nanos()
     }
