@@ -73,8 +73,7 @@ fn check(scene: &Scene, program: &str, functions: [&str; 3]) -> Vec<Value> {
     let received = collector.lines();
     // The agent needs a moment to find a process's spans. So the count begins after the first window that has one.
     let first = received.iter().filter(|line| line["link"].is_string()).map(|it| it["start"].as_u64()).min().unwrap();
-    let counted =
-        |function| received.iter().filter(move |it| is_in(it, function) && Some(it["start"].as_u64().unwrap()) > first);
+    let counted = |function| received.iter().filter(move |it| it["start"].as_u64() > first && is_in(it, function));
     let on_cpu = |handler| Vec::from_iter(counted(handler).filter(|it| it["type"] == "samples"));
     let blocked = Vec::from_iter(counted(functions[2]).filter(|it| it["attributes"]["reason"] == "sleep"));
     let groups = [on_cpu(functions[0]), on_cpu(functions[1]), blocked];
