@@ -4,11 +4,11 @@
 
 use anyhow::{Context, Result, ensure};
 use rustix::time::{ClockId, clock_gettime};
-use sojourn_agent::replay::{Cause, Event, Replay};
-use sojourn_agent::{Options, Settings, SymbolOptions, Target};
+use sojourn_agent::replay::{self, Cause, Event, Replay};
+use sojourn_agent::{Options, Settings, SymbolOptions};
 use sojourn_config::Config;
 use sojourn_exporters::{DataDir, metrics::Metrics, otlp, pyroscope, store::Store};
-use sojourn_model::{Change, Frame, Inode, Labels, ProcessAddress, ProfileKind, Region, Signal, Window};
+use sojourn_model::{Change, Frame, Inode, Labels, ProcessAddress, ProfileKind, Region, Window};
 use std::hint::black_box;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -25,26 +25,6 @@ const KINDS: [ProfileKind; 5] =
 fn cpu_seconds() -> f64 {
     let time = clock_gettime(ClockId::ProcessCPUTime);
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
-}
-
-fn options(config: &Config) -> Options {
-    Options {
-        target: Target::Everything,
-        signals: Signal::ALL.into_iter().collect(),
-        period_nanos: 1_000_000_000 / 997,
-        cpus: None,
-        user_memory: config.user_memory,
-        wait_stacks_per_second: config.wait_stacks_per_second,
-        wakers: true,
-        subjects: false,
-        events: Vec::new(),
-        counters: Vec::new(),
-        budget: None,
-        may_exclude: false,
-        replaces: None,
-        frame_pointers_only: false,
-        probes: Default::default(),
-    }
 }
 
 /// A sink that does the exporters' work, and then tells how many of the window's samples have a stack.
@@ -76,7 +56,13 @@ fn main() -> Result<()> {
         sheds: false,
     };
     let (sink, windows) = exporters(&config)?;
-    let (mut replay, saved) = Replay::capture(options(&config), WINDOW, RING_BYTES, settings, sink)?;
+    let (mut replay, saved) = Replay::capture(
+        Options { period_nanos: 1_000_000_000 / 997, ..replay::options(&config) },
+        WINDOW,
+        RING_BYTES,
+        settings,
+        sink,
+    )?;
     replay.close_window(&KINDS);
     windows.recv()?;
     let (mut samples, mut waits, mut totals) = (Vec::new(), Vec::new(), Vec::new());

@@ -7,10 +7,32 @@ pub use sojourn_capture::{
 use crate::drain::queue::{self, Fate, Message, Producer, WindowEnd};
 use crate::pipeline::{Pipeline, Settings, Source, Stages};
 use crate::{Error, agent::QUEUE_RINGS};
-use sojourn_capture::{Capture, EventFd, Method, Options};
-use sojourn_model::{Profile, ProfileKind, TimeRange, Window};
+use sojourn_capture::{Capture, EventFd, Method, Options, Target};
+use sojourn_config::Config;
+use sojourn_model::{Profile, ProfileKind, Signal, TimeRange, Window};
 use std::sync::mpsc;
 use std::time::{Duration, Instant, SystemTime};
+
+/// All signals of all processes, with no budget.
+pub fn options(config: &Config) -> Options {
+    Options {
+        target: Target::Everything,
+        signals: Signal::ALL.into_iter().collect(),
+        period_nanos: 1_000_000_000 / u64::from(config.frequency),
+        cpus: None,
+        user_memory: config.user_memory,
+        wait_stacks_per_second: config.wait_stacks_per_second,
+        wakers: true,
+        subjects: false,
+        events: Vec::new(),
+        counters: Vec::new(),
+        budget: None,
+        may_exclude: false,
+        replaces: None,
+        frame_pointers_only: false,
+        probes: Default::default(),
+    }
+}
 
 pub struct Replay {
     queue: Producer,

@@ -50,18 +50,8 @@ impl Pipeline {
             target: Target::Processes(vec![std::process::id()]),
             signals: [Signal::OffCpu].into_iter().collect(),
             period_nanos: PERIOD,
-            cpus: None,
-            user_memory: config.user_memory,
-            wait_stacks_per_second: config.wait_stacks_per_second,
-            wakers: true,
-            subjects: false,
-            events: Vec::new(),
-            counters: Vec::new(),
-            budget: None,
-            may_exclude: false,
-            replaces: None,
             frame_pointers_only: true,
-            probes: Default::default(),
+            ..sojourn_agent::replay::options(&config)
         };
         let method = Method {
             totals: Totals::Exact,

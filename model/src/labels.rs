@@ -60,6 +60,9 @@ pub const SPAN_ID: &str = "span_id";
 pub const PROBE_NAME: &str = "probe_name";
 pub const PROBE_GROUP: &str = "probe_group";
 
+/// The service that stands for all those past a bound.
+pub const OVERFLOW: &str = "[overflow]";
+
 /// Those that the API server or a container's runtime tells, beside a pod's chosen ones.
 #[rustfmt::skip]
 pub const LOOKED_UP: [&str; 12] = [

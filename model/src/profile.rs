@@ -210,12 +210,6 @@ impl Profile {
         self.span.duration().saturating_sub(Duration::from_nanos(self.gap_nanos))
     }
 
-    /// Makes room for so many more frames and stacks.
-    pub fn reserve(&mut self, frames: usize, stacks: usize) {
-        self.frames.reserve(frames);
-        self.stacks.reserve(stacks);
-    }
-
     pub fn intern(&mut self, frame: impl Into<SharedFrame>) -> FrameId {
         FrameId(self.frames.insert_full(frame.into()).0 as u32)
     }

@@ -33,6 +33,7 @@ impl Aggregator {
         }
         let note = std::mem::take(&mut self.thread_names).note();
         window.profiles.iter_mut().for_each(|profile| profile.notes.extend(note.map(Into::into)));
+        window.probes.clone_from(&self.probe_names);
         window.health.merge(&health);
         self.table.count_losses(&mut window.health);
         self.spans.count_losses(&mut window.health);

@@ -63,7 +63,6 @@ pub struct Drain {
     blank_profiles: Vec<Profile>,
     /// Those of the extra events, in their order.
     event_kinds: Vec<ProfileKind>,
-    probe_names: Vec<Arc<str>>,
     sequence: u64,
     /// When the window began, also in Unix nanoseconds.
     opened: (Instant, u64),
@@ -82,7 +81,6 @@ impl Drain {
             capture,
             queue,
             event_kinds: options.events.iter().map(|event| ProfileKind::event(&event.name)).collect(),
-            probe_names: options.probes.specs.iter().map(|spec| spec.name.clone()).collect(),
             sequence: 0,
             opened,
             shed: Shed::Nothing,
@@ -210,7 +208,6 @@ impl Drain {
             span,
             profiles,
             has_syscalls: self.capture.statuses()[Signal::Syscalls as usize].works() && shed < Shed::Syscalls,
-            probes: self.probe_names[..].into(),
             health: closing.health,
             overhead: closing.overhead,
             ..Window::default()

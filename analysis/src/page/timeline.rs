@@ -11,7 +11,6 @@ const COLUMNS: u64 = 240;
 const LISTED_SERVICES: usize = 500;
 /// A process chooses its service's name. Past this many, the others add up under one.
 const COUNTED_SERVICES: usize = 20_000;
-const OVERFLOW: &str = "[overflow]";
 
 /// Averages over the time that windows cover.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -148,7 +147,7 @@ impl TimelineBuilder {
             }
             if let Some(name) = name {
                 let fits = self.services.len() < COUNTED_SERVICES || self.services.contains_key(name);
-                self.services.entry(if fits { name } else { OVERFLOW }.into()).or_default()[state] += nanos;
+                self.services.entry(if fits { name } else { labels::OVERFLOW }.into()).or_default()[state] += nanos;
             }
         }
     }

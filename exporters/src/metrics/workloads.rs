@@ -6,10 +6,12 @@
 use super::prometheus::SERIES_PER_HISTOGRAM;
 use super::readings::{self, Key};
 use super::{Families, Kind, Reading, Series, Start, exemplars};
-use sojourn_model::{Labels, Usage, Window, labels::SERVICE_NAME};
+use sojourn_model::{
+    Labels, Usage, Window,
+    labels::{OVERFLOW, SERVICE_NAME},
+};
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-const OVERFLOW: &str = "[overflow]";
 const OTHER: &str = "[other]";
 /// Room for the overflow's series and the agent's own.
 pub(super) const RESERVED: usize = 123 + 4 * SERIES_PER_HISTOGRAM;

@@ -20,7 +20,6 @@ const MAX_LINKED_STACKS: usize = 500;
 const MAX_IDENTITIES: usize = 1500;
 /// The memory of one type, as a query counts it.
 const ROOM: usize = 48 << 20;
-const OVERFLOW: &str = "[overflow]";
 const NOTE: &str = "in merged windows, the least busy threads have no pid and no name";
 
 /// The next run of `roots` that is due for a summary, which may last for `longest`.
@@ -105,7 +104,7 @@ impl Relabeling {
     fn apply(&self, its: &Labels) -> Labels {
         let anonymous = || its.filter(|name| !matches!(name, labels::PROCESS_PID | labels::THREAD_NAME));
         if self.workloads.as_ref().is_some_and(|kept| !kept.contains(&workload_of(its))) {
-            anonymous().filter(|name| labels::RESERVED.contains(&name)).with(labels::SERVICE_NAME, OVERFLOW)
+            anonymous().filter(|name| labels::RESERVED.contains(&name)).with(labels::SERVICE_NAME, labels::OVERFLOW)
         } else if self.threads.as_ref().is_some_and(|kept| !kept.contains(&thread_of(its))) {
             anonymous()
         } else {
