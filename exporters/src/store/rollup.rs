@@ -5,7 +5,8 @@ use super::catalog::Block;
 use super::codec::Encoder;
 use super::query::{Limits, Merged};
 use super::source::{Files, contents};
-use crate::{files::Error, syscalls};
+use crate::files::{BLOCK, Error};
+use crate::syscalls;
 use foldhash::{HashMap, HashSet};
 use sojourn_model::{Labels, Profile, ProfileKind, Syscalls, TimeRange, fold, labels, link, slowest};
 use std::collections::BTreeSet;
@@ -83,7 +84,7 @@ struct Relabeling {
 }
 
 impl Relabeling {
-    fn of(files: &Files<'_>) -> Self {
+    fn of(files: &Files<'_>) -> Result<Self, Error> {
         let (mut threads, mut workloads) = (Heaviest::default(), Heaviest::default());
         let Ok(_notes) = files.each_merged(|profile| {
             let mut weights = HashMap::<&Labels, u64>::default();
@@ -98,7 +99,7 @@ impl Relabeling {
             }
             Ok::<_, Infallible>(())
         });
-        Self { threads: threads.finish(), workloads: workloads.finish() }
+        files.check_shortage().map(|()| Self { threads: threads.finish(), workloads: workloads.finish() })
     }
 
     fn apply(&self, its: &Labels) -> Labels {
@@ -161,28 +162,29 @@ fn merge_syscalls(files: &Files<'_>, relabeling: &Relabeling) -> Syscalls {
     merged
 }
 
-/// The summary of `blocks`, and its file's content.
-pub(super) fn summarize(folder: &Path, blocks: &[Block]) -> (Block, Vec<u8>) {
+/// The summary of `blocks`, and its file's content. It replaces them, so it fails rather than lack what they still have.
+pub(super) fn summarize(folder: &Path, blocks: &[Block]) -> Result<(Block, Vec<u8>), Error> {
     let (mut names, mut spans) = (BTreeSet::new(), Vec::new());
-    for found in blocks.iter().map(|block| contents(folder, block)) {
+    for block in blocks {
+        let found = contents(folder, block)?;
         names.extend(found.sections.into_iter().map(|section| section.name));
         spans.extend(found.spans);
     }
     let span = spans.into_iter().reduce(TimeRange::union).unwrap_or(blocks[0].span);
-    let files = |name: &str| Files::in_blocks(folder, name, TimeRange::ALWAYS, blocks, None);
+    let files_of = |name: &str| Files::in_blocks(folder, name, TimeRange::ALWAYS, blocks, None);
     let of_threads = if names.contains(ProfileKind::Ledger.name()) { ProfileKind::Ledger } else { ProfileKind::Cpu };
-    let (relabeling, mut record) = (Relabeling::of(&files(of_threads.name())), RecordBuilder::new(span, true));
+    let (relabeling, mut record) = (Relabeling::of(&files_of(of_threads.name()))?, RecordBuilder::new(span, true));
     for name in &names {
-        let body = match &files(name) {
-            files if name == syscalls::TYPE => Encoder::default().syscalls(&merge_syscalls(files, &relabeling)),
-            files => Encoder::default().profile(&merge_profiles(
-                files,
-                &name.parse().unwrap_or(ProfileKind::Foreign),
-                &relabeling,
-            )),
+        let (files, mut encoder) = (files_of(name), Encoder::default());
+        let body = match name.as_str() {
+            syscalls::TYPE => encoder.syscalls(&merge_syscalls(&files, &relabeling)),
+            _ => encoder.profile(&merge_profiles(&files, &name.parse().unwrap_or(ProfileKind::Foreign), &relabeling)),
         };
-        record.add(name, files(name).covered_ranges(), body);
+        files.check_shortage()?;
+        record.add(name, files.covered_ranges(), body);
     }
     let (first, last) = (blocks[0].first, blocks[blocks.len() - 1].last);
-    (Block { level: blocks[0].level.saturating_add(1), first, last, span, bytes: 0 }, record.finish())
+    let content = record.finish();
+    let bytes = (content.len() as u64).next_multiple_of(BLOCK);
+    Ok((Block { level: blocks[0].level.saturating_add(1), first, last, span, bytes }, content))
 }

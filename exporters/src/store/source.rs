@@ -6,7 +6,7 @@ use super::codec::{Decoder, ProfileSection};
 use crate::files::{self, Error};
 use sojourn_model::{Profile, ProfileKind, Syscalls, TimeRange};
 use std::collections::BTreeSet;
-use std::{path::Path, time::Duration};
+use std::{cell::Cell, path::Path, time::Duration};
 
 /// Their union, as ranges that are in order and apart.
 fn union(ranges: impl IntoIterator<Item = TimeRange>) -> Vec<TimeRange> {
@@ -26,8 +26,12 @@ fn has_expired(error: &Error) -> bool {
     matches!(error, Error::Io { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound)
 }
 
-pub(super) fn contents(folder: &Path, block: &Block) -> Contents {
-    BlockFile::open(&block.path(folder)).and_then(|file| file.contents()).unwrap_or_default()
+/// Empty for a file that is gone or damaged. It fails only where another try may succeed.
+pub(super) fn contents(folder: &Path, block: &Block) -> Result<Contents, Error> {
+    match BlockFile::open(&block.path(folder)).and_then(|file| file.contents()) {
+        Err(error) if error.is_shortage() => Err(error),
+        outcome => Ok(outcome.unwrap_or_default()),
+    }
 }
 
 /// What a store holds.
@@ -43,7 +47,8 @@ pub fn extent(folder: &Path) -> Result<Extent, Error> {
         types.insert(files::type_of(&name).into());
         spans.push(span);
     }
-    for found in Catalog::read(folder)?.roots().iter().map(|block| contents(folder, block)) {
+    for block in Catalog::read(folder)?.roots() {
+        let found = contents(folder, &block)?;
         types.extend(found.sections.into_iter().map(|section| section.name));
         spans.extend(found.spans);
     }
@@ -54,8 +59,9 @@ pub fn extent(folder: &Path) -> Result<Extent, Error> {
 pub fn windows(folder: &Path) -> Result<Vec<TimeRange>, Error> {
     let mut spans: Vec<_> = catalog::v1_files(folder, |_, _| true)?.into_iter().map(|file| file.span).collect();
     spans.dedup();
-    let catalog = Catalog::read(folder)?;
-    spans.extend(catalog.blocks().iter().filter(|it| it.level == 0).flat_map(|block| contents(folder, block).spans));
+    for segment in Catalog::read(folder)?.blocks().iter().filter(|block| block.level == 0) {
+        spans.extend(contents(folder, segment)?.spans);
+    }
     Ok(spans)
 }
 
@@ -74,6 +80,8 @@ pub struct Files<'a> {
     blocks: Vec<Selected>,
     /// What is wrong with those whose headers can't all be read.
     damage: Vec<String>,
+    /// A file was left out because descriptors or memory ran out.
+    shortage: Cell<Option<Error>>,
 }
 
 impl<'a> Files<'a> {
@@ -101,8 +109,8 @@ impl<'a> Files<'a> {
         blocks: &[Block],
         open: Option<&Block>,
     ) -> Self {
-        let mut files =
-            Self { folder, name: name.into(), span, v1: Vec::new(), blocks: Vec::new(), damage: Vec::new() };
+        let (v1, damage, shortage) = Default::default();
+        let mut files = Self { folder, name: name.into(), span, v1, blocks: Vec::new(), damage, shortage };
         for &block in blocks {
             match BlockFile::open(&block.path(folder)).and_then(|file| Ok((file.contents()?, file))) {
                 Ok((Contents { sections, is_torn, .. }, file)) => {
@@ -115,10 +123,24 @@ impl<'a> Files<'a> {
                     let sections = sections.into_iter().filter(|section| section.name == name).map(wanted).collect();
                     files.blocks.push(Selected { block, sections });
                 }
-                Err(error) => files.damage.extend((!has_expired(&error)).then(|| error.to_string())),
+                Err(error) => files.damage.extend(files.note_failure(error)),
             }
         }
         files
+    }
+
+    /// Gives what a reader must be told of it.
+    fn note_failure(&self, error: Error) -> Option<String> {
+        let text = (!has_expired(&error)).then(|| error.to_string());
+        if error.is_shortage() {
+            self.shortage.set(Some(error));
+        }
+        text
+    }
+
+    /// Fails if what was read lacks a file that another try may get.
+    pub(super) fn check_shortage(&self) -> Result<(), Error> {
+        self.shortage.take().map_or(Ok(()), Err)
     }
 
     fn wanted(&self) -> impl Iterator<Item = &Section> {
@@ -183,7 +205,7 @@ impl<'a> Files<'a> {
         mut take: impl FnMut(T) -> Result<(), E>,
     ) -> Result<Vec<String>, E> {
         let (mut found, mut damage) = (false, self.damage.clone());
-        let mut note = |error: Error| damage.extend((!has_expired(&error)).then(|| error.to_string()));
+        let mut note = |error: Error| damage.extend(self.note_failure(error));
         for file in &self.v1 {
             match read_v1(&file.path(self.folder)) {
                 Ok(content) => take(content).map(|()| found = true)?,

@@ -1,6 +1,7 @@
 use super::*;
 use crate::files::{self, BLOCK, Error};
 use crate::{DataDir, testing::one_stack};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sojourn_config::Retention;
 use sojourn_model::{Frame, Labels, Profile, ProfileKind, TimeRange, Window, fold, labels};
 use std::time::{Duration, SystemTime};
@@ -142,6 +143,28 @@ fn old_windows_are_merged_and_keep_their_totals_their_heavy_stacks_and_their_tai
     let merged = ask(ProfileKind::Cpu, old);
     assert_eq!(merged.total().weight, 106 * merged.covered().as_secs());
     assert!(merged.notes.iter().any(|note| note.starts_with("windows of this time are merged")), "{:?}", merged.notes);
+}
+
+#[test]
+fn no_summary_is_made_while_descriptors_are_short() {
+    const IN_CHILD: &str = "TEST_IN_CHILD";
+    // The limit is the whole process's, so the test runs in one of its own.
+    if std::env::var_os(IN_CHILD).is_none() {
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = child.args(["--exact", std::thread::current().name().unwrap()]).env(IN_CHILD, "1").output().unwrap();
+        return assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "{output:?}");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    filled(folder.path(), ROOMY, 100);
+    let (blocks, usual) = (catalog::Catalog::read(folder.path()).unwrap().roots(), getrlimit(Resource::Nofile));
+    let listed = Files::in_blocks(folder.path(), "cpu", TimeRange::ALWAYS, &blocks, None);
+
+    setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..usual }).unwrap();
+    let (summary, read) = (rollup::summarize(folder.path(), &blocks), listed.each_merged(|_| Ok::<_, ()>(())));
+    setrlimit(Resource::Nofile, usual).unwrap();
+    assert!(summary.is_err_and(|error| error.is_shortage()));
+    assert!(read.unwrap()[0].contains("os error 24") && listed.check_shortage().is_err());
+    assert_eq!(rollup::summarize(folder.path(), &blocks).unwrap().0.span, TimeRange { start: 100, end: 140 });
 }
 
 #[test]

@@ -75,7 +75,8 @@ impl Inventory {
     fn read(data: &DataDir) -> Result<Self, Error> {
         data.prepare(MARKER, FORMAT_VERSION, HISTORY)?;
         let (catalog, v1) = (Catalog::read(data.path())?, catalog::v1_files(data.path(), |_, _| true)?);
-        let newest = catalog.blocks().last().and_then(|block| contents(data.path(), block).spans.pop());
+        let newest = catalog.blocks().last().map(|block| contents(data.path(), block)).transpose()?;
+        let newest = newest.and_then(|mut found| found.spans.pop());
         let last_end = newest.or(v1.last().map(|file| file.span)).map(|span| span.end);
         Ok(Self { catalog, v1_bytes: v1.iter().map(|file| file.bytes).sum(), v1: v1.into(), last_end })
     }
@@ -207,13 +208,14 @@ impl Store {
         for _ in 0..SUMMARIES_AT_ONCE {
             let roots = inventory.catalog.roots();
             let Some(due) = rollup::due(&roots[..roots.len() - 1], retention.max_age / PARTS) else { break };
-            let (summary, content) = rollup::summarize(folder, due);
-            let summary = Block { bytes: (content.len() as u64).next_multiple_of(BLOCK), ..summary };
-            if let Err(error) = files::write(&summary.path(folder), &content) {
-                tracing::debug!("a summary waits for the next window: {error}");
-                break;
+            let write = |(block, content): (Block, Vec<u8>)| files::write(&block.path(folder), &content).map(|()| block);
+            match rollup::summarize(folder, due).and_then(write) {
+                Ok(summary) => inventory.catalog.put(summary),
+                Err(error) => {
+                    tracing::debug!("a summary waits for the next window: {error}");
+                    break;
+                }
             }
-            inventory.catalog.put(summary);
             inventory.make_room(folder, retention, 0, span.end, Some(open))?;
         }
         Ok(())
