@@ -141,7 +141,7 @@ impl Floor {
         let seconds = now.saturating_sub(std::mem::replace(&mut self.filled, now)) as f64 / SECOND as f64;
         self.allowance = self.burst().min(self.allowance + seconds * self.stacks_per_second as f64 * share);
         if self.allowance < 0.0 {
-            (self.nanos, self.allowance) = ((4 * self.nanos).min(USUAL_MAX_PERIOD), self.burst() * share / 10.0);
+            (self.nanos, self.allowance) = ((4 * self.nanos).min(MAX_PERIOD), self.burst() * share / 10.0);
         }
         self.nanos
     }
@@ -197,5 +197,15 @@ mod tests {
         floor.count();
         assert_eq!([floor.adjust(0, 1.0), floor.next_window(), floor.adjust(20 * SECOND, 1.0)], [4 * Floor::LOWEST; 3]);
         assert_eq!([floor.next_window(), floor.next_window()], [4 * Floor::LOWEST, Floor::LOWEST]);
+    }
+
+    #[test]
+    fn the_floor_passes_a_flood_of_long_sleeps() {
+        let mut floor = Floor::new(10, 0);
+        for now in 0..20 {
+            (0..200).for_each(|_| floor.count());
+            floor.adjust(now, 1.0);
+        }
+        assert!(floor.next_window() > 60 * SECOND);
     }
 }
