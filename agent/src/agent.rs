@@ -113,7 +113,6 @@ impl Agent {
 
     fn launch(options: Options, settings: Settings) -> Result<Self, Error> {
         heap::forbid_core_dumps()?;
-        heap::keep_heap_small();
         let (interval, sheds) = (settings.interval, settings.sheds);
         let stages = Stages::new(settings)?;
         let options = Options { may_exclude: stages.filter.selects(), ..options };

@@ -3,6 +3,16 @@
 
 use rustix::process::{DumpableBehavior, geteuid, set_dumpable_behavior};
 use rustix::thread::{CapabilitySet, capabilities};
+use std::ptr::null_mut;
+
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
+/// Each arena, thread's cache or huge page would keep memory that nothing uses.
+// SAFETY: jemalloc declares this symbol as a pointer to a C string, and only reads it.
+#[unsafe(export_name = "_rjem_malloc_conf")]
+static ALLOCATOR_OPTIONS: &u8 =
+    &c"narenas:1,tcache:false,thp:never,cache_oblivious:false,oversize_threshold:0".to_bytes()[0];
 
 /// Ours would hold other processes' stacks. Unlike a limit on its size, this also stops a dump to a pipe, and a command
 /// that we start doesn't inherit it.
@@ -15,21 +25,8 @@ pub fn forbid_core_dumps() -> std::io::Result<()> {
     Ok(())
 }
 
-/// After freeing one large block, glibc would keep up to twice its size in each thread for good. Setting the
-/// threshold at all turns that off.
-pub fn keep_heap_small() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer, and the allocator reads the setting under its own lock.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
-    }
-}
-
-/// glibc keeps freed memory for itself unless it is asked.
+/// Gives the heap's unused pages back. jemalloc would do that only at some later allocation, which an idle agent doesn't make.
 pub fn return_free_heap() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer, and any thread may call it.
-    unsafe {
-        libc::malloc_trim(0);
-    }
+    // SAFETY: the name is a C string, and this command has no input and no output.
+    unsafe { tikv_jemalloc_sys::mallctl(c"arena.0.purge".as_ptr(), null_mut(), null_mut(), null_mut(), 0) };
 }

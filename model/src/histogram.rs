@@ -19,15 +19,17 @@ impl Counts {
 
 impl Extend<(i32, u64)> for Counts {
     fn extend<I: IntoIterator<Item = (i32, u64)>>(&mut self, buckets: I) {
+        // New ones are sorted in afterwards, as musl's `memmove` makes an insertion very slow.
+        let known = self.0.len();
         for (index, count) in buckets.into_iter().filter(|&(_, count)| count > 0) {
-            if self.0.last().is_none_or(|last| last.0 < index) {
-                self.0.push((index, count));
-                continue;
-            }
-            match self.0.binary_search_by_key(&index, |&(index, _)| index) {
+            match self.0[..known].binary_search_by_key(&index, |&(index, _)| index) {
                 Ok(at) => self.0[at].1 = self.0[at].1.saturating_add(count),
-                Err(at) => self.0.insert(at, (index, count)),
+                Err(_) => self.0.push((index, count)),
             }
+        }
+        if !self.0[known.saturating_sub(1)..].is_sorted_by(|a, b| a.0 < b.0) {
+            self.0.sort_by_key(|&(index, _)| index);
+            self.0.dedup_by(|next, last| (next.0 == last.0).then(|| last.1 = last.1.saturating_add(next.1)).is_some());
         }
     }
 }
@@ -95,6 +97,7 @@ impl<const SCALE: u8> Histogram<SCALE> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use proptest::collection::vec;
 
     #[test]
     fn a_rank_is_within_five_percent_from_a_microsecond_to_minutes() {
@@ -104,6 +107,18 @@ mod tests {
             histogram.add((seconds.log2() * 8.0).ceil() as i32, 2);
             assert!((histogram.at_rank(99).unwrap() / seconds - 1.0).abs() < 0.05, "{seconds}");
             assert!(histogram.at_rank(98) < Some(1e-7) && histogram.at_rank(101).is_none());
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn buckets_add_up_in_any_order(batches in vec(vec((-9..9, 0..4u64), 0..9), 0..6)) {
+            let (mut counts, mut expected) = (Counts::default(), std::collections::BTreeMap::new());
+            for batch in batches {
+                batch.iter().filter(|it| it.1 > 0).for_each(|&(index, count)| *expected.entry(index).or_default() += count);
+                counts.extend(batch);
+            }
+            proptest::prop_assert_eq!(counts.0, Vec::from_iter(expected));
         }
     }
 

@@ -137,6 +137,20 @@ impl Label {
     }
 }
 
+impl Hash for Label {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.fingerprint());
+    }
+}
+
+impl PartialEq for Label {
+    fn eq(&self, other: &Self) -> bool {
+        self.fingerprint() == other.fingerprint() && self.compare(other).is_eq()
+    }
+}
+
+impl Eq for Label {}
+
 /// A set of labels, sorted by name, and cheap to clone and to hash. As in Prometheus, an empty value is an absent label.
 #[derive(Clone, Default)]
 pub struct Labels {

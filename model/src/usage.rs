@@ -74,7 +74,8 @@ pub struct Usage {
     pub interrupt_nanos: u64,
     pub wait_nanos: BTreeMap<Wait, u64>,
     pub runqueue: Histogram<0>,
-    pub syscalls: BTreeMap<Arc<str>, SyscallUsage>,
+    /// Boxed, as the map has room for eleven even if it holds one.
+    pub syscalls: BTreeMap<Arc<str>, Box<SyscallUsage>>,
     /// By perf's name of the event. One that wasn't counted is absent.
     pub events: BTreeMap<Arc<str>, u64>,
     /// By the probe's name.

@@ -78,7 +78,7 @@ impl Window {
 
     pub fn syscalls(&self) -> Option<Syscalls> {
         let rows = self.usage.iter().flat_map(|(workload, usage)| {
-            usage.syscalls.iter().map(|(name, calls)| ((workload.clone(), name.clone()), calls.clone()))
+            usage.syscalls.iter().map(|(name, calls)| ((workload.clone(), name.clone()), (**calls).clone()))
         });
         // The overhead is read a little after the window's end.
         let unobserved =

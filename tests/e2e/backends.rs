@@ -137,7 +137,7 @@ fn assert_collected(outcome: &Outcome, received: &[Value]) {
     assert_eq!(sample["stack"][0]["mapping"]["process.executable.build_id.htlhash"].as_str().unwrap().len(), 32);
 
     let sleeps = || of("sleeper").filter(|line| line["type"] == "off_cpu" && line["attributes"]["reason"] == "sleep");
-    assert_near("off-CPU time", Stacks::received(sleeps()).under("napper;nap"), outcome.figure("off_cpu_ns"), 0.03);
+    assert_near("the sleeps", Stacks::received(sleeps()).under("napper;nap"), outcome.figure("blocked_ns"), 0.03);
     assert!(
         sleeps()
             .all(|sample| sample["period"] == 0 && sample["stack"][0]["attributes"]["profile.frame.type"] == "kernel")
@@ -208,7 +208,7 @@ fn assert_pushed(outcome: &Outcome, received: &[Value]) {
     };
     outcome.assert_sampled(Stacks::received(of("process_cpu", "split")).under("main;*;spin"), 0.05);
     let sleeps = of("off_cpu", "sleeper").filter(|sample| sample["attributes"]["reason"][0] == "sleep");
-    assert_near("off-CPU time", Stacks::received(sleeps).under("napper;nap"), outcome.figure("off_cpu_ns"), 0.03);
+    assert_near("the sleeps", Stacks::received(sleeps).under("napper;nap"), outcome.figure("blocked_ns"), 0.03);
     assert!(
         of("process_cpu", "split")
             .all(|sample| sample["tenant"] == "team" && sample["resource"]["process_pid"].is_null())

@@ -9,12 +9,22 @@ FRAME static void nap(void) {
   nanosleep(&length, NULL);
 }
 
+// The current thread's time in run queues.
+static long long queued_ns(void) {
+  char text[64];
+  FILE *file = fopen("/proc/thread-self/schedstat", "r");
+  if (!file || !fgets(text, sizeof text, file) || fclose(file))
+    abort();
+  return strtoll(text + strcspn(text, " "), NULL, 10);
+}
+
 FRAME static void *napper(void *unused) {
   pthread_setname_np(pthread_self(), "napper");
-  long long start = now_ns(CLOCK_MONOTONIC) - now_ns(CLOCK_THREAD_CPUTIME_ID);
+  long long queued = queued_ns(), start = now_ns(CLOCK_MONOTONIC) - now_ns(CLOCK_THREAD_CPUTIME_ID);
   for (long long i = 0; i < count; i++)
     nap();
-  printf("off_cpu_ns %lld\n", now_ns(CLOCK_MONOTONIC) - now_ns(CLOCK_THREAD_CPUTIME_ID) - start);
+  long long off_cpu = now_ns(CLOCK_MONOTONIC) - now_ns(CLOCK_THREAD_CPUTIME_ID) - start;
+  printf("off_cpu_ns %lld\nblocked_ns %lld\n", off_cpu, off_cpu - (queued_ns() - queued));
   return unused;
 }
 

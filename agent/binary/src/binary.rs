@@ -10,6 +10,12 @@ use std::{fs::File, sync::Arc, time::Duration};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BinaryId(pub(crate) u64);
 
+impl From<BinaryId> for u64 {
+    fn from(BinaryId(hash): BinaryId) -> Self {
+        hash
+    }
+}
+
 /// A read that may succeed another time, so its failure must not be remembered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unavailable;

@@ -5,32 +5,40 @@ use foldhash::HashMap;
 use std::time::{Duration, Instant};
 
 /// Otherwise a host that keeps building programs would fill the budget with those that are gone.
-const IDLE_LIFE: Duration = Duration::from_secs(240);
+const IDLE_LIFE: Duration = Duration::from_secs(180);
 
 pub trait Weigh: Default {
     /// About how many bytes it holds.
     fn weight(&self) -> usize;
 }
 
+struct Entry<T> {
+    value: T,
+    /// The cache's clock at its last use.
+    used: u64,
+    /// The first trim after that.
+    idle_since: Instant,
+}
+
 pub struct PerBinary<T> {
-    /// Each with the time of its last use.
-    entries: HashMap<BinaryId, (u64, T)>,
+    entries: HashMap<BinaryId, Entry<T>>,
     clock: u64,
     budget: usize,
-    /// When the idle ones were last dropped, and the clock then.
-    swept: (Instant, u64),
+    /// The clock at the last trim.
+    trimmed: u64,
 }
 
 impl<T: Weigh> PerBinary<T> {
     pub fn new(budget: usize) -> Self {
-        Self { entries: HashMap::default(), clock: 0, budget, swept: (Instant::now(), 0) }
+        Self { entries: HashMap::default(), clock: 0, budget, trimmed: 0 }
     }
 
     pub fn entry(&mut self, binary: BinaryId) -> &mut T {
         self.clock += 1;
-        let entry = self.entries.entry(binary).or_default();
-        entry.0 = self.clock;
-        &mut entry.1
+        let new = || Entry { value: T::default(), used: 0, idle_since: Instant::now() };
+        let entry = self.entries.entry(binary).or_insert_with(new);
+        entry.used = self.clock;
+        &mut entry.value
     }
 
     /// Drops the binaries that have been idle for minutes, and then those used longest ago until the rest fits the budget.
@@ -39,12 +47,15 @@ impl<T: Weigh> PerBinary<T> {
     }
 
     fn trim_at(&mut self, now: Instant) {
-        if now - self.swept.0 >= IDLE_LIFE {
-            let (_, since) = std::mem::replace(&mut self.swept, (now, self.clock));
-            self.entries.retain(|_, (used, _)| *used > since);
+        let trimmed = std::mem::replace(&mut self.trimmed, self.clock);
+        self.entries.values_mut().filter(|entry| entry.used > trimmed).for_each(|entry| entry.idle_since = now);
+        self.entries.retain(|_, entry| now - entry.idle_since < IDLE_LIFE);
+        self.entries.shrink_to(4 * self.entries.len());
+        let weight = |entry: &Entry<T>| size_of::<Entry<T>>() + entry.value.weight();
+        if self.entries.values().map(weight).sum::<usize>() <= self.budget {
+            return;
         }
-        let mut uses: Vec<_> =
-            self.entries.iter().map(|(&id, (used, value))| (*used, id, size_of::<T>() + value.weight())).collect();
+        let mut uses: Vec<_> = self.entries.iter().map(|(&id, entry)| (entry.used, id, weight(entry))).collect();
         uses.sort_unstable_by_key(|&(used, ..)| std::cmp::Reverse(used));
         let mut kept = 0;
         for (_, id, weight) in uses {
@@ -69,7 +80,7 @@ mod tests {
 
     #[test]
     fn the_least_recently_used_binary_goes_first() {
-        let mut cache = PerBinary::<usize>::new(250);
+        let mut cache = PerBinary::<usize>::new(300);
         for id in [1, 2, 3, 1] {
             *cache.entry(BinaryId(id)) = 100;
         }

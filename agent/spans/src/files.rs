@@ -1,11 +1,10 @@
 //! Which files have a source of spans. Each is read once.
 
 use crate::{go, tls};
-use foldhash::HashMap;
-use sojourn_binary::{Binary, BinaryId, Unavailable};
+use sojourn_binary::{Binary, PerBinary, Unavailable, Weigh};
 use std::sync::Arc;
 
-const MAX_KNOWN: usize = 8192;
+const CACHE_BYTES: usize = 1 << 20;
 
 /// The inner `None` is a source that can't be read.
 #[derive(Clone, Copy, Default)]
@@ -15,22 +14,36 @@ pub struct Sources {
 }
 
 #[derive(Default)]
-pub struct Inspector(HashMap<BinaryId, Sources>);
+struct Inspected(Option<Sources>);
+
+impl Weigh for Inspected {
+    fn weight(&self) -> usize {
+        0
+    }
+}
+
+pub struct Inspector(PerBinary<Inspected>);
+
+impl Default for Inspector {
+    fn default() -> Self {
+        Self(PerBinary::new(CACHE_BYTES))
+    }
+}
 
 impl Inspector {
+    pub fn trim(&mut self) {
+        self.0.trim();
+    }
+
     pub fn of(&mut self, binary: &Arc<Binary>) -> Result<Sources, Unavailable> {
-        if let Some(&known) = self.0.get(&binary.id) {
-            return Ok(known);
+        let Inspected(known) = self.0.entry(binary.id);
+        if let Some(known) = known {
+            return Ok(*known);
         }
         let found = binary.prepare(|elf| Sources { tls: tls::inspect(elf), go: go::inspect(elf) })?;
         // Both are read as x86-64 has them, so on arm64 they are there but can't be had.
         let unread = Sources { tls: found.tls.map(|_| None), go: found.go.map(|_| None) };
-        let found = if sojourn_model::IS_ARM64 { unread } else { found };
-        if self.0.len() >= MAX_KNOWN {
-            self.0.clear();
-        }
-        self.0.insert(binary.id, found);
-        Ok(found)
+        Ok(*known.insert(if sojourn_model::IS_ARM64 { unread } else { found }))
     }
 }
 

@@ -154,6 +154,7 @@ impl Spans {
         self.stale_recipes.extend(ended.filter_map(|(pid, watch)| watch.recipe.map(|_| pid)));
         self.watches.shrink_to(4 * self.watches.len());
         self.expected.shrink_to(4 * self.expected.len());
+        self.shared.inspector.trim();
         self.shared.searches_left = SEARCHES_PER_SWEEP;
     }
 

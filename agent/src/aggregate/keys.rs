@@ -2,8 +2,7 @@
 
 use foldhash::HashMap;
 use sojourn_capture::{Basis, Slow};
-use sojourn_model::{Awaited, Link, Reason, Wait};
-use std::sync::Arc;
+use sojourn_model::{Awaited, Label, Link, Reason, Wait};
 
 /// A stack's index in its window.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -27,7 +26,8 @@ impl From<Link> for SpanLink {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Threads {
     pub process: u64,
-    pub name: Option<Arc<str>>,
+    /// The label `thread_name`.
+    pub name: Option<Label>,
 }
 
 impl Threads {
@@ -68,12 +68,6 @@ pub enum StackKind {
         waker: Option<Threads>,
         waker_stack: StackId,
     },
-    Slow {
-        tid: u32,
-        slow: Arc<Slow>,
-        is_long: bool,
-        mark: Option<SpanLink>,
-    },
 }
 
 impl StackKind {
@@ -92,6 +86,17 @@ impl StackKind {
 pub struct Owner {
     pub threads: Threads,
     pub kind: StackKind,
+}
+
+/// One wait or system call that may belong in the tail.
+pub struct SlowEvent {
+    pub threads: Threads,
+    pub tid: u32,
+    pub slow: Slow,
+    /// It has lasted `idle.after`.
+    pub is_long: bool,
+    pub span: Option<SpanLink>,
+    pub stack: StackId,
 }
 
 /// What threads spend their time on.

@@ -15,9 +15,9 @@ mod wakers;
 mod weights;
 mod window;
 
-pub use keys::{Owner, SpanLink, StackId, StackKind, ThreadTimes, Threads, TimeKind, TimeSum, Waited};
+pub use keys::{Owner, SlowEvent, SpanLink, StackId, StackKind, ThreadTimes, Threads, TimeKind, TimeSum, Waited};
 pub use stacks::Stacks;
-pub use wait_log::{Ending, SampledWait, SampledWaker, ThreadId, WaitLog};
+pub use wait_log::{Ending, SampledWait, SampledWaker, ThreadId};
 pub use window::{EventScale, Output, RawWindow};
 
 use crate::drain::queue::{Consumer, Fate, Message};

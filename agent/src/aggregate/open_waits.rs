@@ -108,15 +108,9 @@ impl Aggregator {
                 (frames.as_ref().map_or(StackId::LOST, &mut intern), self.waited(*wait, *awaited, length));
             self.add(&process, thread, StackKind::Wait(waited), stack, link.flatten().map(SpanLink::from), time(nanos));
             // Only its first window has anything to learn from it.
-            if let Some(stack) = (nanos == length).then(|| self.sums.stacks.log_stack(stack)).flatten() {
-                let thread = (process.id, thread.tid);
-                self.sums.stacks.log.waits.push(SampledWait {
-                    thread,
-                    waited,
-                    ending: Ending::Open,
-                    stack,
-                    waker: None,
-                });
+            if nanos == length {
+                let (thread, ending) = ((process.id, thread.tid), Ending::Open);
+                self.sums.stacks.log.add(SampledWait { thread, waited, ending, stack, waker: None });
             }
             true
         });

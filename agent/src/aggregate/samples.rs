@@ -2,7 +2,7 @@
 //!
 //! All that depends on the order of events is settled as a snapshot arrives. The rest waits until it is unwound.
 
-use super::keys::{Owner, SpanLink, StackId, StackKind, Threads, Waited};
+use super::keys::{Owner, SlowEvent, SpanLink, StackId, StackKind, Threads, Waited};
 use super::wait_log::{Ending, SampledWait, SampledWaker};
 use super::wakers::{Waker, WakerFrames};
 use super::{Aggregator, thread_names, time};
@@ -276,7 +276,7 @@ impl Aggregator {
         let nanos = if waited.basis == Basis::Exact { blocked.nanos } else { blocked.waker_weight_nanos };
         let kind = StackKind::Wakeup { waited, waker: threads, waker_stack };
         self.add(&sample.process, &sample.thread, kind, stack, sample.span, time(nanos));
-        let stack = (waker_stack != StackId::EMPTY).then(|| self.sums.stacks.log_stack(waker_stack))??;
+        let stack = (waker_stack != StackId::EMPTY).then_some(waker_stack)?;
         let waits_here_too =
             matches!(waited.basis, Basis::Site(_)) && waker?.recent_sites.include_latest(blocked.recent_sites);
         Some(SampledWaker { thread: id, stack, waits_here_too })
@@ -288,16 +288,16 @@ impl Aggregator {
         let nanos = blocked.weight.nanos + sample.context.unreported_nanos;
         self.add(&sample.process, &sample.thread, StackKind::Wait(waited), stack, sample.span, time(nanos));
         let waker = (blocked.waker_weight_nanos > 0).then(|| self.add_wakeup(sample, blocked, waited, stack)).flatten();
-        if let Some(stack) = self.sums.stacks.log_stack(stack) {
-            let ending = Ending::Ended { nanos: blocked.nanos, weight_nanos: nanos.max(blocked.nanos) };
-            let thread = (sample.process.id, sample.thread.tid);
-            self.sums.stacks.log.waits.push(SampledWait { thread, waited, ending, stack, waker });
-        }
+        let ending = Ending::Ended { nanos: blocked.nanos, weight_nanos: nanos.max(blocked.nanos) };
+        let thread = (sample.process.id, sample.thread.tid);
+        self.sums.stacks.log.add(SampledWait { thread, waited, ending, stack, waker });
     }
 
-    fn add_slow(&mut self, sample: &Sample, slow: Slow, stack: StackId, mark: Option<SpanLink>) {
-        let (is_long, length) = (self.waited(slow.wait, slow.awaited, slow.nanos).is_long, time(slow.nanos));
-        let kind = StackKind::Slow { tid: sample.thread.tid, slow: slow.into(), is_long, mark };
-        self.add(&sample.process, &sample.thread, kind, stack, None, length);
+    fn add_slow(&mut self, sample: &Sample, slow: Slow, stack: StackId, span: Option<SpanLink>) {
+        if slow.nanos > 0 && !self.sheds_wait_stacks {
+            let (threads, tid) = (self.threads(&sample.process, &sample.thread), sample.thread.tid);
+            let is_long = self.waited(slow.wait, slow.awaited, slow.nanos).is_long;
+            self.sums.add_slow(&sample.process, SlowEvent { threads, tid, slow, is_long, span, stack });
+        }
     }
 }

@@ -1,12 +1,12 @@
 //! A window's stacks. Each frame and each stack is kept once, and the sums refer to them by index.
 
-use super::keys::{Owner, SpanLink, StackId};
+use super::keys::{Owner, SlowEvent, SpanLink, StackId};
 use super::{links::Links, wait_log::WaitLog};
 use crate::unwind::{FrameKey, RawFrame};
 use foldhash::{HashMap, fast::RandomState};
-use indexmap::{IndexMap, IndexSet, map::Entry};
+use indexmap::{IndexMap, map::Entry};
 use sojourn_binary::Binary;
-use sojourn_model::{Frame, Value};
+use sojourn_model::{Frame, Value, fingerprint};
 use std::sync::{Arc, Weak};
 
 /// Past any of these bounds, a new stack's time goes to `[lost]`.
@@ -29,10 +29,13 @@ pub struct Stacks {
     /// A frame keeps its binary open until it is named. It is `None` if that was done early.
     pub frames: IndexMap<FrameKey, Option<RawFrame>, RandomState>,
     /// Indices into `frames`, leaf first.
-    stacks: IndexSet<Box<[u32]>, RandomState>,
+    stacks: Vec<Box<[u32]>>,
+    /// By the fingerprint of the stack's frames, so that a known one takes one lookup.
+    ids: HashMap<u64, StackId>,
     pub sums: HashMap<(Owner, StackId), Value>,
     /// Wakeups of the sites for which no waker's stack was taken. They are added as the window closes.
     pub without_waker: Vec<((Owner, StackId), Value)>,
+    pub slow: Vec<SlowEvent>,
     pub links: Links,
     pub log: WaitLog,
     /// The lengths of calls that went on after they had entered the tail, by their thread and `Slow::open_since`.
@@ -42,44 +45,63 @@ pub struct Stacks {
     /// Binaries that have come into the window and that debuginfod hasn't been told of.
     pub arrivals: Vec<Weak<Binary>>,
     entries: usize,
-    scratch: Vec<u32>,
 }
 
 impl Default for Stacks {
     fn default() -> Self {
-        let (sums, without_waker, links, log, longer_calls, holders, arrivals, entries, scratch) = Default::default();
-        let frames = MARKERS.into_iter().map(|name| (FrameKey::Marker(name), Some(RawFrame::Marker(name)))).collect();
-        let stacks = (0..MARKERS.len() as u32).map(|frame| [frame].into()).chain([Box::default()]).collect();
-        Self { frames, stacks, sums, without_waker, links, log, longer_calls, holders, arrivals, entries, scratch }
+        let (frames, stacks, ids, sums, without_waker, slow, links, log) = Default::default();
+        let (longer_calls, holders, arrivals, entries) = Default::default();
+        let mut this = Self {
+            frames,
+            stacks,
+            ids,
+            sums,
+            without_waker,
+            slow,
+            links,
+            log,
+            longer_calls,
+            holders,
+            arrivals,
+            entries,
+        };
+        MARKERS.into_iter().for_each(|name| _ = this.intern(&[RawFrame::Marker(name)]));
+        this.intern(&[]);
+        this
     }
 }
 
 impl Stacks {
     /// `None` if the window has no room for it.
-    pub fn intern<'a>(&mut self, frames: impl IntoIterator<Item = &'a RawFrame>) -> Option<StackId> {
-        let has_room = self.sums.len() < MAX_SUMS && self.frames.len() < MAX_FRAMES && self.entries < MAX_STACK_ENTRIES;
-        self.scratch.clear();
-        for frame in frames {
-            let entry = self.frames.entry(frame.key());
-            self.scratch.push(entry.index() as u32);
-            let Entry::Vacant(entry) = entry else { continue };
-            has_room.then_some(())?;
+    pub fn intern(&mut self, frames: &[RawFrame]) -> Option<StackId> {
+        let key = fingerprint(&frames);
+        if let Some(&known) = self.ids.get(&key) {
+            return Some(known);
+        }
+        if self.sums.len() >= MAX_SUMS || self.frames.len() >= MAX_FRAMES || self.entries >= MAX_STACK_ENTRIES {
+            return None;
+        }
+        let (id, stack) = (StackId(self.stacks.len() as u32), frames.iter().map(|it| self.intern_frame(it)).collect());
+        self.stacks.push(stack);
+        self.ids.insert(key, id);
+        self.entries += frames.len();
+        Some(id)
+    }
+
+    fn intern_frame(&mut self, frame: &RawFrame) -> u32 {
+        let entry = self.frames.entry(frame.key());
+        let index = entry.index();
+        if let Entry::Vacant(entry) = entry {
             if let Some(binary) = frame.binary() {
                 let arrive = || {
                     self.arrivals.push(Arc::downgrade(binary));
                     (Arc::downgrade(binary), Vec::new())
                 };
-                self.holders.entry(Arc::as_ptr(binary).addr()).or_insert_with(arrive).1.push(entry.index());
+                self.holders.entry(Arc::as_ptr(binary).addr()).or_insert_with(arrive).1.push(index);
             }
             entry.insert(Some(frame.clone()));
         }
-        let index = self.stacks.get_index_of(&self.scratch[..]).or_else(|| {
-            has_room.then(|| {
-                self.entries += self.scratch.len();
-                self.stacks.insert_full(self.scratch[..].into()).0
-            })
-        });
-        index.map(|index| StackId(index as u32))
+        index as u32
     }
 
     /// Indices into `frames`, leaf first.
@@ -105,11 +127,6 @@ impl Stacks {
         self.sums.iter().chain(self.without_waker.iter().map(|(key, value)| (key, value)))
     }
 
-    /// Copies a stack into the log, and gives its index there.
-    pub fn log_stack(&mut self, id: StackId) -> Option<usize> {
-        (!self.log.is_full()).then(|| self.log.intern(&self.stacks[id.0 as usize]))
-    }
-
     /// Gives up the frames that alone keep a file open, and with it a mount.
     pub fn take_orphans(&mut self) -> Vec<RawFrame> {
         let orphans = self.holders.extract_if(|_, (binary, indices)| binary.strong_count() == indices.len());
@@ -127,7 +144,7 @@ mod tests {
         let mut stacks = Stacks::default();
         let mut add = |frame| {
             let owner = Owner { threads: Threads::NOBODY, kind: StackKind::Cpu };
-            stacks.intern([&frame]).is_some_and(|stack| stacks.add(owner, stack, None, Value::default()))
+            stacks.intern(&[frame]).is_some_and(|stack| stacks.add(owner, stack, None, Value::default()))
         };
         assert!((0..MAX_SUMS as u64).all(|address| add(RawFrame::Kernel(address))));
         assert!(!add(RawFrame::Kernel(u64::MAX)));

@@ -1,6 +1,6 @@
 //! What is added up for one window.
 
-use super::keys::{Owner, SpanLink, StackId, StackKind, ThreadTimes, Threads, TimeKind, TimeSum};
+use super::keys::{Owner, SlowEvent, SpanLink, StackId, StackKind, ThreadTimes, Threads, TimeKind, TimeSum};
 use super::{selection::Selection, stacks::Stacks};
 use crate::unwind::RawFrame;
 use foldhash::HashMap;
@@ -11,6 +11,7 @@ use std::{collections::BTreeMap, mem::take, rc::Rc};
 const KERNEL: &str = "kernel";
 /// A build starts thousands of processes in one window, and their histograms take kilobytes each.
 const MAX_UNFOLDED: usize = 1024;
+const MAX_SLOW_EVENTS: usize = 1 << 15;
 
 pub struct Sums {
     pub selection: Selection,
@@ -122,6 +123,15 @@ impl Sums {
         self.add_without_process(owner, stack, span, value);
     }
 
+    pub fn add_slow(&mut self, process: &Rc<Process>, event: SlowEvent) {
+        if self.stacks.slow.len() >= MAX_SLOW_EVENTS {
+            return self.health.lose(Loss::WindowFull, 1);
+        }
+        self.keep_labels_of(process);
+        self.unfolded(process);
+        self.stacks.slow.push(event);
+    }
+
     /// For a stack of an idle CPU's, or for what stands in for lost ones.
     pub fn add_without_process(&mut self, mut owner: Owner, stack: StackId, span: Option<SpanLink>, value: Value) {
         if stack != StackId::LOST && self.stacks.add(owner.clone(), stack, span, value) {
@@ -153,6 +163,7 @@ impl Sums {
         self.health.lose(Loss::SpanLink, self.stacks.links.close());
         let (mut stacks, mut times) = (take(&mut self.stacks), take(&mut self.times));
         stacks.sums.retain(|(owner, _), _| labels.contains_key(&owner.threads.process));
+        stacks.slow.retain(|event| labels.contains_key(&event.threads.process));
         times.retain(|(threads, _), _| labels.contains_key(&threads.process));
         WindowSums { stacks, health: take(&mut self.health), times, labels, by_workload: take(&mut self.by_workload) }
     }

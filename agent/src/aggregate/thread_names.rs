@@ -1,8 +1,7 @@
 //! The thread names of one window. Each one makes sums and label sets of its own, so they are bounded.
 
 use foldhash::{HashMap, HashSet};
-use sojourn_model::text;
-use std::sync::Arc;
+use sojourn_model::{Label, labels::THREAD_NAME, text};
 
 /// Past so many, the digits in a new name become `*`. Past as many such patterns, it becomes [`OTHERS`].
 const MAX_NAMES: usize = 2048;
@@ -19,27 +18,27 @@ pub fn padded(name: &str) -> Comm {
 
 #[derive(Default)]
 pub struct ThreadNames {
-    exact: HashMap<Comm, Arc<str>>,
-    patterns: HashSet<Arc<str>>,
+    exact: HashMap<Comm, Label>,
+    patterns: HashSet<Label>,
 }
 
 impl ThreadNames {
     /// The same for the whole window.
-    pub fn label(&mut self, comm: &Comm) -> Arc<str> {
+    pub fn label(&mut self, comm: &Comm) -> Label {
         if let Some(known) = self.exact.get(comm) {
             return known.clone();
         }
         let name = text::clean(text::until_nul(comm), text::MAX_LABEL);
         if self.exact.len() < MAX_NAMES {
-            return self.exact.entry(*comm).or_insert(name).clone();
+            return self.exact.entry(*comm).or_insert(Label::new(THREAD_NAME, &name)).clone();
         }
         let mut pattern: Vec<char> = name.chars().map(|it| if it.is_ascii_digit() { '*' } else { it }).collect();
         pattern.dedup_by(|a, b| *a == '*' && *b == '*');
-        let pattern = Arc::from(String::from_iter(pattern));
+        let pattern = Label::new(THREAD_NAME, &String::from_iter(pattern));
         if self.patterns.len() < MAX_NAMES {
-            self.patterns.insert(Arc::clone(&pattern));
+            self.patterns.insert(pattern.clone());
         }
-        self.patterns.get(&pattern).cloned().unwrap_or_else(|| OTHERS.into())
+        self.patterns.get(&pattern).cloned().unwrap_or_else(|| Label::new(THREAD_NAME, OTHERS))
     }
 
     /// What a reader of the window's profiles must know.
@@ -55,16 +54,14 @@ mod tests {
     #[test]
     fn names_past_the_bound_lose_their_digits_and_then_all() {
         let mut names = ThreadNames::default();
-        assert!((0..MAX_NAMES).map(|nth| format!("io-{nth}")).all(|name| *names.label(&padded(&name)) == *name));
+        let label = |names: &mut ThreadNames, name: &str| names.label(&padded(name)).pair().1.to_owned();
+        assert!((0..MAX_NAMES).map(|nth| format!("io-{nth}")).all(|name| label(&mut names, &name) == name));
         assert_eq!(names.note(), None);
-        assert_eq!(
-            ["io-7", "io-99999", "db12-3"].map(|name| names.label(&padded(name))),
-            ["io-7", "io-*", "db*-*"].map(Arc::from)
-        );
+        assert_eq!(["io-7", "io-99999", "db12-3"].map(|name| label(&mut names, name)), ["io-7", "io-*", "db*-*"]);
         assert!(names.note().is_some());
         let letters =
             |nth: usize| String::from_iter((0..4).map(|digit| char::from(b'a' + (nth >> (4 * digit)) as u8 % 16)));
-        let last = (0..MAX_NAMES).map(|nth| names.label(&padded(&letters(nth)))).last();
-        assert_eq!((last.as_deref(), &*names.label(&padded("io-88888"))), (Some(OTHERS), "io-*"));
+        let last = (0..MAX_NAMES).map(|nth| label(&mut names, &letters(nth))).last();
+        assert_eq!((last.as_deref(), &*label(&mut names, "io-88888")), (Some(OTHERS), "io-*"));
     }
 }

@@ -1,8 +1,7 @@
 //! A window's sampled waits, in their order and with their threads, which its sums no longer tell.
 
-use super::keys::Waited;
-use foldhash::{HashMap, fast::RandomState};
-use indexmap::IndexSet;
+use super::keys::{StackId, Waited};
+use foldhash::HashMap;
 
 /// Later waits only teach nothing. They are still counted and judged.
 const MAX_WAITS: usize = 1 << 14;
@@ -23,8 +22,7 @@ pub struct SampledWait {
     pub thread: ThreadId,
     pub waited: Waited,
     pub ending: Ending,
-    /// Its place in [`WaitLog::stack`].
-    pub stack: usize,
+    pub stack: StackId,
     pub waker: Option<SampledWaker>,
 }
 
@@ -32,7 +30,7 @@ pub struct SampledWait {
 pub struct SampledWaker {
     /// Absent if it is no target.
     pub thread: Option<ThreadId>,
-    pub stack: usize,
+    pub stack: StackId,
     /// The kernel has lately seen it wait at the same place.
     pub waits_here_too: bool,
 }
@@ -41,26 +39,18 @@ pub struct SampledWaker {
 pub struct WaitLog {
     pub waits: Vec<SampledWait>,
     pub cpu_nanos: HashMap<ThreadId, u64>,
-    stacks: IndexSet<Box<[u32]>, RandomState>,
 }
 
 impl WaitLog {
-    pub fn is_full(&self) -> bool {
-        self.waits.len() >= MAX_WAITS
+    pub fn add(&mut self, wait: SampledWait) {
+        if self.waits.len() < MAX_WAITS {
+            self.waits.push(wait);
+        }
     }
 
     pub fn add_cpu_time(&mut self, thread: ThreadId, nanos: u64) {
         if nanos > 0 && self.cpu_nanos.len() < MAX_WAITS {
             *self.cpu_nanos.entry(thread).or_default() += nanos;
         }
-    }
-
-    /// `stack` is indices into the window's frames.
-    pub fn intern(&mut self, stack: &[u32]) -> usize {
-        self.stacks.get_index_of(stack).unwrap_or_else(|| self.stacks.insert_full(stack.into()).0)
-    }
-
-    pub fn stack(&self, place: usize) -> &[u32] {
-        &self.stacks[place]
     }
 }

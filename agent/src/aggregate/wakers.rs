@@ -3,15 +3,16 @@
 use crate::unwind::RawFrame;
 use foldhash::HashMap;
 use sojourn_capture::RecentSites;
+use sojourn_model::Label;
 use sojourn_process::Process;
-use std::{cell::OnceCell, rc::Rc, sync::Arc};
+use std::{cell::OnceCell, rc::Rc};
 
 /// They come once the waker's stack is unwound.
 pub type WakerFrames = Rc<OnceCell<Vec<RawFrame>>>;
 
 pub struct Waker {
     /// Its process, its id and its name. Absent if it is no target.
-    pub thread: Option<(Rc<Process>, u32, Option<Arc<str>>)>,
+    pub thread: Option<(Rc<Process>, u32, Option<Label>)>,
     pub frames: WakerFrames,
     pub recent_sites: RecentSites,
     /// On the events' clock.

@@ -80,7 +80,7 @@ mod tests {
         let (mut stacks, wait) = (Stacks::default(), Wait::new(Reason::Lock));
         for (frame, &(basis, weight)) in (0..).zip(sampled) {
             let owner = Owner { threads: Threads::NOBODY, kind: StackKind::Wait(Waited { basis, ..wait.into() }) };
-            let stack = stacks.intern([&RawFrame::Kernel(frame)]).unwrap();
+            let stack = stacks.intern(&[RawFrame::Kernel(frame)]).unwrap();
             assert!(stacks.add(owner, stack, None, Value { samples: 0, weight }));
         }
         let entry = TimeSum { sampled_nanos, ..TimeSum::default() };

@@ -130,11 +130,12 @@ impl Assembly<'_> {
             let (its, name) = match (spent, part) {
                 (TimeKind::Wait(guess), TimeKind::Wait(wait)) => {
                     self.move_usage(labels, guess, wait, nanos);
+                    let its = wait.label(labels);
                     if let Some(off_cpu) = self.profile(&ProfileKind::OffCpu).filter(|_| unsampled + unobserved > 0) {
-                        off_cpu.add_marked(wait.label(labels), Frame::UNSAMPLED, unsampled);
-                        off_cpu.add_marked(wait.label(labels), Frame::UNOBSERVED, unobserved);
+                        off_cpu.add_marked(its.clone(), Frame::UNSAMPLED, unsampled);
+                        off_cpu.add_marked(its.clone(), Frame::UNOBSERVED, unobserved);
                     }
-                    (wait.label(labels), Frame::OFF_CPU)
+                    (its, Frame::OFF_CPU)
                 }
                 (_, TimeKind::Steal) => (labels.clone(), Frame::STEAL),
                 (_, TimeKind::Interrupt) => (labels.clone(), Frame::INTERRUPT),

@@ -3,6 +3,7 @@
 
 mod idle;
 mod ledger;
+mod tail;
 
 use crate::aggregate::{
     EventScale, Owner, RawWindow, SpanLink, StackId, StackKind, Stacks, ThreadTimes, Threads, TimeKind, Waited,
@@ -12,11 +13,10 @@ use crate::symbolize::{Location, kernel_stack};
 use foldhash::HashMap;
 use idle::{Classifier, Verdict, WindowClassifier};
 use ledger::{Divisions, Tally};
-use sojourn_capture::{Basis, Slow};
+use sojourn_capture::Basis;
 use sojourn_config::IdleRules;
 use sojourn_model::{
-    Exemplar, Frame, FrameId, FrameKind, Labels, Link, Loss, Profile, ProfileKind, Value, Window, errno, labels, link,
-    probe, slowest,
+    Frame, FrameId, FrameKind, Labels, Link, Loss, Profile, ProfileKind, Value, Window, labels, link, probe,
 };
 
 /// Once a window's stacks have this many frames, the rest go without their inlined calls.
@@ -40,6 +40,7 @@ pub fn interrupt_of(process: &Labels) -> Labels {
 struct Assembly<'a> {
     window: Window,
     frames: &'a [Location],
+    stacks: &'a Stacks,
     /// For each profile and each of `frames`, where its ids begin in `ids`. `UNUSED` until it is used.
     starts: Vec<Vec<u32>>,
     ids: Vec<FrameId>,
@@ -47,7 +48,6 @@ struct Assembly<'a> {
     processes: HashMap<u64, Labels>,
     thread_labels: HashMap<Threads, Labels>,
     classifier: WindowClassifier<'a>,
-    clock_offset: u64,
     tallies: HashMap<(Threads, TimeKind), Tally>,
 }
 
@@ -55,6 +55,7 @@ struct Assembly<'a> {
 struct Sum<'a> {
     threads: &'a Threads,
     labels: &'a Labels,
+    id: StackId,
     stack: &'a [u32],
     span: Option<SpanLink>,
     value: Value,
@@ -72,7 +73,7 @@ fn spent_by(kind: &StackKind) -> Option<TimeKind> {
         StackKind::Cpu => Some(TimeKind::Cpu),
         StackKind::Event(nth) => Some(TimeKind::Event(*nth)),
         StackKind::Wait(_) | StackKind::QueuedBehind(..) => kind.waited().map(|waited| TimeKind::Wait(waited.wait)),
-        StackKind::Probe(_) | StackKind::Wakeup { .. } | StackKind::Slow { .. } => None,
+        StackKind::Probe(_) | StackKind::Wakeup { .. } => None,
     }
 }
 
@@ -84,35 +85,32 @@ impl Assembler {
     /// `frames` has the names for `raw`'s frames, in their order.
     pub fn assemble(&mut self, raw: RawWindow, frames: &[Location]) -> Window {
         let RawWindow { window, stacks, times, labels: processes, events, clock_offset, .. } = raw;
-        let classifier = self.classifier.start_window(frames, &processes, window.span.duration());
+        let classifier = self.classifier.start_window(frames, &stacks, &processes, window.span.duration());
         let (starts, (ids, thread_labels, tallies)) = (vec![Vec::new(); window.profiles.len()], Default::default());
         let mut assembly = Assembly {
             window,
             frames,
+            stacks: &stacks,
             starts,
             ids,
             expanded: 0,
             processes,
             thread_labels,
             classifier,
-            clock_offset,
             tallies,
         };
-        assembly.survey(&stacks);
-        assembly.add_stacks(&stacks, &times, &events);
+        assembly.survey();
+        assembly.add_stacks(&times, &events);
+        assembly.add_tail(clock_offset);
         assembly.add_ledger(&times, &events, &mut self.divisions);
-        let mut window = assembly.window;
-        for tail in window.profiles.iter_mut().filter(|profile| profile.kind == ProfileKind::Tail) {
-            *tail = slowest::keep(tail, slowest::PER_WINDOW);
-        }
-        window
+        assembly.window
     }
 }
 
 impl Assembly<'_> {
     /// Finds what must be known of the whole window before any one stack is added.
-    fn survey(&mut self, stacks: &Stacks) {
-        for ((Owner { threads, kind }, stack), value) in &stacks.sums {
+    fn survey(&mut self) {
+        for ((Owner { threads, kind }, stack), value) in &self.stacks.sums {
             let Some(spent) = spent_by(kind) else { continue };
             self.tallies
                 .entry((threads.clone(), spent))
@@ -121,20 +119,21 @@ impl Assembly<'_> {
             if let &StackKind::Wait(waited) = kind
                 && !waited.wait.reason.is_queued()
             {
-                self.classifier.note_stack(threads.process, waited, stacks.get(*stack), value.weight);
+                self.classifier.note_stack(threads.process, waited, *stack, value.weight);
             }
         }
-        self.classifier.learn(&stacks.log);
+        self.classifier.learn();
     }
 
-    fn add_stacks(&mut self, stacks: &Stacks, times: &ThreadTimes, events: &[(ProfileKind, EventScale)]) {
+    fn add_stacks(&mut self, times: &ThreadTimes, events: &[(ProfileKind, EventScale)]) {
+        let stacks = self.stacks;
         for (key @ (Owner { threads, kind }, stack), &all) in stacks.all_sums() {
             let mut labels = self.labels(threads);
             if let StackKind::QueuedBehind(process, _) = kind {
                 labels = labels.with(labels::PREDECESSOR_SERVICE, self.predecessor(*process));
             }
             for (span, value) in stacks.links.divide(key, all) {
-                let sum = Sum { threads, labels: &labels, stack: stacks.get(*stack), span, value };
+                let sum = Sum { threads, labels: &labels, id: *stack, stack: stacks.get(*stack), span, value };
                 match kind {
                     StackKind::Cpu => self.add_cpu(&sum),
                     StackKind::Event(nth) => {
@@ -156,11 +155,6 @@ impl Assembly<'_> {
                         let waker_stack = (*waker_stack != StackId::UNOBSERVED).then(|| stacks.get(*waker_stack));
                         self.add_wakeup(*waited, waker.as_ref(), waker_stack, &sum);
                     }
-                    StackKind::Slow { tid, slow, is_long, mark } => {
-                        let longer = slow.open_since.and_then(|since| stacks.longer_calls.get(&(*tid, since)));
-                        let slow = Slow { nanos: longer.copied().unwrap_or(slow.nanos), ..Slow::clone(slow) };
-                        self.add_slow(*tid, &slow, *is_long, &Sum { span: *mark, ..sum });
-                    }
                 }
             }
         }
@@ -179,7 +173,7 @@ impl Assembly<'_> {
     fn labels(&mut self, threads: &Threads) -> Labels {
         let new = || {
             let process = self.processes.get(&threads.process).cloned().unwrap_or_default();
-            process.with(labels::THREAD_NAME, threads.name.as_deref().unwrap_or_default())
+            threads.name.as_ref().map(|name| process.with_label(name)).unwrap_or(process)
         };
         self.thread_labels.entry(threads.clone()).or_insert_with(new).clone()
     }
@@ -247,16 +241,22 @@ impl Assembly<'_> {
 
     /// With its span. A thread that awaits work is in none, whatever span it has left behind, and the same holds for
     /// its time in the run queue after that wait.
-    fn classify(&mut self, waited: Waited, sum: &Sum<'_>) -> (Verdict, Option<Link>) {
-        let mut judge = |waited| self.classifier.judge(sum.threads.process, waited, sum.stack, sum.span.is_some());
+    fn classify(
+        &mut self,
+        process: u64,
+        waited: Waited,
+        stack: StackId,
+        span: Option<SpanLink>,
+    ) -> (Verdict, Option<Link>) {
+        let mut judge = |waited| self.classifier.judge(process, waited, stack, span.is_some());
         let verdict = judge(waited);
         let mut is_stale =
             |span: &SpanLink| verdict.wait.idle || span.after.is_some_and(|before| judge(before).wait.idle);
-        (verdict, sum.span.filter(|span| !is_stale(span)).map(|span| span.link))
+        (verdict, span.filter(|span| !is_stale(span)).map(|span| span.link))
     }
 
     fn add_wait(&mut self, times: &ThreadTimes, waited: Waited, sum: &Sum<'_>) {
-        let ((verdict, span), value) = (self.classify(waited, sum), sum.value);
+        let ((verdict, span), value) = (self.classify(sum.threads.process, waited, sum.id, sum.span), sum.value);
         let key = (sum.threads.clone(), TimeKind::Wait(waited.wait));
         let unobserved = times.get(&key).filter(|_| waited.basis != Basis::Exact).map_or(0, |it| it.unobserved_nanos);
         let tally = self.tallies.entry(key).or_default();
@@ -268,7 +268,7 @@ impl Assembly<'_> {
 
     /// `waker_stack` is `None` if none was taken for the wait's site.
     fn add_wakeup(&mut self, waited: Waited, waker: Option<&Threads>, waker_stack: Option<&[u32]>, sum: &Sum<'_>) {
-        let (verdict, span) = self.classify(waited, sum);
+        let (verdict, span) = self.classify(sum.threads.process, waited, sum.id, sum.span);
         let wakers = kernel_stack::from("try_to_wake_up", waker_stack.unwrap_or_default(), self.frames);
         let known =
             waker.filter(|threads| self.processes.contains_key(&threads.process)).map(|threads| self.labels(threads));
@@ -292,38 +292,5 @@ impl Assembly<'_> {
         let labels = verdict.label(&link::with(sum.labels, span)).with(labels::WAKER_SERVICE, service);
         let woken = kernel_stack::of_wait(sum.stack, self.frames);
         self.add_joined(&ProfileKind::Wakeups, labels, &[(wakers, Some(&marker)), (woken, None)], sum.value);
-    }
-
-    fn add_slow(&mut self, tid: u32, slow: &Slow, is_long: bool, sum: &Sum<'_>) {
-        let waited = Waited { wait: slow.wait, awaited: slow.awaited, is_long, basis: Basis::Exact };
-        let ((Verdict { wait, .. }, span), &Sum { labels, stack, .. }) = (self.classify(waited, sum), sum);
-        // A failure is worth its place wherever it happens.
-        if wait.idle && slow.errno.as_deref().is_none_or(errno::is_routine) {
-            return;
-        }
-        let start = slow.start.wrapping_add(self.clock_offset);
-        if let Some((link, call)) = span.zip(slow.call.as_deref()) {
-            let exemplar = Exemplar {
-                link,
-                nanos: slow.nanos,
-                end: start.wrapping_add(slow.nanos),
-                failed: slow.open_since.is_none().then_some(slow.errno.is_some()),
-                is_sampled: slow.is_sampled,
-            };
-            let calls = self.window.usage.get_mut(&labels.workload()).and_then(|usage| usage.syscalls.get_mut(call));
-            calls.into_iter().for_each(|calls| calls.add_exemplars(&[exemplar]));
-        }
-        let (labels, tid, start) = (link::with(labels, span), tid.to_string(), start.to_string());
-        let own = [
-            slow.call.as_deref().map_or((labels::REASON, wait.reason.name()), |call| (labels::SYSCALL, call)),
-            (labels::RESULT, if slow.open_since.is_some() { labels::UNKNOWN_RESULT } else { "" }),
-            (labels::ERRNO, slow.errno.as_deref().unwrap_or_default()),
-            (labels::SUBJECT, slow.subject.as_deref().unwrap_or_default()),
-            (labels::THREAD_ID, &tid),
-            (labels::START_TIME, &start),
-        ];
-        let stack = kernel_stack::of_wait(stack, self.frames);
-        let value = Value { samples: 0, weight: slow.nanos };
-        self.add(&ProfileKind::Tail, labels.and(&own.into_iter().collect()), stack, value);
     }
 }

@@ -41,6 +41,11 @@ fn inspect(elf: &Elf) -> Inspected {
 }
 
 impl Builds {
+    /// Forgets the files that no process has shown since the last call but one.
+    pub fn age(&self) {
+        self.0.lock().age();
+    }
+
     pub fn of(&self, binary: &Arc<Binary>) -> Result<Inspected, Unavailable> {
         if binary.layout().is_none_or(|layout| layout.is_go) {
             return Ok(Vec::new());

@@ -1,8 +1,9 @@
 //! Frames before they have names.
 
 use sojourn_binary::{Binary, BinaryId, Place};
-use sojourn_model::{FileOffset, SharedFrame, StackEnd};
+use sojourn_model::{FileOffset, SharedFrame, StackEnd, fingerprint};
 use sojourn_unwind::Call;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 #[derive(Clone)]
@@ -43,6 +44,21 @@ impl RawFrame {
 
     pub fn binary(&self) -> Option<&Arc<Binary>> {
         if let Self::User(Call { place: Place::InFile(binary, _), .. }) = self { Some(binary) } else { None }
+    }
+}
+
+/// As its [`FrameKey`] tells frames apart, but with one write for the usual kinds.
+impl Hash for RawFrame {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let (high, low): (u64, u64) = match self {
+            Self::User(Call { place: Place::InFile(binary, offset), .. }) => (binary.id.into(), offset.0),
+            Self::User(_) => (0, 0),
+            Self::Named(frame) => (1, frame.fingerprint()),
+            Self::Kernel(address) => (2, *address),
+            Self::KernelCode(name) => (3, fingerprint(name)),
+            Self::Marker(name) => (4, fingerprint(name)),
+        };
+        state.write_u128(u128::from(high) << 64 | u128::from(low));
     }
 }
 

@@ -260,6 +260,7 @@ impl Scheduler {
         self.needs_polling = self.processes.values().flat_map(|it| &it.runtimes).any(ProcessRuntimes::needs_polling);
         if now.saturating_sub(self.last_aged) >= GENERATION {
             self.last_aged = now;
+            self.workers.settings().catalog.iter().for_each(|catalog| catalog.builds.age());
             let all = self.processes.values_mut().flat_map(|state| &mut state.runtimes);
             all.flat_map(ProcessRuntimes::each).for_each(|runtime| runtime.age());
         }

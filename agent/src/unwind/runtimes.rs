@@ -23,7 +23,7 @@ const UNSUPPORTED: &str = "it is not supported";
 #[derive(Default)]
 pub struct Catalog {
     pub statuses: RuntimeStatuses,
-    builds: Builds,
+    pub(super) builds: Builds,
     last_serial: AtomicU64,
 }
 

@@ -141,7 +141,7 @@ impl Drop for Workers {
 
 impl Shared {
     fn serve(&self) {
-        let mut state = self.state.lock();
+        let (mut state, mut cpu_clock) = (self.state.lock(), 0);
         while !state.is_closed && (state.threads <= state.parallelism || !state.queue.is_empty()) {
             let Some((_, assignment)) = state.queue.pop_front() else {
                 self.work_arrived.wait(&mut state);
@@ -149,7 +149,7 @@ impl Shared {
             };
             let mut unwinder = state.unwinders.pop().unwrap_or_default();
             state.running += 1;
-            let outcome = MutexGuard::unlocked(&mut state, || self.run(assignment, &mut unwinder));
+            let outcome = MutexGuard::unlocked(&mut state, || self.run(assignment, &mut unwinder, &mut cpu_clock));
             state.running -= 1;
             state.unwinders.push(unwinder);
             state.outcomes.push(outcome);
@@ -160,8 +160,9 @@ impl Shared {
         state.threads -= 1;
     }
 
-    fn run(&self, mut assignment: Assignment, unwinder: &mut Unwinder) -> Outcome {
-        let (job, start) = (&assignment.job, sojourn_capture::thread_cpu_nanos());
+    /// `cpu_clock` is this thread's, as of its last job's end.
+    fn run(&self, mut assignment: Assignment, unwinder: &mut Unwinder, cpu_clock: &mut u64) -> Outcome {
+        let job = &assignment.job;
         sojourn_binary::set_thread_may_hang(!assignment.is_fallback);
         let mut walker = Walker { settings: &self.settings, unwinder, runtimes: assignment.runtimes.as_mut() };
         job.search.iter().for_each(|space| walker.search_runtimes(space, space.pid));
@@ -172,8 +173,9 @@ impl Shared {
             user.ok().flatten()
         };
         let stacks = job.requests.iter().map(serve).collect();
+        let start = std::mem::replace(cpu_clock, sojourn_capture::thread_cpu_nanos());
         if job.requests.iter().any(|request| request.unread.is_none()) {
-            self.cpu_nanos.fetch_add(sojourn_capture::thread_cpu_nanos() - start, Relaxed);
+            self.cpu_nanos.fetch_add(*cpu_clock - start, Relaxed);
         }
         Outcome { assignment, stacks }
     }

@@ -151,7 +151,8 @@ fn no_summary_is_made_while_descriptors_are_short() {
     // The limit is the whole process's, so the test runs in one of its own.
     if std::env::var_os(IN_CHILD).is_none() {
         let mut child = std::process::Command::new(std::env::current_exe().unwrap());
-        let output = child.args(["--exact", std::thread::current().name().unwrap()]).env(IN_CHILD, "1").output().unwrap();
+        let output =
+            child.args(["--exact", std::thread::current().name().unwrap()]).env(IN_CHILD, "1").output().unwrap();
         return assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "{output:?}");
     }
     let folder = tempfile::tempdir().unwrap();

@@ -208,7 +208,8 @@ impl Store {
         for _ in 0..SUMMARIES_AT_ONCE {
             let roots = inventory.catalog.roots();
             let Some(due) = rollup::due(&roots[..roots.len() - 1], retention.max_age / PARTS) else { break };
-            let write = |(block, content): (Block, Vec<u8>)| files::write(&block.path(folder), &content).map(|()| block);
+            let write =
+                |(block, content): (Block, Vec<u8>)| files::write(&block.path(folder), &content).map(|()| block);
             match rollup::summarize(folder, due).and_then(write) {
                 Ok(summary) => inventory.catalog.put(summary),
                 Err(error) => {

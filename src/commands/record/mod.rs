@@ -15,7 +15,7 @@ use sojourn_agent::{Agent, CodeCollector, Host, Target};
 use sojourn_analysis::describe_weight;
 use sojourn_config::Config;
 use sojourn_exporters::recording::{Circumstances, Destination};
-use sojourn_model::{Loss, Profile, ProfileKind, StackEnd, SyscallUsage, Window};
+use sojourn_model::{Loss, Profile, ProfileKind, StackEnd, Window};
 use std::process::ExitCode;
 
 /// A recording is short and deliberate, so it buys more precision than the agent does.
@@ -156,7 +156,7 @@ fn summary(window: &Window) -> String {
             _ => None,
         });
     }
-    let calls: u64 = window.usage.values().flat_map(|usage| usage.syscalls.values()).map(SyscallUsage::calls).sum();
+    let calls: u64 = window.usage.values().flat_map(|usage| usage.syscalls.values()).map(|it| it.calls()).sum();
     let ending = |wanted: fn(StackEnd) -> bool| window.health.stacks().filter(|it| wanted(it.1)).map(|it| it.2).sum();
     let counts = [
         (calls, "system calls".into()),

@@ -9,11 +9,12 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
-use crate::aggregate::{Ending, SampledWait, SampledWaker, WaitLog, Waited};
+use crate::aggregate::{Ending, SampledWait, SampledWaker, StackId, Stacks, Waited};
 use crate::symbolize::{Location, kernel_stack};
 use clues::{Clues, Traits};
 use foldhash::{HashMap, fast::FixedState};
 use history::{History, SiteId, Waker};
+use sojourn_capture::Basis;
 use sojourn_config::IdleRules;
 use sojourn_model::{Frame, HoldsUp, Labels, Wait, labels};
 use std::{hash::BuildHasher, rc::Rc, time::Duration};
@@ -42,14 +43,15 @@ pub struct Classifier {
     traits: HashMap<u64, Traits>,
 }
 
-/// Judges the waits of one window. Stacks are indices into its frames, leaf first.
+/// Judges the waits of one window.
 pub struct WindowClassifier<'a> {
     lasting: &'a mut Classifier,
     frames: &'a [Location],
+    stacks: &'a Stacks,
     length: Duration,
     /// By the process's id. The processes of one program in one workload teach each other.
     programs: HashMap<u64, u64>,
-    clues: HashMap<Waited, HashMap<Box<[u32]>, Rc<Clues>>>,
+    clues: HashMap<(Waited, StackId), Rc<Clues>>,
 }
 
 impl Classifier {
@@ -60,6 +62,7 @@ impl Classifier {
     pub fn start_window<'a>(
         &'a mut self,
         frames: &'a [Location],
+        stacks: &'a Stacks,
         processes: &HashMap<u64, Labels>,
         length: Duration,
     ) -> WindowClassifier<'a> {
@@ -72,12 +75,13 @@ impl Classifier {
         if self.traits.len() > MAX_TRAITS {
             self.traits = HashMap::default();
         }
-        WindowClassifier { lasting: self, frames, length, programs, clues: HashMap::default() }
+        WindowClassifier { lasting: self, frames, stacks, length, programs, clues: HashMap::default() }
     }
 }
 
 impl<'a> WindowClassifier<'a> {
-    fn resolve(&mut self, stack: &[u32]) -> Vec<(&'a Frame, Traits)> {
+    fn resolve(&mut self, stack: StackId) -> Vec<(&'a Frame, Traits)> {
+        let stack = self.stacks.get(stack);
         let (frames, mut resolved) = (self.frames, Vec::with_capacity(2 * stack.len()));
         for frame in stack.iter().flat_map(|&at| &*frames[at as usize].frames) {
             resolved
@@ -90,31 +94,32 @@ impl<'a> WindowClassifier<'a> {
         self.programs.get(&process).copied().unwrap_or(process)
     }
 
-    fn site(&mut self, process: u64, waited: Waited, stack: &[u32]) -> (SiteId, Rc<Clues>) {
-        let known = self.clues.get(&waited).and_then(|stacks| stacks.get(stack)).cloned();
-        let clues = known.unwrap_or_else(|| {
+    fn site(&mut self, process: u64, waited: Waited, stack: StackId) -> (SiteId, Rc<Clues>) {
+        // How a wait was weighed is no clue, and differs for each process.
+        let key = (Waited { basis: Basis::Exact, ..waited }, stack);
+        let clues = self.clues.get(&key).cloned().unwrap_or_else(|| {
             let resolved = self.resolve(stack);
             let clues = Rc::new(Clues::of(&self.lasting.rules, waited, &resolved));
-            self.clues.entry(waited).or_default().insert(stack.into(), clues.clone());
+            self.clues.insert(key, clues.clone());
             clues
         });
         (self.program(process) ^ clues.site, clues)
     }
 
     /// Threads of the process were blocked at this stack for `nanos`. Tell of all such stacks before [`Self::learn`].
-    pub fn note_stack(&mut self, process: u64, waited: Waited, stack: &[u32], nanos: u64) {
+    pub fn note_stack(&mut self, process: u64, waited: Waited, stack: StackId, nanos: u64) {
         let ((site, clues), program) = (self.site(process, waited, stack), self.program(process));
         self.lasting.history.note_site(site, program, &clues, Duration::from_nanos(nanos).as_secs_f32(), self.length);
     }
 
-    fn waker(&mut self, wait: &SampledWait, clues: &Clues, log: &WaitLog) -> Option<Waker> {
+    fn waker(&mut self, wait: &SampledWait, clues: &Clues) -> Option<Waker> {
         let SampledWaker { thread, stack, waits_here_too } = wait.waker?;
-        let stack = log.stack(stack);
-        let calls = |functions: &[&str]| kernel_stack::calls_any(functions, stack, self.frames);
+        let frames = self.stacks.get(stack);
+        let calls = |functions: &[&str]| kernel_stack::calls_any(functions, frames, self.frames);
         Some(match thread {
             _ if calls(&["hrtimer_wakeup", "process_timeout"]) => Waker::Timeout,
             _ if calls(&["io_complete_rw"]) => Waker::Disk,
-            _ if kernel_stack::interrupt(stack, self.frames).is_some() => Waker::Outside,
+            _ if kernel_stack::interrupt(frames, self.frames).is_some() => Waker::Outside,
             Some(thread) if self.program(thread.0) == self.program(wait.thread.0) => {
                 let (resolved, waiting) = (self.resolve(stack), clues.path.own);
                 match clues::own_calls(&resolved).find(|own| waiting.is_some_and(|its| its.0 == own.0)) {
@@ -126,16 +131,16 @@ impl<'a> WindowClassifier<'a> {
         })
     }
 
-    pub fn learn(&mut self, log: &WaitLog) {
+    pub fn learn(&mut self) {
+        let log = &self.stacks.log;
         let mut sites = Vec::with_capacity(log.waits.len());
         for (&thread, &nanos) in &log.cpu_nanos {
             self.lasting.history.note_cpu_time(thread, Duration::from_nanos(nanos).as_secs_f32());
         }
         for wait in &log.waits {
-            let stack = log.stack(wait.stack);
             // A wait may have earned only its waker a stack.
-            self.note_stack(wait.thread.0, wait.waited, stack, 0);
-            let (site, clues) = self.site(wait.thread.0, wait.waited, stack);
+            self.note_stack(wait.thread.0, wait.waited, wait.stack, 0);
+            let (site, clues) = self.site(wait.thread.0, wait.waited, wait.stack);
             match wait.ending {
                 Ending::Open => self.lasting.history.note_open_wait(wait.thread, site),
                 Ending::Ended { nanos, weight_nanos } => {
@@ -153,13 +158,13 @@ impl<'a> WindowClassifier<'a> {
             sites.push((site, clues));
         }
         for (wait, (site, clues)) in log.waits.iter().zip(sites) {
-            if let Some(waker) = self.waker(wait, &clues, log) {
+            if let Some(waker) = self.waker(wait, &clues) {
                 self.lasting.history.note_wakeup(site, &waker);
             }
         }
     }
 
-    pub fn judge(&mut self, process: u64, waited: Waited, stack: &[u32], is_in_span: bool) -> Verdict {
+    pub fn judge(&mut self, process: u64, waited: Waited, stack: StackId, is_in_span: bool) -> Verdict {
         if waited.wait.reason.is_queued() {
             return Verdict { wait: waited.wait, holds_up: HoldsUp::Work };
         }

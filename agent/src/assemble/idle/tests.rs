@@ -1,4 +1,5 @@
 use super::*;
+use crate::unwind::RawFrame;
 use sojourn_model::{Awaited, BinaryInfo, FrameKind, HoldsUp::*, Reason, Reason::*};
 
 const SECOND: u64 = 1_000_000_000;
@@ -31,26 +32,24 @@ fn kernel(reason: Reason, idle: bool) -> Waited {
 #[derive(Default)]
 struct Scene {
     frames: Vec<Location>,
-    log: WaitLog,
+    stacks: Stacks,
 }
 
 impl Scene {
-    fn stack(&mut self, text: &str) -> Box<[u32]> {
-        let first = self.frames.len() as u32;
+    fn stack(&mut self, text: &str) -> StackId {
+        // The markers come first.
+        self.frames.resize(self.stacks.frames.len(), frame("marker").into());
+        let first = self.frames.len() as u64;
         self.frames.extend(text.split(' ').rev().map(|text| Location::from(frame(text))));
-        (first..self.frames.len() as u32).collect()
+        self.stacks.intern(&Vec::from_iter((first..self.frames.len() as u64).map(RawFrame::Kernel))).unwrap()
     }
 
     /// A second's wait of a thread, and the thread and stack that ended it.
     fn wait(&mut self, tid: u32, waited: Waited, stack: &str, waker: Option<(u32, &str)>) {
-        let mut intern = |text| {
-            let stack = self.stack(text);
-            self.log.intern(&stack)
-        };
-        let (stack, waker) = (intern(stack), waker.map(|(tid, stack)| (tid, intern(stack))));
+        let (stack, waker) = (self.stack(stack), waker.map(|(tid, stack)| (tid, self.stack(stack))));
         let waker = waker.map(|(tid, stack)| SampledWaker { thread: Some((1, tid)), stack, waits_here_too: false });
         let ending = Ending::Ended { nanos: SECOND, weight_nanos: SECOND };
-        self.log.waits.push(SampledWait { thread: (1, tid), waited, ending, stack, waker });
+        self.stacks.log.add(SampledWait { thread: (1, tid), waited, ending, stack, waker });
     }
 
     fn judge(&mut self, waited: Waited, stack: &str) -> (Reason, HoldsUp) {
@@ -60,9 +59,10 @@ impl Scene {
             never_functions: vec!["Pool::get".into()],
         };
         let (stack, mut lasting) = (self.stack(stack), Classifier::new(rules));
-        let mut classifier = lasting.start_window(&self.frames, &HashMap::default(), Duration::from_secs(10));
-        classifier.learn(&self.log);
-        let verdict = classifier.judge(1, waited, &stack, false);
+        let mut classifier =
+            lasting.start_window(&self.frames, &self.stacks, &HashMap::default(), Duration::from_secs(10));
+        classifier.learn();
+        let verdict = classifier.judge(1, waited, stack, false);
         (verdict.wait.reason, verdict.holds_up)
     }
 }
@@ -137,7 +137,7 @@ fn a_sleep_is_a_timer_alone_and_is_work_between_two_waits_for_work() {
     }
     let mut busy = Scene::default();
     (0..3).for_each(|_| busy.wait(1, sleep, SLEEP, None));
-    busy.log.cpu_nanos.insert((1, 1), 7 * SECOND);
+    busy.stacks.log.cpu_nanos.insert((1, 1), 7 * SECOND);
     assert_eq!(busy.judge(sleep, SLEEP), (Sleep, Unknown));
 }
 
