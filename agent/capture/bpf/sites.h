@@ -22,7 +22,6 @@ enum {
   SITES_UNTIL_WAKES = 4,
   // Once a window has had all its sites, there are so many more for long waits, which can't come often.
   SITES_FOR_LONG_WAITS = 3000,
-  LONG_WAIT_NS = 250000000,
   // And each service may still take up this many.
   RESERVED_SITES = 16,
   SERVICE_SLOTS = 256,
@@ -135,12 +134,6 @@ INLINE __u64 site_key(struct task_struct *task, struct thread *thread, bool has_
   return mix(key, of_runtime) | 1;
 }
 
-// A long sleep, or an event loop at rest. A large node has thousands of such sites, and they seldom hold work up.
-INLINE bool is_dormant(struct PendingStack *pending) {
-  return pending->blocked_ns >= LONG_WAIT_NS &&
-         (pending->blocked_kind == WAIT_SLEEP || pending->blocked_kind == WAIT_EVENT_LOOP);
-}
-
 // Takes the room for one more site, in the current thread's service. A crowd of processes uses up the window's sites
 // and then its own reserve, but not its neighbours'.
 INLINE bool take_room_for_site(struct thread *thread, struct Control *control) {
@@ -151,7 +144,7 @@ INLINE bool take_room_for_site(struct thread *thread, struct Control *control) {
   __u64 window = control->window;
   __u32 slot = service_of(thread, window) % SERVICE_SLOTS;
   __u64 *used = bpf_map_lookup_elem(&site_reserves, &slot);
-  if (!used || is_dormant(&thread->pending) || *used >= (window << 32) + RESERVED_SITES)
+  if (!used || is_dormant(thread->pending.blocked_kind, thread->pending.blocked_ns) || *used >= (window << 32) + RESERVED_SITES)
     return 0;
   *used = greater(*used, window << 32) + 1;
   return 1;
@@ -234,7 +227,7 @@ INLINE __u64 *waker_mark(struct thread *thread) {
 
 // Has the next wait like the current thread's last one take its waker's stack.
 INLINE void ask_for_waker(struct thread *thread, struct WaitSite *site, struct Control *control) {
-  if ((__s64)control->sites_left <= 0 && is_dormant(&thread->pending))
+  if ((__s64)control->sites_left <= 0 && is_dormant(thread->pending.blocked_kind, thread->pending.blocked_ns))
     return;
   site->waker_asks++;
   __u64 *mark = waker_mark(thread);

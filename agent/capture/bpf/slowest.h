@@ -8,6 +8,8 @@
 enum {
   BOARD_BITS = 12,
   BOARD_PROBES = 4,
+  // Under the floor, dormant waits keep to so many boards, and take none from another contest.
+  DORMANT_BOARDS = 512,
   // Calls within spans have contests of their own, so that slower ones outside leave a histogram its exemplars.
   CONTESTS_PER_CLASS = 1 << 14,
 };
@@ -26,19 +28,20 @@ struct {
 } boards SEC(".maps");
 
 // Two busy contests on one board would reset it for each other all the time.
-INLINE struct board *board_of(__u64 hash, __u32 window) {
+INLINE struct board *board_of(__u64 hash, __u32 window, bool gives_way) {
   struct board *board = 0;
 #pragma clang loop unroll(disable)
   for (__u32 probe = 0; probe < BOARD_PROBES; probe++) {
-    __u32 place = ((hash >> 32) + probe) % (1 << BOARD_BITS);
+    __u32 place = ((hash >> 32) + probe) & ((gives_way ? DORMANT_BOARDS : 1 << BOARD_BITS) - 1);
     board = bpf_map_lookup_elem(&boards, &place);
     if (!board || board->window != window)
       break;
     if (board->owner == (__u32)hash)
       return board;
   }
-  if (board)
-    *board = (struct board){hash, window, {}};
+  if (!board || (gives_way && board->window == window))
+    return 0;
+  *board = (struct board){hash, window, {}};
   return board;
 }
 
@@ -59,8 +62,9 @@ GLOBAL int enters_slowest(struct thread *thread, __u32 contest, __u64 length_ns,
   bool is_under = length_ns < floor_ns;
   __u64 window = control->window;
   __u64 entrant = is_under ? service_of(thread, window) : (__u64)thread->totals.who.pid << 32;
+  bool gives_way = is_under && contest > WAIT_THROTTLED && is_dormant(thread->last_kind, length_ns);
   // No window is 0, as an unused board's is.
-  struct board *board = board_of(mix(entrant, contest), window + 1);
+  struct board *board = board_of(mix(entrant, contest), window + 1, gives_way);
   if (!board)
     return 0;
   // By a margin, or waits of one length would keep outdoing each other.
