@@ -3,8 +3,6 @@
 use super::{cpython::Python, v8::V8};
 
 shared! {
-    /// For so many processes at once.
-    const MAX_RECIPES: usize = 4096;
     const NOTE_PAGES: usize = 4;
     const NOTE_WORDS: usize = NOTE_PAGES * super::STACK_PAGE / 8 - 2;
     const RUNTIME_CPYTHON: u64 = 1;

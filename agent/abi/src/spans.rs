@@ -1,9 +1,6 @@
 //! How the programs find a thread's active span.
 
 shared! {
-    /// For so many processes at once.
-    const MAX_SPAN_RECIPES: usize = 4096;
-
     /// Where the thread-local symbol lies: at a distance from the thread pointer, or in a module's block, which a table
     /// of that C library's leads to. Both have the table's address at the same place.
     const SPAN_TLS_FIXED: u32 = 1;

@@ -8,7 +8,6 @@
 INLINE struct subject_of_notes subject_of_notes(struct task_struct *task, struct thread *thread) {
   struct registers *registers = user_registers(task);
   return (struct subject_of_notes){
-      .pid = thread->totals.who.pid,
       .tls = tls_base(task),
       .ip = registers->ip,
       .sp = registers->sp,
@@ -17,21 +16,19 @@ INLINE struct subject_of_notes subject_of_notes(struct task_struct *task, struct
   };
 }
 
-// Without a recipe it clears the pid, so that one which arrives just now can't have notes overwrite the stack.
+// It sets `has_recipe`, so that one which arrives just now can't have notes overwrite the stack.
 GLOBAL __u64 pages_for_notes(struct subject_of_notes *subject) {
-  if (!subject)
+  if (!subject || !current_recipe())
     return 0;
-  if (recipe_for(subject))
-    return NOTE_PAGES;
-  subject->pid = 0;
-  return 0;
+  subject->has_recipe = 1;
+  return NOTE_PAGES;
 }
 
 // Gives whether there are any.
 GLOBAL int take_notes(struct Notes *notes, struct subject_of_notes *subject) {
-  if (!settings.read_user_memory || !notes || !subject || !subject->pid)
+  if (!settings.read_user_memory || !notes || !subject || !subject->has_recipe)
     return 0;
-  struct Recipe *recipe = recipe_for(subject);
+  struct Recipe *recipe = current_recipe();
   if (!recipe)
     return 0;
   notes->recipe = recipe->serial;

@@ -88,7 +88,7 @@ GLOBAL __u64 mix_return_addresses(__u64 key, __u64 sp, __u64 ip, __u64 code, __u
 
 // Python's calls take no native stack, so there the script's own frames name the site. 0 for any other thread.
 GLOBAL __u64 python_site(struct subject_of_notes *subject, __u32 may_search) {
-  struct Recipe *recipe = settings.read_user_memory && subject ? recipe_for(subject) : 0;
+  struct Recipe *recipe = settings.read_user_memory && subject ? current_recipe() : 0;
   if (!recipe || recipe->runtime != RUNTIME_CPYTHON)
     return 0;
   struct Python *python = &recipe->python;

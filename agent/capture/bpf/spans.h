@@ -4,11 +4,11 @@
 
 #include "goroutine.h"
 
-// By pid.
+// Kept with a process's leader, and only the agent creates one.
 struct {
-  __uint(type, BPF_MAP_TYPE_HASH);
-  __uint(max_entries, MAX_SPAN_RECIPES);
-  __type(key, __u32);
+  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+  __type(key, int);
   __type(value, struct SpanRecipe);
 } span_recipes SEC(".maps");
 
@@ -140,9 +140,7 @@ GLOBAL int read_span(struct SpanIds *ids, struct Who *who, __u64 tls, __u64 go_m
   if (!settings.read_user_memory || !ids || !who)
     return 0;
   *ids = (struct SpanIds){};
-  // An older verifier takes a key only from the stack.
-  __u32 pid = who->pid;
-  struct SpanRecipe *recipe = bpf_map_lookup_elem(&span_recipes, &pid);
+  struct SpanRecipe *recipe = bpf_task_storage_get(&span_recipes, current_leader(), 0, 0);
   if (!recipe || who->image_ns > recipe->made_ns)
     return 0;
   if (recipe->tls_form)

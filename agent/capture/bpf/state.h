@@ -174,6 +174,8 @@ INLINE void submit(void *record, bool is_urgent) {
   bpf_ringbuf_submit(record, wakes ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 }
 
+INLINE struct task_struct *current_leader(void) { return bpf_get_current_task_btf()->group_leader; }
+
 // Stacks of the agent's own waits would wake it to read them, which makes more waits.
 INLINE bool is_agent(struct thread *thread) { return thread->totals.who.pid == settings.agent_pid; }
 

@@ -136,7 +136,7 @@ GLOBAL int v8_step(struct Notes *notes) {
 INLINE int note_v8(struct Notes *notes, struct subject_of_notes *subject) {
   if (!settings.read_user_memory || !notes || !subject)
     return 0;
-  struct Recipe *recipe = recipe_for(subject);
+  struct Recipe *recipe = current_recipe();
   if (!recipe)
     return 0;
   struct v8_work *work = v8_work(notes);

@@ -83,7 +83,10 @@ fn nothing_that_runs_under_the_run_queue_lock_allocates() {
     const NO_PREALLOC: u32 = 1;
     let maps = aya_obj::Object::parse(sojourn_capture::BPF_OBJECT).unwrap().maps;
     let allocating = maps.iter().filter(|(_, map)| map.map_flags() & NO_PREALLOC != 0).map(|(name, _)| name);
-    assert_eq!(BTreeSet::from_iter(allocating.map(String::as_str)), ["overflowed", "threads"].into());
+    assert_eq!(
+        BTreeSet::from_iter(allocating.map(String::as_str)),
+        ["overflowed", "recipes", "span_recipes", "threads"].into()
+    );
 }
 
 /// Whether these instructions of a section, or any function that they call, read user memory.

@@ -71,6 +71,15 @@ fn threads_children_generators_coroutines_and_c_keep_their_order() {
 }
 
 #[test]
+fn the_last_of_1500_workers_has_its_frames() {
+    needs!("root", "python3");
+    let scene = Scene::new();
+    scene.copy_in(&["python/workers.py"]);
+    scene.record("-F 499 --signals cpu", "python3 -S workers.py 1500");
+    assert!(scene.cpu().under("<module>;last_worker") > 0.5 * SECOND);
+}
+
+#[test]
 fn a_program_that_loads_the_interpreter_as_a_stripped_library_has_its_frames() {
     needs!("root", "unshare", "ip");
     let scene = scene();

@@ -2,12 +2,17 @@
 
 use super::{Error, Programs, control::SharedControl};
 use crate::event::Image;
-use aya::maps::{HashMap, MapData};
+use aya::maps::{HashMap, Map, MapData, MapError};
+use bytemuck::Pod;
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use sojourn_abi::{Control, Excluded, MAX_EXCLUSIONS, UNTIL_EXEC, UNTIL_MOVE, runtimes::Recipe, spans::SpanRecipe};
-use std::{collections::VecDeque, mem::offset_of, sync::Arc};
+use std::os::fd::{AsRawFd, RawFd};
+use std::{collections::VecDeque, io::ErrorKind, mem::offset_of, sync::Arc};
 
 const NEEDS_BPF: &str = "that takes BPF programs which may read user memory";
-const FULL: &str = "the kernel has no room for more such processes";
+const NO_PIDFD: &str = "pidfd_open failed, as under an old seccomp profile or with no descriptor left";
+const NO_MEMORY: &str = "the kernel has no memory for its entry";
 
 type ExclusionKey = [u8; size_of::<Excluded>()];
 
@@ -46,9 +51,34 @@ impl Exclusions {
     }
 }
 
+/// A map of task storage, with a value of `N` bytes for some processes. The kernel frees it with the process.
+struct ByProcess<const N: usize>(HashMap<MapData, RawFd, [u8; N]>);
+
+impl<const N: usize> ByProcess<N> {
+    fn take(programs: &mut Programs, name: &'static str) -> Result<Self, Error> {
+        // aya has no type for it. From user space it is used as a hash map whose key is a pidfd.
+        let Map::Unsupported(map) = programs.take_map(name)? else { return Err(Error::Missing(name)) };
+        Ok(Self(Map::HashMap(map).try_into()?))
+    }
+
+    fn set(&mut self, pid: u32, value: Option<&impl Pod>) -> Result<(), &'static str> {
+        let process = Pid::from_raw(pid as i32).ok_or(Errno::SRCH).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()));
+        match (process, value.and_then(|value| bytemuck::bytes_of(value).first_chunk())) {
+            (Ok(process), Some(value)) => match self.0.insert(process.as_raw_fd(), value, 0) {
+                Err(MapError::SyscallError(call)) if call.io_error.kind() == ErrorKind::NotFound => Ok(()),
+                outcome => outcome.map_err(|_| NO_MEMORY),
+            },
+            (Ok(process), None) => self.0.remove(&process.as_raw_fd()).or(Ok(())),
+            // It has ended. Its pid may be a thread's by now.
+            (Err(Errno::SRCH | Errno::INVAL | Errno::NOENT), _) | (Err(_), None) => Ok(()),
+            (Err(_), Some(_)) => Err(NO_PIDFD),
+        }
+    }
+}
+
 struct Recipes {
-    of_runtimes: HashMap<MapData, u32, [u8; size_of::<Recipe>()]>,
-    of_spans: HashMap<MapData, u32, [u8; size_of::<SpanRecipe>()]>,
+    of_runtimes: ByProcess<{ size_of::<Recipe>() }>,
+    of_spans: ByProcess<{ size_of::<SpanRecipe>() }>,
 }
 
 /// It is apart from the rings, so another thread may hold it. The default has no maps, as when BPF isn't loaded.
@@ -61,8 +91,8 @@ pub struct ProcessMaps {
 impl ProcessMaps {
     pub(super) fn new(programs: &mut Programs, control: Arc<SharedControl>) -> Result<Self, Error> {
         let map = programs.take_map("exclusions")?.try_into()?;
-        let of_runtimes = programs.take_map("recipes")?.try_into()?;
-        let of_spans = programs.take_map("span_recipes")?.try_into()?;
+        let of_runtimes = ByProcess::take(programs, "recipes")?;
+        let of_spans = ByProcess::take(programs, "span_recipes")?;
         let exclusions = Exclusions { map, keys: VecDeque::new(), control };
         Ok(Self { exclusions: Some(exclusions), recipes: Some(Recipes { of_runtimes, of_spans }) })
     }
@@ -97,19 +127,14 @@ impl ProcessMaps {
 
     /// Has each snapshot of process `pid` come with notes, or with `None` no longer. Gives the cause if it can't.
     pub fn set_runtime_recipe(&mut self, pid: u32, recipe: Option<&Recipe>) -> Result<(), &'static str> {
-        let map = &mut self.recipes.as_mut().ok_or(NEEDS_BPF)?.of_runtimes;
-        match recipe.and_then(|recipe| bytemuck::bytes_of(recipe).first_chunk()) {
-            Some(recipe) => map.insert(pid, recipe, 0).map_err(|_| FULL),
-            None => map.remove(&pid).or(Ok(())),
-        }
+        self.recipes.as_mut().ok_or(NEEDS_BPF)?.of_runtimes.set(pid, recipe)
     }
 
     /// The same for the span that each of its snapshots is in.
     pub fn set_span_recipe(&mut self, pid: u32, recipe: Option<&SpanRecipe>) -> Result<(), &'static str> {
-        match (&mut self.recipes, recipe.and_then(|recipe| bytemuck::bytes_of(recipe).first_chunk())) {
-            (Some(maps), Some(recipe)) => maps.of_spans.insert(pid, recipe, 0).map_err(|_| FULL),
-            (Some(maps), None) => maps.of_spans.remove(&pid).or(Ok(())),
-            (None, recipe) => recipe.map_or(Ok(()), |_| Err(NEEDS_BPF)),
+        match &mut self.recipes {
+            Some(maps) => maps.of_spans.set(pid, recipe),
+            None => recipe.map_or(Ok(()), |_| Err(NEEDS_BPF)),
         }
     }
 }

@@ -147,8 +147,6 @@ impl Programs {
         let (settings, roots) = settings(options, support)?;
         let probes = options.probes.specs.len();
         let for_probes = |entries: usize| if probes > 0 { entries as u32 } else { 1 };
-        // These maps are preallocated, and a small host has fewer processes.
-        let by_cpus = |most: usize| (most / 8 * support.cpus.clamp(2, 8)) as u32;
         // The loader reads the kernel's BTF for itself, and won't lend it. For the least peak of memory, ours is read
         // after that is gone and before there are maps.
         let mut loader = EbpfLoader::new();
@@ -161,8 +159,6 @@ impl Programs {
             .map_max_entries("records", support.ring_bytes)
             .map_max_entries("roots", roots.len().max(1) as u32)
             .map_max_entries("histograms", if with_syscalls { histograms::capacity(support.cpus) } else { 1 })
-            .map_max_entries("recipes", by_cpus(abi::runtimes::MAX_RECIPES))
-            .map_max_entries("span_recipes", by_cpus(abi::spans::MAX_SPAN_RECIPES))
             .map_max_entries("exclusions", if options.may_exclude { abi::MAX_EXCLUSIONS } else { 1 })
             .map_max_entries("probe_states", for_probes(probes))
             .map_max_entries("probe_sites", for_probes(abi::PROBE_SITES))
