@@ -12,7 +12,7 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 // SAFETY: jemalloc declares this symbol as a pointer to a C string, and only reads it.
 #[unsafe(export_name = "_rjem_malloc_conf")]
 static ALLOCATOR_OPTIONS: &u8 =
-    &c"narenas:1,tcache:false,thp:never,cache_oblivious:false,oversize_threshold:0".to_bytes()[0];
+    &c"narenas:1,tcache:false,thp:never,cache_oblivious:false,oversize_threshold:0,dirty_decay_ms:3000".to_bytes()[0];
 
 /// Ours would hold other processes' stacks. Unlike a limit on its size, this also stops a dump to a pipe, and a command
 /// that we start doesn't inherit it.

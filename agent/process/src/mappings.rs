@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 enum Opening {
     NotYet,
     /// With the process through which it is being opened.
-    Started(Pending<Option<Arc<Binary>>>, u32),
+    Started(Box<Pending<Option<Arc<Binary>>>>, u32),
     /// Another process that shares the mapping may still lead to the file.
     Failed(Arc<Binary>, u32),
 }
@@ -31,7 +31,7 @@ impl MappedFile {
     }
 
     pub fn start_opening(&self, files: &Files, pid: u32) {
-        *self.opening.lock() = Opening::Started(files.open(pid, &self.region), pid);
+        *self.opening.lock() = Opening::Started(files.open(pid, &self.region).into(), pid);
     }
 
     fn binary(&self, files: &Files, pid: u32) -> Arc<Binary> {
@@ -54,7 +54,7 @@ impl MappedFile {
                     // Its filesystem is slow or hung. The next stack tries again.
                     None => return unreadable(),
                 },
-                _ => *opening = Opening::Started(files.open(pid, &self.region), pid),
+                _ => *opening = Opening::Started(files.open(pid, &self.region).into(), pid),
             }
         }
     }

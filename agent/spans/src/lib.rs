@@ -44,7 +44,7 @@ struct Expected {
 pub struct Spans {
     shared: Shared,
     /// Both by pid.
-    watches: HashMap<u32, Watch>,
+    watches: HashMap<u32, Box<Watch>>,
     expected: HashMap<u32, Expected>,
     /// Pids whose recipe is not the kernel's.
     stale_recipes: Vec<u32>,
@@ -86,12 +86,12 @@ impl Spans {
         if process.has_ended() || !process.has_file(|_| true) {
             return true;
         }
-        let watch = self.watches.entry(process.pid).or_insert_with(|| Watch::new(process));
+        let watch = self.watches.entry(process.pid).or_insert_with(|| Watch::new(process).into());
         let before = watch.recipe;
         if watch.id > process.id {
             return true;
         } else if watch.id < process.id {
-            *watch = Watch::new(process);
+            **watch = Watch::new(process);
         }
         let obstacle = watch.update(&mut self.shared, process, tid);
         // An `exec` maps its program before it ends, so we may have looked in its midst.
@@ -127,7 +127,7 @@ impl Spans {
         for pid in std::mem::take(&mut self.stale_recipes) {
             let watch = self.watches.get_mut(&pid);
             let done = maps.set_span_recipe(pid, watch.as_ref().and_then(|watch| watch.recipe.as_ref()));
-            if let Some(why) = done.err().filter(|_| watch.is_some_and(Watch::minds_refusal)) {
+            if let Some(why) = done.err().filter(|_| watch.is_some_and(|it| it.minds_refusal())) {
                 self.complain(pid, why);
             }
         }

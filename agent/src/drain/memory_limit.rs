@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 use sojourn_model::{Memory, Shed};
 use std::time::{Duration, Instant};
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{collections::VecDeque, fs, path::PathBuf, sync::Arc};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// At this share of the limit, one more thing is shed every so often.
@@ -15,9 +15,12 @@ const CALM: Duration = Duration::from_secs(60);
 /// Below this share a second capture fits beside the first, with what loading its programs takes.
 const ROOM_TO_DOUBLE: f64 = 0.35;
 /// Closing a window takes about this much for each process, within a second. Where that is a large share of the limit,
-/// steps would come too late.
-const BURST_BYTES_PER_PROCESS: u64 = 7 << 10;
+/// steps would come too late. So all goes at once if it would reach `FULL`.
+const BURST_BYTES_PER_PROCESS: u64 = 3 << 10;
 const LARGE_BURST: f64 = 0.1;
+const FULL: f64 = 0.97;
+/// That burst has passed within so many checks.
+const BURST_CHECKS: usize = 4;
 /// Our page tables, open files and threads' stacks.
 const OWN_KERNEL_BYTES: u64 = 2 << 20;
 /// cgroup v1 writes "none" as nearly 2^63.
@@ -71,16 +74,20 @@ struct Policy {
     shed: Shed,
     last_shed: Option<Instant>,
     calm_since: Option<Instant>,
+    recent_shares: VecDeque<f64>,
 }
 
 impl Policy {
     /// `burst` is the share that the window's end will take besides.
     fn step(&mut self, share: f64, burst: f64, now: Instant) -> Shed {
-        let share = share + burst;
-        if share >= HIGH && burst >= LARGE_BURST {
+        self.recent_shares.truncate(BURST_CHECKS - 1);
+        self.recent_shares.push_front(share);
+        // A check that meets a burst mustn't count it twice.
+        let share = if burst < LARGE_BURST { share } else { self.recent_shares.iter().copied().fold(share, f64::min) };
+        if burst >= LARGE_BURST && share + burst >= FULL {
             self.shed = Shed::WaitStacks;
         }
-        self.calm_since = self.calm_since.or(Some(now)).filter(|_| share < LOW);
+        self.calm_since = self.calm_since.or(Some(now)).filter(|_| share + burst < LOW);
         if share >= HIGH && self.last_shed.is_none_or(|last| now - last >= SHED_EVERY) {
             (self.shed, self.last_shed) = (STEPS.get(self.shed as usize + 1).copied().unwrap_or(self.shed), Some(now));
         } else if self.calm_since.take_if(|since| now - *since >= CALM).is_some() {
@@ -151,7 +158,15 @@ mod tests {
     #[test]
     fn all_goes_at_once_if_the_windows_end_would_pass_the_limit() {
         let first_step = |(share, burst)| Policy::default().step(share, burst, Instant::now());
-        assert_eq!([(0.5, 0.3), (0.6, 0.3), (0.84, 0.02)].map(first_step), [Nothing, WaitStacks, Caches]);
+        assert_eq!([(0.6, 0.3), (0.7, 0.3), (0.86, 0.02)].map(first_step), [Nothing, WaitStacks, Caches]);
+    }
+
+    #[test]
+    fn the_burst_of_a_windows_end_counts_once() {
+        let mut policy = Policy::default();
+        let mut step = |share| policy.step(share, 0.12, Instant::now());
+        assert_eq!([0.8, 0.92, 0.9, 0.8].map(&mut step), [Nothing; 4]);
+        assert_eq!([0.9; BURST_CHECKS].map(&mut step), [Nothing, Nothing, Nothing, WaitStacks]);
     }
 
     #[test]

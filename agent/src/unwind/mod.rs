@@ -7,6 +7,8 @@ mod builds;
 mod frame;
 mod runtimes;
 mod statuses;
+#[cfg(test)]
+mod tests;
 mod walk;
 mod workers;
 

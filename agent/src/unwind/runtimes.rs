@@ -77,7 +77,7 @@ pub struct ProcessRuntimes {
     /// When one of them last had a part in a stack.
     pub last_used: u64,
     /// One that the kernel hasn't been given yet.
-    pub new_recipe: Option<Recipe>,
+    pub new_recipe: Option<Box<Recipe>>,
     /// The process's count of mapped files at the last search, unless that left something to do.
     files_seen: Option<u64>,
     next_search: u64,
@@ -155,14 +155,14 @@ impl ProcessRuntimes {
         }
     }
 
-    fn attach(&mut self, catalog: &Catalog, family: &'static str, runtime: Box<dyn Runtime>) {
+    pub(super) fn attach(&mut self, catalog: &Catalog, family: &'static str, runtime: Box<dyn Runtime>) {
         let recipe =
             runtime.recipe().map(|recipe| Recipe { serial: catalog.last_serial.fetch_add(1, Relaxed) + 1, ..recipe });
         let obstacle = (recipe.is_some() && self.has_recipe()).then_some("another runtime shares its process");
         let status = catalog.statuses.add_process(family, &runtime.version(), obstacle);
         if obstacle.is_none() {
             self.attached.push(Attached::new(runtime, status, recipe.map(|recipe| recipe.serial)));
-            self.new_recipe = recipe.or(self.new_recipe);
+            self.new_recipe = recipe.map(Box::new).or(self.new_recipe.take());
         }
     }
 
