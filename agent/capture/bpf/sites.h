@@ -144,7 +144,8 @@ INLINE bool take_room_for_site(struct thread *thread, struct Control *control) {
   __u64 window = control->window;
   __u32 slot = service_of(thread, window) % SERVICE_SLOTS;
   __u64 *used = bpf_map_lookup_elem(&site_reserves, &slot);
-  if (!used || is_dormant(thread->pending.blocked_kind, thread->pending.blocked_ns) || *used >= (window << 32) + RESERVED_SITES)
+  if (!used || is_dormant(thread->pending.blocked_kind, thread->pending.blocked_ns) ||
+      *used >= (window << 32) + RESERVED_SITES)
     return 0;
   *used = greater(*used, window << 32) + 1;
   return 1;

@@ -195,7 +195,7 @@ impl Supervisor {
             }
             let Some(binary) = self.files.open(pid, region).wait().flatten() else { return };
             let probe = &mut self.probes[nth];
-            if probe.adopt(&mut self.attacher, (region.inode, binary), Some(pid), &self.only_in) && is_late {
+            if probe.adopt(&mut self.attacher, region.inode, binary, Some(pid), &self.only_in) && is_late {
                 probe.note_late_file();
             }
         }
@@ -204,8 +204,8 @@ impl Supervisor {
     fn adopt_own_files(&mut self) {
         for probe in &mut self.probes {
             let own = probe.file_name.as_ref().and_then(|name| name.open_own(&self.files));
-            if let Some(file) = own.filter(|file| !self.is_narrow || !probe.has_only_other_files(file)) {
-                probe.adopt(&mut self.attacher, file, None, &self.only_in);
+            if let Some((inode, binary)) = own.filter(|file| !self.is_narrow || !probe.has_only_other_files(file)) {
+                probe.adopt(&mut self.attacher, inode, binary, None, &self.only_in);
             }
         }
     }

@@ -106,7 +106,8 @@ enum Ending {
 fn add_function(
     plan: &mut Plan,
     elf: &Elf,
-    (function, fields): (Symbol, Parameters),
+    function: Symbol,
+    fields: Parameters,
     ending: Ending,
     reads_memory: bool,
 ) -> Result<(), String> {
@@ -185,7 +186,7 @@ fn of_function(
         found
             .into_iter()
             .zip(fields)
-            .try_for_each(|function| add_function(&mut plan, elf, function, ending, reads_memory))?;
+            .try_for_each(|(function, fields)| add_function(&mut plan, elf, function, fields, ending, reads_memory))?;
         Ok(plan)
     })
 }

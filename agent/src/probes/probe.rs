@@ -101,7 +101,8 @@ impl Probe {
     pub fn adopt(
         &mut self,
         attacher: &mut Attacher,
-        (inode, binary): (Inode, Arc<Binary>),
+        inode: Inode,
+        binary: Arc<Binary>,
         user: Option<u32>,
         only_in: &[u32],
     ) -> bool {

@@ -52,7 +52,8 @@ impl Mark {
 /// Takes a mark after each interval and one when `end` tells the run's length, and gives that last one. `pass` gets
 /// each with its predecessor.
 fn keep_time(
-    (start, first): (Instant, Mark),
+    start: Instant,
+    first: Mark,
     interval: Option<Duration>,
     end: &Receiver<Duration>,
     counters: &mut Counters<'_>,
@@ -155,7 +156,7 @@ impl<'a> Meter<'a> {
         let (reading, remote, mut ledger) = (&mut counters, remote.as_ref(), self.ledger.as_mut().ok());
         let (status, last, times) = thread::scope(|scope| {
             let timing = scope.spawn(move || {
-                keep_time((start, first), interval, &end, reading, remote, |earlier, later, counts| {
+                keep_time(start, first, interval, &end, reading, remote, |earlier, later, counts| {
                     // The other thread tells why it has gone.
                     let _ = pass.send((earlier.at..later.at, earlier.cut..later.cut, counts));
                 })

@@ -66,7 +66,8 @@ fn descriptors_and_memory_stay_flat_over_10000_short_processes() {
     let ([files, kib], [files_after, kib_after]) = (settled("warm"), settled("done"));
     println!("descriptors {files} to {files_after}, KiB {kib} to {kib_after}");
     assert!(files_after <= files + 1 && kib_after < kib + 2048);
-    assert!(agent.metrics().calls(r#"syscall="execve""#) >= 20_000.0);
+    // So many calls pass the budget, so their count is an estimate.
+    assert_near("the processes", agent.metrics().calls(r#"syscall="execve""#), 20_000.0, 0.25);
 }
 
 #[test]
