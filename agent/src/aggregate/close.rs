@@ -31,8 +31,8 @@ impl Aggregator {
             window.usage.entry(Labels::from_iter([(labels::SERVICE_NAME, Frame::UNKNOWN)])).or_default().cpu_nanos +=
                 nanos;
         }
-        let note = std::mem::take(&mut self.thread_names).note();
-        window.profiles.iter_mut().for_each(|profile| profile.notes.extend(note.map(Into::into)));
+        let notes = std::mem::take(&mut self.thread_names).notes();
+        window.profiles.iter_mut().for_each(|profile| profile.notes.extend(notes.clone().map(Into::into)));
         window.probes.clone_from(&self.probe_names);
         window.health.merge(&health);
         self.table.count_losses(&mut window.health);

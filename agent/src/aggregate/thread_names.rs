@@ -42,8 +42,14 @@ impl ThreadNames {
     }
 
     /// What a reader of the window's profiles must know.
-    pub fn note(&self) -> Option<&'static str> {
-        (!self.patterns.is_empty()).then_some("there were over 2,048 thread names, so further ones were merged")
+    pub fn notes(&self) -> impl Iterator<Item = &'static str> + Clone + use<> {
+        let has_crowd = self.exact.values().any(|name| name.pair().1.ends_with('*'));
+        let notes = [
+            has_crowd
+                .then_some("in a process with over 1,024 threads, * stands for the number that ends a thread's name"),
+            (!self.patterns.is_empty()).then_some("there were over 2,048 thread names, so further ones were merged"),
+        ];
+        notes.into_iter().flatten()
     }
 }
 
@@ -52,13 +58,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_name_that_the_kernel_has_merged_gets_a_note() {
+        let mut names = ThreadNames::default();
+        names.label(&padded("worker-*"));
+        assert!(names.notes().any(|note| note.contains("over 1,024 threads")));
+    }
+
+    #[test]
     fn names_past_the_bound_lose_their_digits_and_then_all() {
         let mut names = ThreadNames::default();
         let label = |names: &mut ThreadNames, name: &str| names.label(&padded(name)).pair().1.to_owned();
         assert!((0..MAX_NAMES).map(|nth| format!("io-{nth}")).all(|name| label(&mut names, &name) == name));
-        assert_eq!(names.note(), None);
+        assert_eq!(names.notes().next(), None);
         assert_eq!(["io-7", "io-99999", "db12-3"].map(|name| label(&mut names, name)), ["io-7", "io-*", "db*-*"]);
-        assert!(names.note().is_some());
+        assert_eq!(names.notes().count(), 1);
         let letters =
             |nth: usize| String::from_iter((0..4).map(|digit| char::from(b'a' + (nth >> (4 * digit)) as u8 % 16)));
         let last = (0..MAX_NAMES).map(|nth| label(&mut names, &letters(nth))).last();
