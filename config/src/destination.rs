@@ -1,6 +1,6 @@
 //! Where data is sent, and how.
 
-use crate::table::{Row, Setting, Shape::*, put, row};
+use crate::setting::{Row, Setting, Shape::*, put, row};
 use crate::values::{self, Parsed, show_path, show_time};
 use crate::{Config, Error, Secret, Url};
 use sojourn_model::Labels;
@@ -221,7 +221,7 @@ static COMMON: [Row<Destination>; 12] = [
     row(
         "headers",
         Pairs,
-        |d, v| put(&mut d.headers, values::headers(v)),
+        |d, v| put(&mut d.headers, crate::secret::headers(v)),
         |d| d.headers.iter().map(|(name, value)| format!("{name}={value:?}")).collect::<Vec<_>>().join(","),
     ),
     file!("headers_file", headers_file),

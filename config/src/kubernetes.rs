@@ -1,7 +1,7 @@
 //! The settings under `kubernetes`: which node this is, which of its pods are profiled, and what labels they get.
 
 use crate::pod_selector::{PodSelector, check_key};
-use crate::table::{Row, Shape::*, put, row};
+use crate::setting::{Row, Shape::*, put, row};
 use crate::values::{self, Parsed, show_path};
 use std::path::PathBuf;
 

@@ -10,9 +10,11 @@ mod kubernetes;
 mod pod_selector;
 pub mod probes;
 mod relabel;
+mod rule_list;
 mod rules;
 mod schema;
 mod secret;
+mod setting;
 mod settings;
 mod table;
 mod values;
@@ -268,7 +270,7 @@ impl Config {
             return Err(Error::new("kubernetes.node_name", "the other keys under kubernetes need it"));
         }
         let is_used = |key: &str| self.otlp.is_sent() || !key.starts_with("otlp.");
-        for setting in table::SETTINGS.iter().filter(|it| it.shape == table::Shape::File && is_used(&it.key)) {
+        for setting in table::SETTINGS.iter().filter(|it| it.shape == setting::Shape::File && is_used(&it.key)) {
             let path = (setting.show)(self);
             if !path.is_empty() {
                 read_file(Path::new(&path)).map_err(|problem| Error::new(&setting.key, problem))?;

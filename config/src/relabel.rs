@@ -121,7 +121,7 @@ fn read_one(key: &str, node: &Node) -> Result<Relabel, Failure> {
 }
 
 pub(crate) fn read(list: &Node) -> Result<Vec<Relabel>, Failure> {
-    crate::rules::each("relabel", list, read_one)
+    crate::rule_list::each("relabel", list, read_one)
 }
 
 /// A name that a template made may be no label's, and then nothing is set.

@@ -6,7 +6,6 @@ use regex_lite::Regex;
 use sojourn_model::{Labels, labels};
 use std::{fmt, sync::Arc};
 
-pub(crate) const MAX_RULES: usize = 256;
 pub(crate) const CONDITIONS: [&str; 3] = ["executable", "cgroup", "labels"];
 /// The labels that follow from a process's cgroups, and those that follow from its program too.
 const OF_CGROUP: [&str; 3] = [labels::SYSTEMD_UNIT, labels::CONTAINER_ID, labels::POD_UID];
@@ -187,16 +186,8 @@ fn read_rule(key: &str, node: &Node) -> Result<Rule, Failure> {
     Ok(Rule { conditions, written: node.to_json().to_string() })
 }
 
-/// Reads each item of a list of rules.
-pub(crate) fn each<T>(key: &str, list: &Node, read: fn(&str, &Node) -> Result<T, Failure>) -> Result<Vec<T>, Failure> {
-    if list.items().len() > MAX_RULES {
-        return list.refuse(format!("{key}: there may be at most {MAX_RULES} rules"));
-    }
-    list.items().iter().enumerate().map(|(nth, node)| read(&format!("{key}[{nth}]"), node)).collect()
-}
-
 pub(crate) fn read(key: &str, list: &Node) -> Result<Vec<Rule>, Failure> {
-    each(key, list, read_rule)
+    crate::rule_list::each(key, list, read_rule)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! The JSON schema of a config file. It describes each key with the example's comment.
 
-use crate::table::{SETTINGS, Shape};
 use crate::{EXAMPLE, destination, probes, relabel, rules};
+use crate::{setting::Shape, table::SETTINGS};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 
@@ -35,7 +35,8 @@ fn section(properties: Value) -> Value {
 /// A null leaves the default, and a number or a switch may be quoted.
 fn of_shape(shape: Shape) -> Value {
     let scalar = json!({"type": ["string", "number", "boolean", "null"]});
-    let rules = |rule| json!({"type": ["array", "null"], "maxItems": rules::MAX_RULES, "items": section(rule)});
+    let rules =
+        |rule| json!({"type": ["array", "null"], "maxItems": crate::rule_list::MAX_RULES, "items": section(rule)});
     match shape {
         Shape::Text | Shape::File => scalar,
         Shape::Number(least, most) => {

@@ -53,8 +53,20 @@ pub fn read_headers(path: &Path) -> Parsed<Vec<(String, Secret)>> {
     let content = text::decode_file(&read_file(path)?);
     let lines = content.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
     let header = |(line, nth): (&str, usize)| {
-        let header = line.split_once([':', '=']).and_then(|(name, value)| values::header(name.trim(), value.trim()));
+        let header = line.split_once([':', '=']).and_then(|(name, value)| header(name.trim(), value.trim()));
         header.ok_or_else(|| format!("line {nth} of {} is not of the form `Name: value`", path.display()))
     };
     lines.map(header).collect()
+}
+
+fn header(name: &str, value: &str) -> Option<(String, Secret)> {
+    let is_name = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    is_name.then_some((name.to_owned(), value.parse().ok()?))
+}
+
+pub(crate) fn headers(text: &str) -> Parsed<Vec<(String, Secret)>> {
+    let check = |(pair, nth): (Parsed<(&str, String)>, usize)| {
+        pair.and_then(|(name, value)| header(name, &value).ok_or_else(|| format!("entry {nth} is no valid header")))
+    };
+    values::pairs(text).zip(1..).map(check).collect()
 }

@@ -1,6 +1,6 @@
 //! The table of settings: each key, how to read it, and how to show it. Destinations have their own.
 
-use crate::table::{Row, Setter::Tree, Shape::*, put, row};
+use crate::setting::{Row, Setter::Tree, Shape::*, put, row};
 use crate::values::{self, Parsed, show_path, show_time};
 use crate::{Config, events, probes, relabel, rules};
 use std::{path::PathBuf, time};

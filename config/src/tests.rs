@@ -30,9 +30,9 @@ fn the_published_schema_is_current_and_describes_every_key() {
 
 #[test]
 fn every_key_is_named_when_its_value_is_bad() {
-    for table::Setting { key, shape, .. } in &*table::SETTINGS {
+    for setting::Setting { key, shape, .. } in &*table::SETTINGS {
         let is_free =
-            matches!(shape, table::Shape::Text | table::Shape::File | table::Shape::List | table::Shape::Specs);
+            matches!(shape, setting::Shape::Text | setting::Shape::File | setting::Shape::List | setting::Shape::Specs);
         for value in ["[[x]]", "{a: {b: c}}"].into_iter().chain((!is_free).then_some("nonsense")) {
             let error = parse(format!("\n{key}: {value}")).unwrap_err();
             assert!(error.starts_with("f.yaml, line 2: ") && error.contains(key), "{key}: {value} gave {error}");

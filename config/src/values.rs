@@ -1,6 +1,6 @@
 //! Parsers for single values. An error says what was expected; the caller adds the key and its place.
 
-use crate::{Secret, UserMemory};
+use crate::UserMemory;
 use bytesize::ByteSize;
 use percent_encoding::percent_decode_str;
 use sojourn_model::{Labels, Signals, labels, text};
@@ -104,7 +104,7 @@ pub(crate) fn line(text: &str) -> Parsed<String> {
 }
 
 /// `name=value,name=value` with percent-encoded values, as in OpenTelemetry's variables.
-fn pairs(text: &str) -> impl Iterator<Item = Parsed<(&str, String)>> {
+pub(crate) fn pairs(text: &str) -> impl Iterator<Item = Parsed<(&str, String)>> {
     text.split(',').filter(|pair| !pair.trim().is_empty()).zip(1..).map(|(pair, nth)| {
         let decode =
             |(name, value)| Some((str::trim(name), percent_decode_str(str::trim(value)).decode_utf8().ok()?.into()));
@@ -115,18 +115,6 @@ fn pairs(text: &str) -> impl Iterator<Item = Parsed<(&str, String)>> {
 /// A value as [`pairs`] reads it back.
 pub(crate) fn escaped(value: &str) -> String {
     value.replace('%', "%25").replace(',', "%2C")
-}
-
-pub(crate) fn header(name: &str, value: &str) -> Option<(String, Secret)> {
-    let is_name = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    is_name.then_some((name.to_owned(), value.parse().ok()?))
-}
-
-pub(crate) fn headers(text: &str) -> Parsed<Vec<(String, Secret)>> {
-    let check = |(pair, nth): (Parsed<(&str, String)>, usize)| {
-        pair.and_then(|(name, value)| header(name, &value).ok_or_else(|| format!("entry {nth} is no valid header")))
-    };
-    pairs(text).zip(1..).map(check).collect()
 }
 
 pub(crate) fn attributes(text: &str) -> Parsed<Labels> {

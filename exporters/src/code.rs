@@ -1,6 +1,5 @@
 //! A recording's machine code and source lines, as gzipped JSON.
 
-use crate::files;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use sojourn_model::{Build, Code, FunctionCode, text};
@@ -47,7 +46,7 @@ pub(crate) fn encode(code: &Code) -> Vec<u8> {
 
 pub(crate) fn decode(bytes: &[u8]) -> Result<Code, String> {
     let json = crate::pprof::unpack(bytes).map_err(|error| error.to_string())?;
-    files::is_version(&serde_json::from_slice(&json).map_err(|error| error.to_string())?, FORMAT_VERSION)?;
+    crate::version::is_version(&serde_json::from_slice(&json).map_err(|error| error.to_string())?, FORMAT_VERSION)?;
     let File { binaries, mut source, .. } = serde_json::from_slice(&json).map_err(|error| error.to_string())?;
     for line in source.values_mut().flat_map(BTreeMap::values_mut) {
         *line = text::clean(line.as_bytes(), text::MAX_LABEL);

@@ -44,8 +44,10 @@ impl DataDir {
         let marker = self.path.join(marker);
         let found = marker.exists().then(|| files::read_json(&marker));
         match found {
-            Some(Ok(found @ files::Versioned { format_version })) if !(1..version).contains(&format_version) => {
-                files::is_version(&found, version).map_err(|problem| Error::Unusable(marker, problem))?
+            Some(Ok(found @ crate::version::Versioned { format_version }))
+                if !(1..version).contains(&format_version) =>
+            {
+                crate::version::is_version(&found, version).map_err(|problem| Error::Unusable(marker, problem))?
             }
             Some(Err(error @ Error::Io { .. })) => return Err(error),
             _ => {

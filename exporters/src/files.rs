@@ -107,21 +107,8 @@ pub(crate) fn read_syscalls(path: &Path) -> Result<sojourn_model::Syscalls, Erro
         .map_err(|problem| Error::Unusable(path.into(), problem))
 }
 
-#[derive(Deserialize)]
-pub(crate) struct Versioned {
-    pub format_version: u32,
-}
-
-/// Refuses what a later release wrote.
-pub(crate) fn is_version(file: &Versioned, ours: u32) -> Result<(), String> {
-    let theirs = file.format_version;
-    (1..=ours).contains(&theirs).then_some(()).ok_or_else(|| {
-        format!("its format version is {theirs}, and this release reads {}{ours}", if ours > 1 { "up to " } else { "" })
-    })
-}
-
 pub(crate) fn check_version(path: &Path, ours: u32) -> Result<(), Error> {
-    is_version(&read_json(path)?, ours).map_err(|problem| Error::Unusable(path.into(), problem))
+    crate::version::is_version(&read_json(path)?, ours).map_err(|problem| Error::Unusable(path.into(), problem))
 }
 
 /// The name and the content of each file that holds a part of the window.

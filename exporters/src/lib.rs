@@ -19,6 +19,7 @@ pub mod recording;
 mod split;
 pub mod store;
 pub mod syscalls;
+mod version;
 
 pub use data_dir::DataDir;
 pub use delivery::{Outbox, Protocol, Schedule, Transport};

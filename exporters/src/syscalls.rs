@@ -112,7 +112,7 @@ impl Buckets {
 pub fn decode(bytes: &[u8]) -> Result<Syscalls, String> {
     let json = text::decode_file(&crate::pprof::unpack(bytes).map_err(|error| error.to_string())?);
     let not_ours = |error| format!("it is no table of system calls: {error}");
-    crate::files::is_version(&serde_json::from_str(&json).map_err(not_ours)?, FORMAT_VERSION)?;
+    crate::version::is_version(&serde_json::from_str(&json).map_err(not_ours)?, FORMAT_VERSION)?;
     let file: File = serde_json::from_str(&json).map_err(not_ours)?;
     let clean = |text: &str| text::clean(text.as_bytes(), text::MAX_NAME);
     let mut syscalls = Syscalls {

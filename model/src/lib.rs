@@ -24,6 +24,7 @@ mod signal;
 pub mod slowest;
 mod snapshot;
 pub mod text;
+mod time_range;
 mod usage;
 mod wait;
 mod window;
@@ -44,9 +45,10 @@ pub use registers::{IS_ARM64, Registers};
 pub use shed::{Memory, Shed};
 pub use signal::{Signal, Signals, State, Status};
 pub use snapshot::{Goroutine, Notes, StackCopy, UserStack};
+pub use time_range::TimeRange;
 pub use usage::{SyscallUsage, Syscalls, Usage};
 pub use wait::{Awaited, HoldsUp, Reason, Wait};
-pub use window::{RuleUse, TimeRange, Window};
+pub use window::{RuleUse, Window};
 
 /// A hash that is good enough to stand for its value in a table. Its seed is random, so a profiled process can't aim for a
 /// collision, and it means nothing outside this process.

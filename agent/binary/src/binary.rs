@@ -1,20 +1,9 @@
 //! One file of code, held open.
 
-use crate::{Content, Elf, Files, Layout, Pool, QUICK, Resource, debug_file::Slot};
-use sha2::{Digest, Sha256};
-use sojourn_model::{BinaryInfo, FileOffset, Inode, text};
+use crate::{BinaryId, Elf, Layout, Pool, QUICK, Resource, slot::Slot};
+use sojourn_model::{BinaryInfo, FileOffset, text};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::{fs::File, sync::Arc, time::Duration};
-
-/// Equal for the same bytes in the same file. A build id alone won't do, as anyone can copy one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct BinaryId(pub(crate) u64);
-
-impl From<BinaryId> for u64 {
-    fn from(BinaryId(hash): BinaryId) -> Self {
-        hash
-    }
-}
+use std::{sync::Arc, time::Duration};
 
 /// A read that may succeed another time, so its failure must not be remembered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,20 +14,14 @@ pub struct Binary {
     pub info: Arc<BinaryInfo>,
     /// Absent if the file couldn't be opened, or isn't ELF.
     pub(crate) elf: Option<Elf>,
-    pub(crate) debug: Slot,
+    pub(crate) debug: Slot<Arc<Self>>,
     device: (u32, u32),
     pool: Pool,
 }
 
 impl Binary {
     /// A file that isn't ELF comes as its size.
-    pub(crate) fn new(
-        files: &Files,
-        device: (u32, u32),
-        path: &[u8],
-        elf: Result<Elf, u64>,
-        origin: impl Hash,
-    ) -> Self {
+    pub(crate) fn new(pool: &Pool, device: (u32, u32), path: &[u8], elf: Result<Elf, u64>, origin: impl Hash) -> Self {
         let mut info = BinaryInfo { path: text::clean(path, text::MAX_NAME), ..BinaryInfo::default() };
         match &elf {
             Ok(Elf { content, layout, .. }) => {
@@ -50,28 +33,8 @@ impl Binary {
         }
         let (elf, mut hasher) = (elf.ok(), DefaultHasher::new());
         (&info, device, origin, elf.as_ref().map(|elf| elf.content.stamp())).hash(&mut hasher);
-        let (id, pool) = (BinaryId(hasher.finish()), files.pool.clone());
-        Self { id, info: info.into(), elf, debug: Slot::default(), device, pool }
-    }
-
-    fn of(files: &Files, device: (u32, u32), path: &[u8], content: Content, origin: impl Hash) -> Self {
-        let size = content.size();
-        Self::new(files, device, path, Elf::new(content, &files.scratch).ok_or(size), origin)
-    }
-
-    /// Reads the file, so it must run on the pool.
-    pub(crate) fn from_file(files: &Files, inode: Inode, path: &[u8], file: File) -> Option<Self> {
-        Some(Self::of(files, inode.device, path, Content::of_file(file)?, inode.number))
-    }
-
-    pub fn from_bytes(files: &Files, name: &str, bytes: Vec<u8>) -> Self {
-        let digest = Sha256::digest(&bytes).to_vec();
-        Self::of(files, (0, 0), name.as_bytes(), Content::of_bytes(bytes), digest)
-    }
-
-    /// A file of which only the path is known.
-    pub fn unreadable(files: &Files, path: &[u8]) -> Self {
-        Self::new(files, (0, 0), path, Err(0), ())
+        let (id, pool) = (BinaryId(hasher.finish()), pool.clone());
+        Self { id, info: info.into(), elf, debug: Slot::empty(), device, pool }
     }
 
     pub fn layout(&self) -> Option<&Layout> {

@@ -1,6 +1,6 @@
 //! A file's bytes. Reading them may hang, so they are lent only to jobs on the pool.
 
-use crate::unpack::Claim;
+use crate::claim::Claim;
 use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 use sojourn_model::text;

@@ -2,56 +2,20 @@
 
 use crate::open::{HANDLE, inside, reopen};
 use crate::{Binary, Content, Elf, Files, Layout, Resource, SLOW};
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::fs::{FileType, Mode, OFlags, fstat, major, minor, open};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 const DEBUG_FOLDER: &[u8] = b"/usr/lib/debug";
 /// A larger file isn't read whole for its CRC, so its build id must vouch for it.
 const MAX_CHECKED_BYTES: u64 = 256 << 20;
-
-#[derive(Default)]
-struct State {
-    found: Option<Arc<Binary>>,
-    /// When a search that hasn't ended began.
-    searching: Option<Instant>,
-}
-
-/// A binary's debug file, which may arrive at any time.
-#[derive(Default)]
-pub(crate) struct Slot {
-    state: Mutex<State>,
-    search_ended: Condvar,
-}
-
-impl Slot {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
-    }
-
-    pub fn is_searched(&self) -> bool {
-        self.lock().searching.is_some_and(|since| since.elapsed() < SLOW)
-    }
-
-    /// Waits for the search until it is `timeout` old.
-    pub fn get(&self, timeout: Duration) -> Option<Arc<Binary>> {
-        let mut state = self.lock();
-        if let Some(since) = state.searching {
-            self.search_ended.wait_while_until(&mut state, |state| state.searching.is_some(), since + timeout);
-        }
-        state.found.clone()
-    }
-}
 
 /// Ends the search when it is dropped, also if the pool refused it.
 struct Search(Arc<Binary>);
 
 impl Drop for Search {
     fn drop(&mut self) {
-        self.0.debug.lock().searching = None;
-        self.0.debug.search_ended.notify_all();
+        self.0.debug.end_search();
     }
 }
 
@@ -100,7 +64,7 @@ impl Files {
             return;
         }
         let root = |path: &str| open(path, HANDLE | OFlags::DIRECTORY, Mode::empty()).ok();
-        binary.debug.lock().searching = Some(Instant::now());
+        binary.debug.begin_search();
         let (files, search, path) = (self.clone(), Search(binary.clone()), path.to_vec());
         // Any filesystem of that namespace could hang it, so the binary's own mustn't take the blame.
         self.pool.start(Resource::Mounts(namespace), SLOW, move || {
@@ -156,7 +120,7 @@ impl Files {
             return false;
         }
         self.find_supplement(&elf, root, path);
-        binary.debug.lock().found = Some(Binary::new(self, device, path, Ok(elf), ()).into());
+        binary.debug.fill(Binary::new(&self.pool, device, path, Ok(elf), ()).into());
         true
     }
 

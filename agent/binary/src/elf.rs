@@ -68,6 +68,11 @@ impl Elf {
         Some(Pages::new(unpacked.clone()?, 0..u64::MAX))
     }
 
+    /// Rows with one address keep their order. `None` if there is no room for the table.
+    pub fn sorted_table<T: bytemuck::Pod>(&self, rows: Vec<T>) -> Option<SortedTable<T>> {
+        SortedTable::new(&self.scratch, rows)
+    }
+
     /// The file of further symbols that Fedora and its relatives embed.
     pub fn mini_debug_info(&self) -> Option<&Self> {
         let unpack = || {
@@ -78,7 +83,7 @@ impl Elf {
     }
 
     pub fn go_functions(&self) -> Option<GoFunctions<'_>> {
-        let module = self.go.get_or_init(|| self.layout.is_go.then(|| Module::find(self))?);
+        let module = self.go.get_or_init(|| self.layout.is_go.then(|| Module::find(&self.content, &self.layout))?);
         Some(GoFunctions::new(module.as_ref()?, self.all_pages()))
     }
 

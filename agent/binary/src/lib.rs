@@ -7,23 +7,27 @@
 pub mod arm64;
 mod binary;
 mod cache;
+mod claim;
 mod content;
 mod debug_file;
 mod elf;
 mod go;
+mod id;
 mod layout;
 mod open;
 mod per_address;
 mod pool;
+mod slot;
 mod sorted;
 mod unpack;
 
-pub use binary::{Binary, BinaryId, Place, Unavailable};
+pub use binary::{Binary, Place, Unavailable};
 pub use cache::{PerBinary, Weigh};
 pub use content::{Content, Pages};
 pub use debug_file::debug_file_name;
 pub use elf::Elf;
 pub use go::{GoFunction, GoFunctions, GoLine};
+pub use id::BinaryId;
 pub use layout::{Layout, Section, SymbolTable};
 pub use open::{Files, open_in_root, open_mapped};
 pub use per_address::PerAddress;

@@ -1,15 +1,16 @@
 //! Opens the very file that a process has mapped, and no other.
 
-use crate::{Binary, Content, Pending, Pool, QUICK, Resource, unpack::Scratch};
+use crate::{Binary, Content, Elf, Pending, Pool, QUICK, Resource, unpack::Scratch};
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, major, minor, open, openat2, stat};
 use rustix::process::getrlimit;
+use sha2::{Digest, Sha256};
 use sojourn_model::{Health, Inode, Loss, Region};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::{fs::File, os::unix::fs::FileExt, path::PathBuf};
+use std::{fs::File, hash::Hash, os::unix::fs::FileExt, path::PathBuf};
 
 const MAX_OPEN: u64 = 16 << 10;
 
@@ -170,6 +171,28 @@ pub fn open_mapped(pid: u32, region: &Region) -> Option<File> {
         .or_else(|| verified(link("root".into()).and_then(|root| inside(&root, &region.path)), false))
         .or_else(|| verified(link("exe".into()), true))
         .or_else(|| verified(ours(), true))
+}
+
+impl Binary {
+    fn of(files: &Files, device: (u32, u32), path: &[u8], content: Content, origin: impl Hash) -> Self {
+        let size = content.size();
+        Self::new(&files.pool, device, path, Elf::new(content, &files.scratch).ok_or(size), origin)
+    }
+
+    /// Reads the file, so it must run on the pool.
+    fn from_file(files: &Files, inode: Inode, path: &[u8], file: File) -> Option<Self> {
+        Some(Self::of(files, inode.device, path, Content::of_file(file)?, inode.number))
+    }
+
+    pub fn from_bytes(files: &Files, name: &str, bytes: Vec<u8>) -> Self {
+        let digest = Sha256::digest(&bytes).to_vec();
+        Self::of(files, (0, 0), name.as_bytes(), Content::of_bytes(bytes), digest)
+    }
+
+    /// A file of which only the path is known.
+    pub fn unreadable(files: &Files, path: &[u8]) -> Self {
+        Self::new(&files.pool, (0, 0), path, Err(0), ())
+    }
 }
 
 #[cfg(test)]

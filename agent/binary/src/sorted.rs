@@ -1,6 +1,6 @@
 //! An index of address ranges. A large one lies in a nameless file, of which a lookup reads one page.
 
-use crate::{Content, Elf, Pages};
+use crate::{Content, Pages, unpack::Scratch};
 use bytemuck::Pod;
 use std::{marker::PhantomData, sync::Arc};
 
@@ -23,13 +23,12 @@ fn address_of(row: &[u8]) -> u64 {
 }
 
 impl<T: Pod> SortedTable<T> {
-    /// Rows with one address keep their order. `None` if there is no room for the table.
-    pub fn new(elf: &Elf, mut rows: Vec<T>) -> Option<Self> {
+    pub(crate) fn new(scratch: &Scratch, mut rows: Vec<T>) -> Option<Self> {
         const { assert!((Pages::PAGE as usize).is_multiple_of(size_of::<T>())) };
         rows.sort_by_key(|row| address_of(bytemuck::bytes_of(row)));
         let bytes: &[u8] = bytemuck::cast_slice(&rows);
         let content =
-            if bytes.len() <= MAX_IN_MEMORY { Content::of_bytes(bytes.into()) } else { elf.scratch.store(bytes)? };
+            if bytes.len() <= MAX_IN_MEMORY { Content::of_bytes(bytes.into()) } else { scratch.store(bytes)? };
         let firsts = bytes.chunks(Pages::PAGE as usize).map(address_of).collect();
         Some(Self { content: content.into(), firsts, row: PhantomData })
     }
@@ -68,16 +67,13 @@ impl<T: Pod> Rows<'_, T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::unpack::Scratch;
     use proptest::prelude::*;
 
     proptest! {
         #[test]
         fn a_lookup_gives_the_rows_below_an_address(addresses in prop::collection::vec(0..3000u64, 0..2500), wanted in 0..3100u64) {
-            let shell = Content::of_file(std::fs::File::open("/bin/sh").unwrap()).unwrap();
-            let elf = Elf::new(shell, &Scratch::new(vec![std::env::temp_dir()])).unwrap();
             let mut rows: Vec<[u64; 2]> = addresses.into_iter().zip(0..).map(Into::into).collect();
-            let table = SortedTable::new(&elf, rows.clone()).unwrap();
+            let table = SortedTable::new(&Scratch::new(vec![std::env::temp_dir()]), rows.clone()).unwrap();
             rows.sort_unstable();
             let expected: Vec<_> = rows.into_iter().enumerate().rev().filter(|(_, row)| row[0] <= wanted).collect();
             prop_assert_eq!(Vec::from_iter(table.rows().back_from(wanted)), expected);

@@ -1,10 +1,10 @@
 //! Unpacks compressed sections, once each, into nameless files. The kernel can then evict what isn't being read.
 
-use crate::{Content, Section};
+use crate::{Content, Section, claim::Claim};
 use object::{LittleEndian as LE, elf, pod};
 use rustix::fs::{Mode, OFlags, fstatvfs, open};
 use std::io::{self, BufRead, Read, Write};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 use std::{fs::File, path::PathBuf, sync::Arc};
 
 /// For all binaries together.
@@ -14,28 +14,6 @@ const MAX_IN_MEMORY: u64 = 16 << 20;
 /// What a decoder may take for its history. `xz -9` asks for 64 MiB, and touches only as much as it unpacks.
 const MAX_WINDOW: u64 = 72 << 20;
 const MAX_MINI_DEBUG_INFO: u64 = 32 << 20;
-
-/// A share of a budget, which returns when this is dropped.
-#[derive(Debug)]
-pub(crate) struct Claim(Arc<AtomicU64>, u64);
-
-impl Claim {
-    fn take(used: &Arc<AtomicU64>, bytes: u64, budget: u64) -> Option<Self> {
-        used.fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= budget)).ok()?;
-        Some(Self(used.clone(), bytes))
-    }
-
-    fn shrink_to(&mut self, bytes: u64) {
-        self.0.fetch_sub(self.1 - bytes, Relaxed);
-        self.1 = bytes;
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        self.shrink_to(0);
-    }
-}
 
 /// Where unpacked bytes go.
 #[derive(Clone, Default)]
@@ -75,7 +53,7 @@ impl Scratch {
             bytes.shrink_to_fit();
             content = Content::of_bytes(bytes);
         }
-        claim.shrink_to(content.size().min(claim.1));
+        claim.shrink_to(content.size());
         content.claim = Some(claim);
         Some(content)
     }
@@ -122,6 +100,7 @@ impl Scratch {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::sync::atomic::Ordering::Relaxed;
 
     fn packed(bytes: &[u8], claimed: u64) -> (Content, Section) {
         let head = [&b"ZLIB"[..], &claimed.to_be_bytes()].concat();

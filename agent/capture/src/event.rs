@@ -1,26 +1,9 @@
 //! What capture hands to the pipeline. Times are nanoseconds of `CLOCK_MONOTONIC`.
 
-use crate::Activity;
+use crate::{Activity, Image, Thread};
 use sojourn_model::probe::{Group, Hits};
 use sojourn_model::{Awaited, Change, Estimate, Histogram, Link, ProcessAddress, UserStack, Wait};
 use std::{borrow::Cow, sync::Arc};
-
-/// One program in one process: the one that had `pid` at `time`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Image {
-    pub pid: u32,
-    pub time: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Thread {
-    pub image: Image,
-    pub tid: u32,
-    /// Padded with NULs. perf's own samples come without it.
-    pub name: Option<[u8; 16]>,
-    /// Differs when it has moved to other cgroups. They lack this too.
-    pub cgroups: Option<u64>,
-}
 
 /// A place in one process that waits, within one window.
 pub type SiteId = std::num::NonZeroU32;

@@ -18,13 +18,14 @@ pub mod probes;
 mod start;
 mod syscalls;
 mod target;
+mod thread;
 
 pub use activity::{Activity, WaitTime};
 pub use bpf::{OBJECT as BPF_OBJECT, ProcessMaps};
 pub use cpus::online_cpus;
 pub use event::{
-    Basis, Blocked, CallResult, Calls, Cause, Event, EventTotal, Image, KernelCode, OpenWait, Predecessor, ProbeHits,
-    RecentSites, SiteId, Slow, Snapshot, Thread, UnreadableSpan, Weight,
+    Basis, Blocked, CallResult, Calls, Cause, Event, EventTotal, KernelCode, OpenWait, Predecessor, ProbeHits,
+    RecentSites, SiteId, Slow, Snapshot, UnreadableSpan, Weight,
 };
 pub use eventfd::EventFd;
 pub use handover::{Calibration, Handover};
@@ -32,6 +33,7 @@ pub use host::Host;
 pub use method::Method;
 pub use perf::try_hardware_counters;
 pub use target::{Cgroup, Target, TargetError};
+pub use thread::{Image, Thread};
 
 use bpf::{Bpf, Trigger};
 use cpus::Cpus;

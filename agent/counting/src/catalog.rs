@@ -6,6 +6,8 @@ use sojourn_config::PerfEvent;
 use sojourn_config::events::{self, Table};
 use std::collections::BTreeMap;
 
+pub(crate) const KERNEL_ONLY: &str = "it happens in the kernel, where this user may not count";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Software,
@@ -110,7 +112,7 @@ pub fn attempt(machine: &Machine, table: &Table, host: &Host, name: &str) -> Tri
         let is_shared = matches!(encoding.reach, Reach::Shared(_));
         trial.encodings.extend((!encoding.pmu.is_empty()).then(|| encoding.to_string()));
         match encoding.attempt(&event, None) {
-            Ok(Modes::UserOnly) if !happens_in_user_mode(&event) => refusal = Some(crate::counters::KERNEL_ONLY.into()),
+            Ok(Modes::UserOnly) if !happens_in_user_mode(&event) => refusal = Some(KERNEL_ONLY.into()),
             Ok(modes) => {
                 let limit = if modes == Modes::UserOnly { Some("in user mode only") } else { None };
                 trial.note = limit.or(is_shared.then_some("with -a only")).map(Into::into);

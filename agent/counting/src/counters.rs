@@ -10,8 +10,6 @@ use sojourn_capture::extra_events::{Reach, explain};
 use std::collections::BTreeMap;
 use std::{io, thread, time::Duration};
 
-pub(crate) const KERNEL_ONLY: &str = "it happens in the kernel, where this user may not count";
-
 /// Counters that are on the hardware together, for one thread or CPU.
 struct Group<'a> {
     site: u32,
@@ -63,7 +61,8 @@ impl<'a> Counters<'a> {
     /// They count from the command's `exec`, or else from [`start`](Self::start). Each run needs new ones: the kernel
     /// may swap a thread's counters with its child's copies, and then they wait for no further `exec`.
     pub fn open(plan: &'a Plan, watched: &'a Watched, host: &Host) -> Result<Self, Refusal> {
-        let gaps = plan.planned.iter().map(|it| it.encodings.is_empty().then(|| KERNEL_ONLY.into())).collect();
+        let gaps =
+            plan.planned.iter().map(|it| it.encodings.is_empty().then(|| crate::catalog::KERNEL_ONLY.into())).collect();
         let mut counters = Self { plan, watched, groups: Vec::new(), gaps };
         for unit in plan.units() {
             match watched.sites(unit.reach) {

@@ -3,7 +3,7 @@
 use procfs::FromBufRead;
 use procfs::process::{MMPermissions, MemoryMaps};
 use rustix::fs::{major, minor};
-use sojourn_binary::{Binary, Files, QUICK, Resource};
+use sojourn_binary::{Binary, Elf, Files, QUICK, Resource, SLOW};
 use sojourn_model::{FileOffset, Inode, ProcessAddress, Region, text};
 use std::io::{BufRead, BufReader};
 use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
@@ -12,6 +12,8 @@ use std::{fs, sync::Arc, time::Duration};
 
 const LIBRARY_FOLDERS: [&str; 5] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/lib", "/lib"];
 pub const DEBUG_FILE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A search gives up after this long, before it would count as hung.
+pub const JOB_TIME: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
 pub struct FileName {
@@ -98,6 +100,15 @@ pub fn mapped(files: &Files, pid: u32) -> Vec<Region> {
         Some(lines.map_while(Result::ok).filter_map(|line| code_of_file(&line)).collect())
     };
     files.pool.start(Resource::Process(pid), QUICK, read).wait().flatten().unwrap_or_default()
+}
+
+/// Runs `work` on the pool.
+pub fn read<T: Send + 'static>(
+    binary: &Arc<Binary>,
+    work: impl FnOnce(&Elf) -> Result<T, String> + Send + 'static,
+) -> Result<T, String> {
+    binary.layout().ok_or("it is no ELF file for x86-64")?;
+    binary.read(SLOW, work).map_err(|_| "it changed, or couldn't be read in time")?
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! The fields of a user function: its argument registers, with the names and types that debug information gives them.
 
-use super::{files::DEBUG_FILE_TIMEOUT, plans};
+use super::files::{self, DEBUG_FILE_TIMEOUT, JOB_TIME};
 use sojourn_binary::Binary;
 use sojourn_capture::probes::{Argument, Convention, Location};
 use sojourn_config::probes::Type;
@@ -68,13 +68,13 @@ impl Parameters {
 
     /// One for each of `functions`. Reading debug information takes time, and is left out unless `are_wanted`.
     pub fn of(binary: &Arc<Binary>, functions: &[Symbol], are_wanted: bool) -> Vec<Self> {
-        let is_as_declared = |it: &&Symbol| are_wanted && it.kind == SymbolKind::Function && !plans::is_changed(it);
+        let is_as_declared = |it: &&Symbol| are_wanted && it.kind == SymbolKind::Function && !is_changed(it);
         let mut addresses: Vec<_> = functions.iter().filter(is_as_declared).map(|it| it.address).collect();
         addresses.sort_unstable();
         let has_dwarf = |file: &Arc<Binary>| !addresses.is_empty() && file.layout().is_some_and(|it| it.has_dwarf());
         let file = [binary.clone()].into_iter().chain(binary.debug_file(DEBUG_FILE_TIMEOUT)).find(has_dwarf);
-        let read = move |elf: &_| Ok(points::signatures(elf, &addresses, Instant::now() + plans::JOB_TIME));
-        let signatures: BTreeMap<_, _> = file.and_then(|file| plans::read(&file, read).ok()).unwrap_or_default();
+        let read = move |elf: &_| Ok(points::signatures(elf, &addresses, Instant::now() + JOB_TIME));
+        let signatures: BTreeMap<_, _> = file.and_then(|file| files::read(&file, read).ok()).unwrap_or_default();
         let of = |function: &Symbol| match (function.kind, signatures.get(&function.address)) {
             (SymbolKind::Go, _) => Self::untyped(Convention::Go),
             (_, Some(signature)) => Self::declared(signature),
@@ -82,6 +82,11 @@ impl Parameters {
         };
         functions.iter().map(of).collect()
     }
+}
+
+/// Whether it is a copy or a part whose parameters the compiler has chosen.
+pub fn is_changed(function: &Symbol) -> bool {
+    [".isra.", ".constprop.", ".part."].iter().any(|ending| function.name.contains(ending))
 }
 
 #[cfg(test)]

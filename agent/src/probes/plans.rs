@@ -1,29 +1,19 @@
 //! Turns a spec of a user function or of a marker into the hooks that serve it in one file.
 
-use super::{files::DEBUG_FILE_TIMEOUT, parameters::Parameters};
-use sojourn_binary::{Binary, Elf, SLOW};
+use super::files::{DEBUG_FILE_TIMEOUT, JOB_TIME, read};
+use super::parameters::{Parameters, is_changed};
+use sojourn_binary::{Binary, Elf};
 use sojourn_capture::probes::{Argument, Frame, Hook, Plan, Side, marker_arguments};
 use sojourn_config::probes::{Field, Point, Spec};
 use sojourn_symbols::points::{self, Exits, Marker, Symbol, SymbolKind};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-/// A search gives up after this long, before it would count as hung.
-pub const JOB_TIME: Duration = Duration::from_secs(4);
 /// Of the functions that have one name, of one function's returns, and of one marker's places.
 const MAX_PLACES: usize = 64;
 /// A program that has one of these can throw an exception or change stacks, or load code that does.
 const STACK_JUGGLERS: [&str; 5] =
     ["__gxx_personality_v0", "rust_eh_personality", "makecontext", "swapcontext", "dlopen"];
-
-/// Runs `work` on the pool.
-pub fn read<T: Send + 'static>(
-    binary: &Arc<Binary>,
-    work: impl FnOnce(&Elf) -> Result<T, String> + Send + 'static,
-) -> Result<T, String> {
-    binary.layout().ok_or("it is no ELF file for x86-64")?;
-    binary.read(SLOW, work).map_err(|_| "it changed, or couldn't be read in time")?
-}
 
 /// Those of the file and of its debug file. See [`points::symbols`].
 pub fn symbols(
@@ -44,11 +34,6 @@ pub fn symbols(
 
 pub fn is_function(symbol: &Symbol) -> bool {
     matches!(symbol.kind, SymbolKind::Function | SymbolKind::Go)
-}
-
-/// Whether it is a copy or a part whose parameters the compiler has chosen.
-pub fn is_changed(function: &Symbol) -> bool {
-    [".isra.", ".constprop.", ".part."].iter().any(|ending| function.name.contains(ending))
 }
 
 /// Whether this ending of a name marks a whole copy of a function, which a compiler made for some of its callers.

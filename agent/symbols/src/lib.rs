@@ -8,6 +8,7 @@ pub mod exported;
 mod extent;
 mod kallsyms;
 mod kernel;
+mod line;
 mod names;
 mod plt;
 pub mod points;
@@ -15,7 +16,8 @@ mod room;
 mod table;
 
 pub use kernel::{KernelSymbolizer, RuntimeCode};
-pub use names::{ElfSymbolizer, Line, Query};
+pub use line::Line;
+pub use names::{ElfSymbolizer, Query};
 
 /// Reads `bytes` as the kernel's symbols, and as one mangled name.
 #[cfg(fuzzing)]

@@ -5,7 +5,7 @@
 
 use crate::room::{self, Room};
 use crate::table::{self, Address, Symbol};
-use crate::{dwarf, extent::end_of_code, plt};
+use crate::{Line, dwarf, extent::end_of_code, plt};
 use foldhash::{HashMap, HashSet};
 use sojourn_binary::{Binary, BinaryId, Elf, GoLine, PerAddress, PerBinary, SLOW, Weigh};
 use sojourn_model::{FileOffset, text};
@@ -23,16 +23,6 @@ pub struct Query {
     pub offset: FileOffset,
     /// Where the unwind tables say that its function begins. That lets a symbol with no size name it.
     pub function: Option<FileOffset>,
-}
-
-/// A function, and the place in it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Line {
-    pub name: Option<Arc<str>>,
-    pub file: Option<Arc<str>>,
-    /// 0 if unknown.
-    pub line: u32,
-    pub is_go: bool,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -143,7 +133,7 @@ fn symbol_names(elf: &Elf, addresses: &[Address], separate: Vec<Option<Symbol>>)
 
 pub struct ElfSymbolizer {
     answers: PerBinary<BinaryLines>,
-    indexes: PerBinary<dwarf::Index>,
+    indexes: PerBinary<dwarf::Indexes>,
     shortfall: u64,
 }
 

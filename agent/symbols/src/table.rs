@@ -85,7 +85,7 @@ fn index<'a>(elf: &'a Elf, tables: &[SymbolTable]) -> Option<&'a SortedTable<[u6
             reach = start.saturating_add(*size).max(reach);
             *furthest = reach;
         }
-        SortedTable::new(elf, rows)
+        elf.sorted_table(rows)
     };
     let is_worth_it = INDEXED_SYMBOLS.contains(&count) && elf.symbol_scans.fetch_add(1, Relaxed) >= 1;
     is_worth_it.then(|| elf.symbol_index.get_or_init(build).as_ref())?

@@ -1,7 +1,8 @@
 //! Who is behind a wait: a lock's holder, the peer that answers, or the neighbour that had the CPU.
 
-use super::samples::{Function, Sample, State, heaviest, heaviest_function, own_functions, quoted};
-use super::threads::{Group, commonest, threads};
+use super::samples::{
+    Function, Group, Sample, State, commonest, heaviest, heaviest_function, own_functions, quoted, threads,
+};
 use super::{Service, service_of};
 use crate::own::OwnCode;
 use sojourn_model::{Frame, HoldsUp, Profile, Reason, labels};

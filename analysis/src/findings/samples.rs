@@ -135,3 +135,18 @@ pub fn heaviest_function<'a>(items: impl Iterator<Item = (Option<Function<'a>>, 
     let lines = items.map(|(function, weight)| (function.filter(|it| it.key() == key).map(|it| it.line), weight));
     Some(Function { name: key.0, file: key.1, line: heaviest(lines)?.0 })
 }
+
+/// The samples of one finding.
+pub struct Group<'s, 'a> {
+    pub function: Option<Function<'a>>,
+    pub samples: Vec<&'s Sample<'a>>,
+}
+
+pub fn threads(samples: &[&Sample<'_>]) -> f64 {
+    samples.iter().map(|sample| sample.threads).sum()
+}
+
+/// The function in which most of these samples lie.
+pub fn commonest<'a>(samples: &[&Sample<'a>]) -> Option<Function<'a>> {
+    heaviest_function(samples.iter().map(|sample| (sample.functions.first().copied(), sample.threads)))
+}

@@ -1,6 +1,6 @@
 //! Where a service's threads run or are held up, and whether that is enough to matter.
 
-use super::samples::{Function, Sample, State, heaviest, heaviest_function, quoted};
+use super::samples::{Group, Sample, State, commonest, heaviest, heaviest_function, quoted, threads};
 use super::{Finding, Service, causes};
 use sojourn_model::{HoldsUp, Reason};
 use std::collections::BTreeMap;
@@ -9,16 +9,6 @@ use std::collections::BTreeMap;
 const LEAST_THREADS: f64 = 0.25;
 /// The same for what stops a whole process or event loop at once.
 const LEAST_STOPPED: f64 = 0.1;
-
-/// The samples of one finding.
-pub struct Group<'s, 'a> {
-    pub function: Option<Function<'a>>,
-    pub samples: Vec<&'s Sample<'a>>,
-}
-
-pub fn threads(samples: &[&Sample<'_>]) -> f64 {
-    samples.iter().map(|sample| sample.threads).sum()
-}
 
 /// The groups of at least `least` threads. Each goes to the innermost function that has so many, so work that is spread
 /// over many functions is found in their caller.
@@ -95,11 +85,6 @@ impl<'a> Service<'a> {
     fn waiting_for(&self, reason: Reason) -> Vec<&Sample<'a>> {
         self.select(|state| matches!(state, State::Waiting(its, _) if its == reason))
     }
-}
-
-/// The function in which most of these samples lie.
-pub fn commonest<'a>(samples: &[&Sample<'a>]) -> Option<Function<'a>> {
-    heaviest_function(samples.iter().map(|sample| (sample.functions.first().copied(), sample.threads)))
 }
 
 fn hot_code(service: &Service<'_>) -> Vec<Finding> {

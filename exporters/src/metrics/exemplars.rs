@@ -1,6 +1,6 @@
 //! Exemplars in a scrape. `prometheus-client` has them only for what it observed itself, so they are added to its output.
 
-use super::{Families, Kind, Reading, prometheus::BOUNDS};
+use super::{BOUNDS, Families, Kind, Reading};
 use prometheus_client::encoding::prometheus_protobuf::prometheus_data_model as proto;
 use sojourn_model::Exemplar;
 use std::time::{Duration, UNIX_EPOCH};

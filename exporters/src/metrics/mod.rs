@@ -16,6 +16,10 @@ use sojourn_model::{Counts, Exemplar, Health, Labels, Overhead, Window};
 use std::{collections::BTreeMap, time::Duration};
 use workloads::Workloads;
 
+/// The classic bounds as powers of two in seconds: each from 1 ms to 16 s, which puts a quantile within a factor of two,
+/// and fewer beyond, as each is a series. Each is also a fine bucket's, so counts are exact.
+const BOUNDS: [i32; 19] = [-17, -14, -12, -10, -9, -8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Counter,

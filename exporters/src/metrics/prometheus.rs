@@ -1,6 +1,6 @@
 //! What a scraper gets: Prometheus's text format, OpenMetrics, or the protobuf format, which alone has native histograms.
 
-use super::{Buckets, Families, Kind, Reading, exemplars};
+use super::{BOUNDS, Buckets, Families, Kind, Reading, exemplars};
 use prometheus_client::encoding::{DescriptorEncoder, NativeHistogram, NativeHistogramBuckets, NoLabelSet};
 use prometheus_client::encoding::{prometheus_protobuf, prometheus_text, text as open_metrics};
 use prometheus_client::{collector::Collector, metrics::MetricType, registry::Registry};
@@ -15,9 +15,6 @@ pub enum Format {
     Protobuf,
 }
 
-/// The classic bounds as powers of two in seconds: each from 1 ms to 16 s, which puts a quantile within a factor of two,
-/// and fewer beyond, as each is a series. Each is also a fine bucket's, so counts are exact.
-pub(super) const BOUNDS: [i32; 19] = [-17, -14, -12, -10, -9, -8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6];
 /// With `+Inf`, the sum and the count.
 pub const SERIES_PER_HISTOGRAM: usize = BOUNDS.len() + 3;
 

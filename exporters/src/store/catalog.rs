@@ -24,9 +24,8 @@ pub fn is_store(folder: &Path) -> bool {
 /// Refuses a store of a later release.
 pub(super) fn check_version(folder: &Path) -> Result<(), Error> {
     match files::read_json(&folder.join(MARKER)) {
-        Ok(found) => {
-            files::is_version(&found, FORMAT_VERSION).map_err(|problem| Error::Unusable(folder.into(), problem))
-        }
+        Ok(found) => crate::version::is_version(&found, FORMAT_VERSION)
+            .map_err(|problem| Error::Unusable(folder.into(), problem)),
         // A damaged marker costs no window, as each is checked when it is read.
         Err(Error::Unusable(..)) => Ok(()),
         Err(error) => Err(error),

@@ -1,8 +1,9 @@
 //! Finds the function table of Go 1.18 and later, and the runtime's `moduledata`, which says what its offsets count
 //! from. No symbol is needed, and no section header.
 
-use crate::{Elf, Pages, Section};
+use crate::{Content, Layout, Pages, Section};
 use object::{LittleEndian as LE, elf::Rela64, pod};
+use std::sync::Arc;
 
 /// The size of the smallest instruction, in which the table counts distances.
 pub const QUANTUM: u8 = if sojourn_model::IS_ARM64 { 4 } else { 1 };
@@ -18,6 +19,12 @@ const FUNCTION_NAMES: usize = 1;
 const TEXT: usize = 22;
 const AFTER_GOFUNC: std::ops::Range<usize> = 39..52;
 const WORDS: usize = AFTER_GOFUNC.end + 2;
+
+#[derive(Clone, Copy)]
+struct File<'a> {
+    content: &'a Content,
+    layout: &'a Layout,
+}
 
 /// All but `text` are offsets in the file.
 pub(crate) struct Module {
@@ -36,7 +43,7 @@ pub(crate) struct Module {
 
 /// The offset of each aligned word in `parts` that `wanted` accepts, until `test` makes something of one.
 fn search<T>(
-    elf: &Elf,
+    elf: File<'_>,
     parts: impl Iterator<Item = Section>,
     wanted: impl Fn(&[u8; 8]) -> bool,
     mut test: impl FnMut(u64) -> Option<T>,
@@ -54,15 +61,15 @@ fn search<T>(
 }
 
 impl Module {
-    pub fn find(elf: &Elf) -> Option<Self> {
-        let (layout, pages) = (&elf.layout, elf.all_pages());
+    pub fn find(content: &Arc<Content>, layout: &Layout) -> Option<Self> {
+        let (elf, pages) = (File { content, layout }, Pages::new(content.clone(), 0..u64::MAX));
         // Outside its own section, the table is most often among the relocated data at the file's end.
         let others = layout.segments.iter().rev().map(|segment| segment.bytes);
         let is_header = |word: &[u8; 8]| [HEADER_1_18, HEADER_1_20].contains(word);
         search(elf, layout.section(".gopclntab").into_iter().chain(others), is_header, |at| Self::at(elf, &pages, at))
     }
 
-    fn at(elf: &Elf, pages: &Pages, header: u64) -> Option<Self> {
+    fn at(elf: File<'_>, pages: &Pages, header: u64) -> Option<Self> {
         let field = |index: u64| pages.u64(header + 8 * index);
         let table = |index| header.checked_add(field(index)?).filter(|&at| at < pages.size());
         let (count, names, functions) = (field(1)?, table(4)?, table(8)?);
@@ -100,7 +107,7 @@ fn words(pages: &Pages, offset: u64) -> Option<[u64; WORDS]> {
 }
 
 /// `moduledata` begins with the addresses of the header and of the names.
-fn in_place(elf: &Elf, pages: &Pages, header: u64, names: u64) -> Option<[u64; WORDS]> {
+fn in_place(elf: File<'_>, pages: &Pages, header: u64, names: u64) -> Option<[u64; WORDS]> {
     let writable = elf.layout.segments.iter().rev().filter(|segment| segment.is_writable).map(|segment| segment.bytes);
     let places = elf.layout.section(".go.module").into_iter().chain(writable);
     let test = |at| words(pages, at).filter(|words| words[FUNCTION_NAMES] == names);
@@ -108,7 +115,7 @@ fn in_place(elf: &Elf, pages: &Pages, header: u64, names: u64) -> Option<[u64; W
 }
 
 /// Some linkers leave a position-independent file's pointers zero, and keep their values in the relocations.
-fn relocated(elf: &Elf, pages: &Pages, header: u64, names: u64) -> Option<[u64; WORDS]> {
+fn relocated(elf: File<'_>, pages: &Pages, header: u64, names: u64) -> Option<[u64; WORDS]> {
     let table = elf.layout.section(".rela.dyn").filter(|table| table.size <= MAX_SEARCH)?;
     let each = |visit: &mut dyn FnMut(u64, u64)| {
         elf.content.scan(table.range(), size_of::<Rela64<LE>>() as u64, |_, bytes| {

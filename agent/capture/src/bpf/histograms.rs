@@ -3,8 +3,8 @@
 //! Each key holds an epoch. The programs fill one epoch while we read and delete the other.
 
 use super::{Error, batch, control::SharedControl};
-use crate::event::{CallResult, Calls, Image};
 use crate::syscalls;
+use crate::{CallResult, Calls, Image};
 use aya::maps::{Map, MapData, PerCpuArray, PerCpuValues};
 use sojourn_abi::{
     Control, FIRST_OCTAVES, FirstOctave, OCTAVE_BIAS, OCTAVE_STEPS, SLICE_GROUPS, SyscallKey, SyscallOctave,

@@ -4,6 +4,7 @@ mod batch;
 mod budget;
 mod control;
 mod costs;
+mod error;
 mod estimates;
 mod governor;
 mod grace_period;
@@ -22,8 +23,9 @@ mod verify;
 
 pub use budget::time_call;
 pub use control::SharedWords;
+pub use error::Error;
 pub use process_maps::ProcessMaps;
-pub use programs::{Error, OBJECT, Programs};
+pub use programs::{OBJECT, Programs};
 pub use totals::Trigger;
 
 use crate::probes::Tables;

@@ -1,7 +1,7 @@
 //! The BPF maps that say what to do for each process: leave it out, note its runtime's frames, or read its spans.
 
 use super::{Error, Programs, control::SharedControl};
-use crate::event::Image;
+use crate::Image;
 use aya::maps::{HashMap, Map, MapData, MapError};
 use bytemuck::Pod;
 use rustix::io::Errno;

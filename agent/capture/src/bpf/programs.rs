@@ -1,12 +1,13 @@
 //! Loads the programs a signal at a time, and attaches them. Nothing is pinned, so all goes when the agent ends.
 
-use super::{histograms, verify};
+use super::verify::{self, Hook};
+use super::{Error, histograms};
 use crate::{Options, Target, abi, host, syscalls};
-use aya::maps::{HashMap, Map, MapError};
+use aya::maps::{HashMap, Map};
 use aya::programs::tp_btf::BtfTracePointLink;
 use aya::programs::{BtfTracePoint, FEntry, FExit, Iter, KProbe, PerfEvent, RawTracePoint, TracePoint};
-use aya::programs::{Program, ProgramError, links::LinkError};
-use aya::{Btf, BtfError, Ebpf, EbpfError, EbpfLoader, Endianness, RawTracePointRunOptions, TestRun};
+use aya::programs::{Program, ProgramError};
+use aya::{Btf, Ebpf, EbpfLoader, Endianness, RawTracePointRunOptions, TestRun};
 use sojourn_model::Signal;
 use std::fs;
 use std::io::{self, BufRead, BufReader};
@@ -14,29 +15,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 /// The compiled programs.
 pub const OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/sojourn.bpf.o"));
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("reading the kernel's BTF failed")]
-    Btf(#[from] BtfError),
-    #[error("loading BPF failed")]
-    Load(#[from] EbpfError),
-    #[error("loading the BPF program {0} failed")]
-    Program(&'static str, #[source] ProgramError),
-    #[error("using a BPF map failed")]
-    Map(#[from] MapError),
-    #[error("starting the BPF task iterator failed")]
-    Iterator(#[from] LinkError),
-    #[error("reading from the kernel failed")]
-    Io(#[from] io::Error),
-    #[error("the BPF object lacks {0}")]
-    Missing(&'static str),
-    #[error("the kernel has neither the sched_exit_tp tracepoint nor a kprobe on finish_task_switch")]
-    NoResumeHook,
-}
-
-/// A program's name, and its tracepoint or what it iterates over.
-pub type Hook = (&'static str, &'static str);
 
 const VISIT: Hook = ("sojourn_visit", "task");
 const SAMPLE: Hook = ("sojourn_sample", "");

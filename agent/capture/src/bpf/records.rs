@@ -1,7 +1,7 @@
 //! Reads the programs' records. A stack is copied out, so that its place in the ring is free at once.
 
 use super::subject;
-use crate::event::{
+use crate::{
     Basis, Blocked, Cause, Image, OpenWait, Predecessor, RecentSites, SiteId, Slow, Snapshot, Thread, UnreadableSpan,
     Weight,
 };

@@ -1,10 +1,12 @@
 //! Has the kernel verify several programs at once. One after the other, they take a third of the agent's start.
 
-use super::programs::Hook;
 use aya::programs::{Program, ProgramError};
 use aya::{Btf, Ebpf};
 use parking_lot::Mutex;
 use std::thread;
+
+/// A program's name, and its tracepoint or what it iterates over.
+pub type Hook = (&'static str, &'static str);
 
 /// A few programs take most of the time, so more wouldn't help.
 const MAX_THREADS: usize = 4;

@@ -1,6 +1,6 @@
 //! Turns an event into the numbers that this machine's kernel knows it by.
 
-use super::events::Encoding;
+use super::encoding::Encoding;
 use super::pmus::{self, Alias, Pmu, Reach};
 use super::tracefs::Tracefs;
 use sojourn_config::events::{CACHE, Definition, HARDWARE, RAW, Term};

@@ -1,5 +1,6 @@
 //! perf events: those that drive sampling, counters, and the records that follow processes.
 
+mod encoding;
 mod events;
 mod machine;
 mod pmus;
@@ -8,7 +9,8 @@ mod sampling;
 mod side_band;
 mod tracefs;
 
-pub use events::{Encoding, Modes, count_on};
+pub use encoding::{Encoding, Modes};
+pub use events::count_on;
 pub use machine::{Machine, TRACEPOINT, Unresolved};
 pub use pmus::{FOLDER as PMU_FOLDER, Pmu, Reach};
 pub use rings::{Rings, Scope};

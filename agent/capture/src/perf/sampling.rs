@@ -1,9 +1,9 @@
 //! The events that drive sampling, through a BPF program or through perf's own rings.
 
-use super::events::{Encoding, encodings};
 use super::machine::Machine;
 use super::rings::{Rings, Scope, with_largest_ring};
-use crate::event::{Cause, Event, Image, Snapshot, Thread};
+use super::{encoding::Encoding, events::encodings};
+use crate::{Cause, Event, Image, Snapshot, Thread};
 use crate::{abi, arch, bpf::perf_links};
 use perf_event::data::{Record as Parsed, Sample};
 use perf_event::{Builder, Counter, ReadFormat, Record, SampleFlag, Sampler, events::Software};

@@ -2,7 +2,7 @@
 
 use super::fields;
 use crate::bpf::{Error, Programs, SharedWords};
-use crate::event::{Image, ProbeHits};
+use crate::{Image, ProbeHits};
 use crate::{Options, Target};
 use bytemuck::Zeroable;
 use sojourn_abi::{self as abi, OCTAVE_BIAS, OCTAVE_STEPS, Probe, TALLIES, Tally, UNTIMED};

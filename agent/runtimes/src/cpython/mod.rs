@@ -1,6 +1,7 @@
 //! CPython. Its frames lie on the heap, so BPF notes them at the sample, and they join the native ones afterwards.
 
 mod code;
+mod fields;
 mod layout;
 mod lines;
 mod notes;

@@ -1,6 +1,6 @@
 //! Written by `scripts/cpython-offsets`.
 
-use super::layout::Offsets;
+use super::fields::Offsets;
 
 /// By the minor version. From 3.13, each says where in `_Py_DebugOffsets` the interpreter publishes the real one.
 pub fn of(minor: u8) -> Option<Offsets> {

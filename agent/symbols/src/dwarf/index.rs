@@ -1,6 +1,6 @@
 //! Which compilation unit holds an address, or an entry that another refers to.
 
-use super::{File, Reader, unit::IndexedUnits};
+use super::{File, Reader};
 use gimli::{DebugInfoOffset, Dwarf, UnitType};
 use sojourn_binary::Weigh;
 
@@ -18,18 +18,17 @@ struct Range {
 
 /// It is built once for a file, over as many jobs as that takes.
 #[derive(Default)]
-pub(crate) struct Index {
+pub(super) struct Index {
     /// The offsets of the units, in the file and in its supplement.
     units: [Vec<usize>; 2],
     ranges: Vec<Range>,
     /// The units whose own entry must yet be asked, as `.debug_aranges` leaves them out. `None` before that is read.
     unasked: Option<Vec<u32>>,
-    pub(super) indexed: IndexedUnits,
 }
 
 impl Weigh for Index {
     fn weight(&self) -> usize {
-        size_of_val(&*self.ranges) + 12 * (self.units[0].len() + self.units[1].len()) + self.indexed.bytes
+        size_of_val(&*self.ranges) + 12 * (self.units[0].len() + self.units[1].len())
     }
 }
 

@@ -6,12 +6,11 @@ pub(crate) mod signature;
 mod text;
 mod unit;
 
-pub(crate) use index::Index;
-
 use crate::{Line, room::Room};
 use gimli::{DebugInfoOffset, Dwarf, SectionId, Unit};
+use index::Index;
 use reader::{Allowance, Reader};
-use sojourn_binary::{Elf, Pages};
+use sojourn_binary::{Elf, Pages, Weigh};
 use std::time::{Duration, Instant};
 use std::{collections::BTreeMap, rc::Rc};
 
@@ -19,6 +18,19 @@ use std::{collections::BTreeMap, rc::Rc};
 const UNIT_FUEL: u64 = 200_000;
 /// A unit that isn't done after this long would take every later job too.
 const HOPELESS: Duration = Duration::from_secs(2);
+
+/// What is kept of one file between jobs.
+#[derive(Default)]
+pub(crate) struct Indexes {
+    of_file: Index,
+    of_units: unit::IndexedUnits,
+}
+
+impl Weigh for Indexes {
+    fn weight(&self) -> usize {
+        self.of_file.weight() + self.of_units.bytes
+    }
+}
 
 struct File {
     dwarf: Dwarf<Reader>,
@@ -54,7 +66,8 @@ type Lines = Option<Vec<Line>>;
 
 /// One for each of the sorted `addresses`, and how many of them lie in units that can't be read. `None` if the sections
 /// can't be unpacked.
-pub(crate) fn lines(elf: &Elf, index: &mut Index, addresses: &[u64], due: Instant) -> Option<(Vec<Lines>, u64)> {
+pub(crate) fn lines(elf: &Elf, indexes: &mut Indexes, addresses: &[u64], due: Instant) -> Option<(Vec<Lines>, u64)> {
+    let Indexes { of_file: index, of_units: indexed } = indexes;
     let (file, mut answers) = (File::open(elf, due)?, vec![None; addresses.len()]);
     if index.complete(&file).is_none() {
         return Some((answers, 0));
@@ -66,7 +79,6 @@ pub(crate) fn lines(elf: &Elf, index: &mut Index, addresses: &[u64], due: Instan
             None => answers[nth] = Some(Vec::new()),
         }
     }
-    let mut indexed = std::mem::take(&mut index.indexed);
     let mut names = text::Names::new(&file, index);
     let mut abandoned = 0;
     for (offset, members) in by_unit {
@@ -80,6 +92,5 @@ pub(crate) fn lines(elf: &Elf, index: &mut Index, addresses: &[u64], due: Instan
         let mut found = found.into_iter().flatten();
         members.into_iter().for_each(|nth| answers[nth] = Some(found.next().unwrap_or_default()));
     }
-    index.indexed = indexed;
     Some((answers, abandoned))
 }

@@ -171,9 +171,9 @@ impl IndexedUnits {
         if !self.units.contains_key(&offset) {
             let unit = names.unit(false, offset)?;
             let unit = unit.unit_ref(&file.dwarf);
-            let functions = SortedTable::new(elf, function_rows(unit).ok()?)?;
+            let functions = elf.sorted_table(function_rows(unit).ok()?)?;
             let (lines, line_blocks) = line_rows(file, unit);
-            let lines = SortedTable::new(elf, lines).filter(|_| !file.allowance.is_late())?;
+            let lines = elf.sorted_table(lines).filter(|_| !file.allowance.is_late())?;
             if self.bytes > MAX_INDEX_BYTES {
                 *self = Self::default();
             }
