@@ -10,7 +10,6 @@ fn every_view_of_a_recording_shows_hostile_names_as_text() {
     needs!("root", "chromium", "chromedriver", "curl");
     let scene = Scene::with(&["markup"]);
     scene.write("both", format!("OTEL_SERVICE_NAME='{SERVICE}' markup tagged 600; markup plain 300"));
-    // Time in the run queue would put the idle function among the waits that hurt.
     scene.run("sojourn record -F 499 --budget off -- sh both").ok();
     let ((_server, url), browser) = (serve(&scene, ""), Browser::start(&scene));
     browser.open(&url);
@@ -41,7 +40,9 @@ fn every_view_of_a_recording_shows_hostile_names_as_text() {
     browser.press(&[ESCAPE, "p"]);
     browser.sees("#types [aria-pressed=true]", "Off-CPU");
     browser.sees("#notes", "of idle waits are left out");
-    assert!(!browser.sees("#tables", "[.] rest").contains("await_work"));
+    // Only time in the run queue puts the idle function among the waits that hurt.
+    let was_queued = scene.off_cpu(r#"reason="runqueue""#).under("await_work") > 0.0;
+    assert!(was_queued || !browser.sees("#tables", "[.] rest").contains("await_work"));
     browser.click("#idle");
     browser.row("[.] await_work");
     for (kind, function) in
