@@ -133,7 +133,7 @@ impl Label {
     }
 
     fn compare(&self, other: &Self) -> Ordering {
-        if Arc::ptr_eq(&self.0, &other.0) { Ordering::Equal } else { self.pair().cmp(&other.pair()) }
+        if self == other { Ordering::Equal } else { self.pair().cmp(&other.pair()) }
     }
 }
 
@@ -145,7 +145,7 @@ impl Hash for Label {
 
 impl PartialEq for Label {
     fn eq(&self, other: &Self) -> bool {
-        self.fingerprint() == other.fingerprint() && self.compare(other).is_eq()
+        self.fingerprint() == other.fingerprint()
     }
 }
 
@@ -254,7 +254,7 @@ impl Hash for Labels {
 
 impl PartialEq for Labels {
     fn eq(&self, other: &Self) -> bool {
-        self.fingerprint == other.fingerprint && self.cmp(other).is_eq()
+        self.fingerprint == other.fingerprint
     }
 }
 
@@ -262,7 +262,7 @@ impl Eq for Labels {}
 
 impl Ord for Labels {
     fn cmp(&self, other: &Self) -> Ordering {
-        if Arc::ptr_eq(&self.sorted, &other.sorted) {
+        if self == other {
             return Ordering::Equal;
         }
         let mut orders = self.sorted.iter().zip(&*other.sorted).map(|(ours, theirs)| ours.compare(theirs));

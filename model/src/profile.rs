@@ -124,7 +124,7 @@ impl Hash for SharedFrame {
 
 impl PartialEq for SharedFrame {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+        self.fingerprint() == other.fingerprint()
     }
 }
 
