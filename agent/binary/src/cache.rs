@@ -6,10 +6,15 @@ use std::time::{Duration, Instant};
 
 /// Otherwise a host that keeps building programs would fill the budget with those that are gone.
 const IDLE_LIFE: Duration = Duration::from_secs(180);
+/// Between two calls of [`Weigh::age`].
+const GENERATION: Duration = Duration::from_secs(240);
 
 pub trait Weigh: Default {
     /// About how many bytes it holds.
     fn weight(&self) -> usize;
+
+    /// Drops the parts that weren't used since the last call. Otherwise a program that runs for days would fill the budget.
+    fn age(&mut self) {}
 }
 
 struct Entry<T> {
@@ -18,6 +23,7 @@ struct Entry<T> {
     used: u64,
     /// The first trim after that.
     idle_since: Instant,
+    aged: Instant,
 }
 
 pub struct PerBinary<T> {
@@ -35,7 +41,7 @@ impl<T: Weigh> PerBinary<T> {
 
     pub fn entry(&mut self, binary: BinaryId) -> &mut T {
         self.clock += 1;
-        let new = || Entry { value: T::default(), used: 0, idle_since: Instant::now() };
+        let new = || Entry { value: T::default(), used: 0, idle_since: Instant::now(), aged: Instant::now() };
         let entry = self.entries.entry(binary).or_insert_with(new);
         entry.used = self.clock;
         &mut entry.value
@@ -50,6 +56,10 @@ impl<T: Weigh> PerBinary<T> {
         let trimmed = std::mem::replace(&mut self.trimmed, self.clock);
         self.entries.values_mut().filter(|entry| entry.used > trimmed).for_each(|entry| entry.idle_since = now);
         self.entries.retain(|_, entry| now - entry.idle_since < IDLE_LIFE);
+        for entry in self.entries.values_mut().filter(|entry| now - entry.aged >= GENERATION) {
+            entry.aged = now;
+            entry.value.age();
+        }
         self.entries.shrink_to(4 * self.entries.len());
         let weight = |entry: &Entry<T>| size_of::<Entry<T>>() + entry.value.weight();
         if self.entries.values().map(weight).sum::<usize>() <= self.budget {
@@ -80,7 +90,7 @@ mod tests {
 
     #[test]
     fn the_least_recently_used_binary_goes_first() {
-        let mut cache = PerBinary::<usize>::new(300);
+        let mut cache = PerBinary::<usize>::new(2 * (100 + size_of::<Entry<usize>>()));
         for id in [1, 2, 3, 1] {
             *cache.entry(BinaryId(id)) = 100;
         }

@@ -41,9 +41,25 @@ struct BinaryLines {
     debug_file: Option<BinaryId>,
 }
 
+fn text_weight(text: &str) -> usize {
+    48 + text.len()
+}
+
+fn lines_weight(lines: &[Line]) -> usize {
+    32 + size_of_val(lines)
+}
+
 impl Weigh for BinaryLines {
     fn weight(&self) -> usize {
         self.by_offset.weight() + self.bytes
+    }
+
+    fn age(&mut self) {
+        self.by_offset.age();
+        self.texts.retain(|text| Arc::strong_count(text) > 1);
+        self.texts.shrink_to_fit();
+        let of_lines = self.by_offset.answers().map(|answer| lines_weight(&answer.lines));
+        self.bytes = of_lines.chain(self.texts.iter().map(|text| text_weight(text))).sum();
     }
 }
 
@@ -52,10 +68,10 @@ impl BinaryLines {
         for text in lines.iter_mut().flat_map(|line| [&mut line.name, &mut line.file]).flatten() {
             match self.texts.get(text) {
                 Some(known) => *text = known.clone(),
-                None => self.bytes += usize::from(self.texts.insert(text.clone())) * (48 + text.len()),
+                None => self.bytes += usize::from(self.texts.insert(text.clone())) * text_weight(text),
             }
         }
-        let bytes = 32 + size_of_val(&*lines);
+        let bytes = lines_weight(&lines);
         if self.by_offset.insert(offset.0, AddressLines { lines: lines.into(), is_complete }) {
             self.bytes += bytes;
         }

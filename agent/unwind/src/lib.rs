@@ -83,7 +83,7 @@ impl Unwinder {
         locate: impl Fn(ProcessAddress) -> Option<Place>,
         guest: Guest<'_>,
     ) -> Unwound {
-        if self.budget.misses > 256 {
+        if self.budget.misses > 64 {
             self.tables.trim();
             self.budget.misses = 0;
         }

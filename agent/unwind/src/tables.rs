@@ -28,6 +28,11 @@ pub(crate) struct Guide {
 }
 
 impl Guide {
+    fn weight(&self) -> usize {
+        let (Way::Table(rule) | Way::Go(GoRule { rule, .. })) = &self.way;
+        32 + size_of::<Self>() + rule.weight()
+    }
+
     /// Its rule, unless a signal or Go's runtime has a hand in the way to the caller.
     pub fn ordinary_rule(&self) -> Option<&Rule> {
         match &self.way {
@@ -108,6 +113,16 @@ impl Weigh for Tables {
         let frames = [&self.eh_frame, &self.debug_frame].map(|frames| frames.bytes + frames.index.weight());
         self.bytes + self.guides.weight() + 17 * slots + frames[0] + frames[1]
     }
+
+    /// A function's entry serves only its new addresses, so it is read again for the next of those.
+    fn age(&mut self) {
+        self.guides.age();
+        (self.go, self.readings, self.landings) = Default::default();
+        for frames in [&mut self.eh_frame, &mut self.debug_frame] {
+            (frames.entries, frames.bytes) = Default::default();
+        }
+        self.bytes = self.guides.answers().flatten().map(|guide| guide.weight()).sum();
+    }
 }
 
 impl Tables {
@@ -119,10 +134,8 @@ impl Tables {
             let function_offset = binary.layout().and_then(|layout| layout.offset_of(function.start));
             Arc::new(Guide { function, function_offset, way })
         });
-        if self.guides.insert(address, guide.clone())
-            && let Some(Guide { way: Way::Table(rule) | Way::Go(GoRule { rule, .. }), .. }) = guide.as_deref()
-        {
-            self.bytes += 32 + size_of::<Guide>() + rule.weight();
+        if self.guides.insert(address, guide.clone()) {
+            self.bytes += guide.as_deref().map_or(0, Guide::weight);
         }
         guide
     }
