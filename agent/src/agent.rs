@@ -116,7 +116,7 @@ impl Agent {
         let (interval, sheds) = (settings.interval, settings.sheds);
         let stages = Stages::new(settings)?;
         let options = Options { may_exclude: stages.filter.selects(), ..options };
-        let mut capture = Capture::start(&options)?;
+        let mut capture = heap::without_keeping_free_pages(|| Capture::start(&options))?;
         let (statuses, features) = (capture.statuses().to_vec(), capture.features().to_vec());
         let wants_only_probes = options.signals.iter().next().is_none() && !options.probes.specs.is_empty();
         if !statuses.iter().any(Status::works) && !wants_only_probes {
@@ -136,8 +136,6 @@ impl Agent {
         let (producer, consumer) = queue::bounded(QUEUE_RINGS * capture.ring_bytes(), wakeup.clone());
         let drain = Drain::new(capture, &options, producer, &wakeup)?;
         let (kinds, memory) = (drain.kinds(), MemoryWatch::new(sheds, remote.memory.clone()));
-        // Loading BPF takes tens of megabytes that are never needed again.
-        heap::return_free_heap();
         let drain =
             thread::Builder::new().name("sojourn-drain".into()).spawn(move || drain.run(interval, memory, &inbox))?;
         let pipeline = stages.start(options, source, consumer)?;

@@ -12,7 +12,7 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 // SAFETY: jemalloc declares this symbol as a pointer to a C string, and only reads it.
 #[unsafe(export_name = "_rjem_malloc_conf")]
 static ALLOCATOR_OPTIONS: &u8 =
-    &c"narenas:1,tcache:false,thp:never,cache_oblivious:false,oversize_threshold:0,dirty_decay_ms:3000".to_bytes()[0];
+    &c"narenas:1,tcache:false,thp:never,cache_oblivious:false,oversize_threshold:0".to_bytes()[0];
 
 /// Ours would hold other processes' stacks. Unlike a limit on its size, this also stops a dump to a pipe, and a command
 /// that we start doesn't inherit it.
@@ -23,6 +23,21 @@ pub fn forbid_core_dumps() -> std::io::Result<()> {
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     }
     Ok(())
+}
+
+/// How long a free page is kept for reuse, in milliseconds.
+fn keep_free_pages_for(mut millis: isize) {
+    let (name, value) = (c"arena.0.dirty_decay_ms", (&raw mut millis).cast());
+    // SAFETY: the name is a C string, and that setting is an `ssize_t`, which is read only during the call.
+    unsafe { tikv_jemalloc_sys::mallctl(name.as_ptr(), null_mut(), null_mut(), value, size_of::<isize>()) };
+}
+
+/// For work that takes tens of megabytes in steps, and never needs them again. Kept pages would add half to its peak.
+pub fn without_keeping_free_pages<T>(work: impl FnOnce() -> T) -> T {
+    keep_free_pages_for(0);
+    let result = work();
+    keep_free_pages_for(3000);
+    result
 }
 
 /// Gives the heap's unused pages back. jemalloc would do that only at some later allocation, which an idle agent doesn't make.
