@@ -10,6 +10,7 @@ mod header;
 pub mod own;
 pub mod page;
 pub mod perf_script;
+pub mod pgo;
 mod selector;
 pub mod statistics;
 pub mod syscalls;

@@ -29,6 +29,7 @@ fn location() -> impl Strategy<Value = Vec<Frame>> {
             name: name.into(),
             file: file.map(Into::into),
             line,
+            start_line: line / 2,
             is_inlined: true,
             ..outermost.clone()
         };

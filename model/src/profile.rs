@@ -58,6 +58,8 @@ pub struct Frame {
     pub file: Option<Arc<str>>,
     /// 0 if unknown.
     pub line: u32,
+    /// Where the function is declared. 0 if unknown.
+    pub start_line: u32,
     /// It was inlined into the next frame outward, which has the same `offset`.
     pub is_inlined: bool,
 }
@@ -87,7 +89,7 @@ impl Frame {
 
     /// A frame that is only a name.
     pub fn named(name: impl Into<Arc<str>>, kind: FrameKind) -> Self {
-        Self { name: name.into(), kind, binary: None, offset: 0, file: None, line: 0, is_inlined: false }
+        Self { name: name.into(), kind, binary: None, offset: 0, file: None, line: 0, start_line: 0, is_inlined: false }
     }
 }
 

@@ -47,14 +47,15 @@ pub struct Symbolizer {
 fn location_of(binary: &Binary, query: &Query, lines: &[Line]) -> Location {
     // By its function's start where that is known, so that a nameless function is still one frame.
     let nameless = || format!("{}+{:#x}", binary.info.file_name(), query.function.unwrap_or(query.offset).0).into();
-    let frame = |(nth, Line { name, file, line, is_go }): (usize, Line)| Frame {
+    let frame = |(nth, Line { name, file, line, start_line, is_go }): (usize, Line)| Frame {
         name: name.unwrap_or_else(nameless),
         kind: if is_go { FrameKind::Go } else { FrameKind::User },
         binary: Some(binary.info.clone()),
         offset: query.offset.0,
         file,
         line,
-        is_inlined: nth + 1 < lines.len(),
+        start_line,
+is_inlined: nth + 1 < lines.len(),
     };
     Location::new(lines.iter().cloned().enumerate().map(frame).map(Into::into).collect())
 }

@@ -9,5 +9,7 @@ pub struct Line {
     pub file: Option<Arc<str>>,
     /// 0 if unknown.
     pub line: u32,
+    /// Where the function is declared. 0 if unknown.
+    pub start_line: u32,
     pub is_go: bool,
 }

@@ -61,7 +61,7 @@ pub(super) fn message<'a>(profile: &'a Profile) -> protos::Profile {
 
     // Each with whether it has lines.
     let mut binaries = IndexMap::<&BinaryInfo, bool, RandomState>::default();
-    let mut functions = IndexSet::<(i64, i64), RandomState>::default();
+    let mut functions = IndexSet::<(i64, i64, i64), RandomState>::default();
     for (id, run) in (1..).zip(locations) {
         let frame = profile.frame(run[0]);
         let binary = frame.binary.as_deref().or((frame.kind == FrameKind::Kernel).then_some(&*KERNEL));
@@ -72,13 +72,13 @@ pub(super) fn message<'a>(profile: &'a Profile) -> protos::Profile {
             id
         });
         let line = run.iter().map(|&id| profile.frame(id)).map(|frame| {
-            let function = (string(&frame.name), string(frame.file.as_deref().unwrap_or_default()));
+            let function = (string(&frame.name), string(frame.file.as_deref().unwrap_or_default()), frame.start_line.into());
             protos::Line { function_id: functions.insert_full(function).0 as u64 + 1, line: frame.line.into() }
         });
         let line = line.collect();
         out.location.push(protos::Location { id, mapping_id, address: frame.offset, line, is_folded: false });
     }
-    let function = |(id, (name, filename))| protos::Function { id, name, filename, ..Default::default() };
+    let function = |(id, (name, filename, start_line))| protos::Function { id, name, filename, start_line, ..Default::default() };
     out.function = (1..).zip(functions).map(function).collect();
     for (id, (binary, has_lines)) in (1..).zip(binaries) {
         out.mapping.push(protos::Mapping {

@@ -34,6 +34,7 @@ struct StoredFrame {
     offset: u64,
     file: Id,
     line: u32,
+    start_line: u32,
     is_inlined: bool,
 }
 
@@ -144,11 +145,11 @@ impl Encoder {
 
     fn frame<'a>(&mut self, new: &mut Additions<'a>, frame: &'a SharedFrame) -> Id {
         self.frames.get(frame.fingerprint()).unwrap_or_else(|| {
-            let Frame { kind, offset, line, is_inlined, .. } = **frame;
+            let Frame { kind, offset, line, start_line, is_inlined, .. } = **frame;
             let binary = frame.binary.as_ref().map_or(0, |binary| self.binary(new, binary) + 1);
             let (name, file) = (self.string(new, &frame.name), self.optional(new, &frame.file));
             self.frames.intern(frame.fingerprint(), || {
-                new.frames.push(StoredFrame { name, kind, binary, offset, file, line, is_inlined })
+                new.frames.push(StoredFrame { name, kind, binary, offset, file, line, start_line, is_inlined })
             })
         })
     }
@@ -248,10 +249,10 @@ impl Decoder {
                 (entry(strings, path)?, build_id?, go_build_id?, content_hash?);
             self.binaries.push(BinaryInfo { path, size, build_id, go_build_id, content_hash }.into());
         }
-        for StoredFrame { name, kind, binary, offset, file, line, is_inlined } in new.frames {
+        for StoredFrame { name, kind, binary, offset, file, line, start_line, is_inlined } in new.frames {
             let (name, binary, file) =
                 (entry(strings, name)?, optional(&self.binaries, binary)?, optional(strings, file)?);
-            self.frames.push(Frame { name, kind, binary, offset, file, line, is_inlined }.into());
+            self.frames.push(Frame { name, kind, binary, offset, file, line, start_line, is_inlined }.into());
         }
         for [name, value] in new.labels {
             self.labels.push(Label::new(&entry(strings, name)?, &entry(strings, value)?));

@@ -5,7 +5,7 @@ mod serve;
 
 use super::query::{ProfileFlags, Query};
 use crate::{exit, output};
-use sojourn_analysis::{Column, Order, Table, Tree, findings::Findings, tail, waits};
+use sojourn_analysis::{Column, Order, Table, Tree, findings::Findings, pgo, tail, waits};
 use sojourn_exporters::syscalls;
 use sojourn_model::{Loss, Profile, ProfileKind};
 use std::io::{self, IsTerminal};
@@ -22,6 +22,8 @@ enum Format {
     Folded,
     Svg,
     Pprof,
+    /// pprof for `go build -pgo`
+    Pgo,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -78,7 +80,7 @@ pub struct Arguments {
 
 pub fn execute(arguments: &Arguments) -> anyhow::Result<()> {
     let format = arguments.format.unwrap_or(if arguments.call_graph.is_some() { Format::Tree } else { Format::Table });
-    if format == Format::Pprof && io::stdout().is_terminal() {
+    if matches!(format, Format::Pprof | Format::Pgo) && io::stdout().is_terminal() {
         return Err(exit::usage("pprof is binary; redirect the output to a file"));
     }
     let query = Query::new(arguments.path.as_deref().or(arguments.input.as_deref()), &arguments.subject)?;
@@ -88,7 +90,7 @@ pub fn execute(arguments: &Arguments) -> anyhow::Result<()> {
     let shows_findings = match format {
         Format::Table => query.kind != ProfileKind::Tail && query.kind.name() != syscalls::TYPE,
         Format::Tree | Format::Json => true,
-        Format::Folded | Format::Svg | Format::Pprof => false,
+        Format::Folded | Format::Svg | Format::Pprof | Format::Pgo => false,
     };
     // First, so that their profiles are gone before this one is read.
     let findings = if shows_findings { findings(&query) } else { Findings::default() };
@@ -104,7 +106,7 @@ pub fn execute(arguments: &Arguments) -> anyhow::Result<()> {
         }
         _ => query.profile()?,
     };
-    if !matches!(format, Format::Folded | Format::Pprof) {
+    if !matches!(format, Format::Folded | Format::Pprof | Format::Pgo) {
         let all = r#"idle=~".*""#.parse().map_err(anyhow::Error::msg)?;
         profile = waits::for_people(profile, if arguments.idle { &all } else { &query.selector });
     }
@@ -117,6 +119,10 @@ pub fn execute(arguments: &Arguments) -> anyhow::Result<()> {
         Format::Folded => sojourn_web::Format::Folded,
         Format::Svg => sojourn_web::Format::Svg,
         Format::Pprof => sojourn_web::Format::Pprof,
+        Format::Pgo => {
+            profile = pgo::for_go(&profile).map_err(anyhow::Error::msg)?;
+            sojourn_web::Format::Pprof
+        }
     };
     profile.notes.iter().for_each(|note| output::say(format_args!("note: {note}")));
     if profile.is_empty() {

@@ -32,6 +32,8 @@ pub struct GoLine {
     pub name: Vec<u8>,
     pub file: Option<Vec<u8>>,
     pub line: u32,
+    /// 0 before Go 1.20.
+    pub start_line: u32,
 }
 
 impl<'a> GoFunctions<'a> {
@@ -136,47 +138,55 @@ impl GoFunction<'_> {
         self.runs(self.field(4).unwrap_or(0)).collect()
     }
 
-    fn line(&self, name: Vec<u8>, address: u64) -> GoLine {
+    fn line(&self, name: Vec<u8>, start_line: Option<u32>, address: u64) -> GoLine {
         let GoFunctions { module, pages } = self.table;
         let file = || {
             let index = u64::from(self.field(8)?) + u64::from(self.value(self.field(5)?, address)?);
             self.table.string(module.files, pages.u32(module.units + 4 * index)?)
         };
-        GoLine { name, file: file(), line: self.field(6).and_then(|table| self.value(table, address)).unwrap_or(0) }
+        let line = self.field(6).and_then(|table| self.value(table, address)).unwrap_or(0);
+        GoLine { name, file: file(), line, start_line: start_line.filter(|_| !module.is_before_1_20).unwrap_or(0) }
     }
 
-    /// The calls that were inlined at `address`, innermost first, and the address of the outermost's call.
-    fn inlined(&self, mut address: u64) -> Option<(Vec<GoLine>, u64)> {
+    /// The calls that were inlined at `address`, innermost first, each with the address that stands for its call.
+    fn inlined(&self, mut address: u64) -> Option<Vec<(GoLine, u64)>> {
         let GoFunctions { module, pages } = self.table;
         let (tables, data) = (self.field(7)?, self.field(self.last_field())?.to_le_bytes()[3]);
         let mut lines = Vec::new();
         if tables <= INLINE_NODES || data <= INLINE_TREE {
-            return Some((lines, address));
+            return Some(lines);
         }
         let nodes = self.field(self.last_field() + 1 + u64::from(INLINE_NODES))?;
         let tree = self.field(self.last_field() + 1 + u64::from(tables) + u64::from(INLINE_TREE))?;
         let (width, name_at) = if module.is_before_1_20 { (20, 12) } else { (16, 4) };
         while let Some(node) = self.value(nodes, address) {
             let name_at = module.function_data? + u64::from(tree) + u64::from(node) * width + name_at;
-            lines.push(self.line(self.table.string(module.names, pages.u32(name_at)?)?, address));
+            let name = self.table.string(module.names, pages.u32(name_at)?)?;
+            let line = self.line(name, pages.u32(name_at + 8), address);
             address = self.start.checked_add(pages.u32(name_at + 4)?.into())?;
+            lines.push((line, address));
             if address >= self.end || lines.len() > MAX_INLINED {
                 return None;
             }
         }
-        Some((lines, address))
+        Some(lines)
+    }
+
+    /// The addresses by which Go's own stack traces list the callers of what is inlined at `address`, innermost first.
+    pub fn inlined_callers(&self, address: u64) -> Vec<u64> {
+        self.inlined(address).into_iter().flatten().map(|(_, call)| call).collect()
     }
 
     /// What runs at `address`: the inlined calls, innermost first, and then this function.
     pub fn lines(&self, address: u64) -> Vec<GoLine> {
         let Some(name) = self.name() else { return Vec::new() };
         match self.inlined(address) {
-            Some((mut lines, call)) => {
-                lines.push(self.line(name, call));
-                lines
+            Some(inlined) => {
+                let own = self.line(name, self.field(9), inlined.last().map_or(address, |&(_, call)| call));
+                inlined.into_iter().map(|(line, _)| line).chain([own]).collect()
             }
             // The line would be that of some inlined function.
-            None => vec![GoLine { name, file: None, line: 0 }],
+            None => vec![GoLine { name, file: None, line: 0, start_line: 0 }],
         }
     }
 }

@@ -225,9 +225,7 @@ impl IndexedUnit {
         let unit = names.unit(false, self.offset)?;
         let unit = unit.unit_ref(&file.dwarf);
         let mut paths = HashMap::default();
-        let mut line = |name, source: Option<Source>| Line {
-            is_go: false,
-            name,
+        let mut line = |(name, start_line), source: Option<Source>| Line { is_go: false, name, start_line,
             file: source.and_then(|(nth, _)| {
                 paths.entry(nth).or_insert_with(|| file.room.admit(text::path(unit, nth)?)).clone()
             }),
@@ -236,11 +234,11 @@ impl IndexedUnit {
         let chain = |(scopes, mut source): (Vec<Scope>, Option<Source>)| {
             let mut lines = Vec::new();
             for (nth, scope) in scopes.iter().enumerate().rev() {
-                let (name, source) = (names.of(scope.entry), std::mem::replace(&mut source, scope.called_at));
+                let (function, source) = (names.of(scope.entry), std::mem::replace(&mut source, scope.called_at));
                 // A nameless inlined call counts as part of its caller.
-                lines.extend((name.is_some() || nth == 0).then(|| line(name, source)));
+                lines.extend((function.0.is_some() || nth == 0).then(|| line(function, source)));
             }
-            if lines.is_empty() { vec![line(None, source)] } else { lines }
+            if lines.is_empty() { vec![line((None, 0), source)] } else { lines }
         };
         Some(self.look_up(unit, addresses)?.into_iter().map(chain).collect())
     }
