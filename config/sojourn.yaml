@@ -5,7 +5,7 @@
 # A running agent takes up a change to this file within seconds, or at once on SIGHUP.
 
 # What to capture. A signal that can't start is reported, and the others run.
-signals: [cpu, offcpu, syscalls]
+signals: [cpu, offcpu, syscalls, tasks, memory]
 
 # On-CPU samples a second, on each busy CPU: 1 to 10000. A prime doesn't fall in step with timers.
 frequency: 19

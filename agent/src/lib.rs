@@ -1,8 +1,8 @@
 //! The pipeline from the kernel to [`Window`](sojourn_model::Window)s. Every command that captures is this with another
 //! target and sink.
 //!
-//! Each stage is a module, and uses only those before it: `drain`, `unwind`, `aggregate`, `symbolize`, `assemble` and
-//! `pending`. `pipeline` puts them on their threads, and `agent` starts, stops and replaces that.
+//! Each stage is a module, and uses only those before it: `drain`, `unwind`, `inspect`, `aggregate`, `symbolize`,
+//! `assemble` and `pending`. `pipeline` puts them on their threads, and `agent` starts, stops and replaces that.
 
 mod agent;
 mod aggregate;
@@ -10,6 +10,7 @@ mod assemble;
 mod drain;
 mod filter;
 mod heap;
+mod inspect;
 mod pending;
 mod pipeline;
 pub mod probes;

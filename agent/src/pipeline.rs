@@ -99,9 +99,20 @@ impl Stages {
             (source, options.signals.contains(Signal::Cpu));
         let mut pending = PendingMetadata::new(filter.clone(), data_dir);
         let mut symbolizer = Symbolizer::new(files.clone(), debuginfod.clone(), symbols.code, interval);
-        let (runtimes, idle_after) = (symbols.runtimes.then_some(runtimes), idle.after);
-        let setup =
-            Setup { options, method, maps, counted_events, idle_after, filter, files, prober, runtimes, debuginfod };
+        let (names_runtime_frames, idle_after) = (symbols.runtimes, idle.after);
+        let setup = Setup {
+            options,
+            method,
+            maps,
+            counted_events,
+            idle_after,
+            filter,
+            files,
+            prober,
+            runtimes,
+            names_runtime_frames,
+            debuginfod,
+        };
 
         let ((output, windows), (ready, is_ready)) = (mpsc::sync_channel(QUEUED_WINDOWS), mpsc::channel::<()>());
         let aggregator = thread::Builder::new().name("sojourn-sum".into()).spawn(move || {

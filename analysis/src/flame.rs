@@ -33,7 +33,14 @@ pub fn flame_graph(profile: &Profile) -> io::Result<Vec<u8>> {
         ProfileKind::Wall | ProfileKind::Ledger => "Wall time",
         ProfileKind::Wakeups => "Blocked time, by waker",
         ProfileKind::Tail => "The slowest waits and system calls",
-        ProfileKind::Event(_) | ProfileKind::Foreign => &profile.measure.name,
+        ProfileKind::Tasks => "Waiting tasks",
+        ProfileKind::Heap => "Live heap",
+        ProfileKind::Alloc => "Allocated",
+        ProfileKind::Growth => "Growth of resident memory",
+        ProfileKind::Resident => "Resident memory",
+        ProfileKind::Leaks | ProfileKind::OomKills | ProfileKind::Event(_) | ProfileKind::Foreign => {
+            &profile.measure.name
+        }
     };
     options.title = format!("{what}: {}", describe_weight(total, &profile.measure));
     let remarks: Vec<String> =

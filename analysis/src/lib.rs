@@ -34,9 +34,10 @@ pub use time::{describe_span, parse_span};
 pub use tree::{Order, Tree};
 pub use wall::{parts_of, put_together};
 
-/// A weight for people: `1.50 s` for time, and the bare number with its unit otherwise.
+/// A weight for people: `1.50 s` for time, `2.5 MiB` for memory, and the bare number with its unit otherwise.
 pub fn describe_weight(weight: u64, measure: &sojourn_model::Measure) -> String {
     match weight {
+        1024.. if &*measure.unit == sojourn_model::Measure::BYTES => describe_bytes(weight),
         _ if !measure.is_time() => format!("{} {}", measure.decimal(weight), measure.plain_unit().0),
         ..1000 => format!("{weight} ns"),
         1000..1_000_000 => format!("{:.1} µs", weight as f64 / 1e3),
@@ -48,6 +49,10 @@ pub fn describe_weight(weight: u64, measure: &sojourn_model::Measure) -> String 
 /// As in perf: `[k] name` for the kernel, and `[.] name` otherwise.
 fn describe_symbol(name: &str, is_kernel: bool) -> String {
     format!("[{}] {name}", if is_kernel { 'k' } else { '.' })
+}
+
+pub fn describe_bytes(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
 }
 
 fn describe_nanos(nanos: u64) -> String {

@@ -1,13 +1,16 @@
 //! The lists of a live view: services, and the functions or system calls of one or all of them.
 
-use crate::{Column, Table, describe_symbol, own, syscalls, waits};
-use sojourn_model::{Labels, Profile, SyscallUsage, Syscalls, labels};
+use crate::{Column, Table, describe_bytes, describe_symbol, own, syscalls, waits};
+use sojourn_model::{Labels, Profile, ProfileKind, SyscallUsage, Syscalls, labels};
 use std::collections::BTreeMap;
 
 /// The last few seconds of one signal.
 pub enum Recent {
     Cpu(Profile),
+    /// Of threads, or of tasks.
     Waits(Profile),
+    /// The growth of resident memory.
+    Growth(Profile),
     Syscalls(Syscalls),
 }
 
@@ -28,7 +31,7 @@ fn percent(part: u64, whole: u64) -> String {
 impl Recent {
     pub fn span(&self) -> sojourn_model::TimeRange {
         match self {
-            Self::Cpu(profile) | Self::Waits(profile) => profile.span,
+            Self::Cpu(profile) | Self::Waits(profile) | Self::Growth(profile) => profile.span,
             Self::Syscalls(calls) => calls.span,
         }
     }
@@ -36,10 +39,12 @@ impl Recent {
     /// What a reader must know to trust it.
     pub fn notes(&self) -> Vec<String> {
         match self {
-            Self::Cpu(profile) | Self::Waits(profile) => crate::warning(profile.total().samples)
-                .into_iter()
-                .chain(profile.notes.iter().map(ToString::to_string))
-                .collect(),
+            Self::Cpu(profile) | Self::Waits(profile) | Self::Growth(profile) => {
+                crate::warning(profile.total().samples)
+                    .into_iter()
+                    .chain(profile.notes.iter().map(ToString::to_string))
+                    .collect()
+            }
             Self::Syscalls(calls) => syscalls::notes(calls).collect(),
         }
     }
@@ -48,13 +53,21 @@ impl Recent {
         amount as f64 / self.span().duration().as_secs_f64().max(1e-9)
     }
 
-    /// Time for each second, which is how many CPUs were busy, or threads were waiting, on average.
-    fn load(&self, nanos: u64) -> String {
-        format!("{:.3}", self.each_second(nanos) / 1e9)
+    /// For each second. Of time, that is how many CPUs were busy, or threads or tasks were waiting, on average.
+    fn load(&self, weight: u64) -> String {
+        match self {
+            Self::Growth(_) => describe_bytes(self.each_second(weight) as u64),
+            _ => format!("{:.3}", self.each_second(weight) / 1e9),
+        }
     }
 
     fn load_heading(&self) -> &'static str {
-        if let Self::Cpu(_) = self { "CPUs" } else { "Threads" }
+        match self {
+            Self::Cpu(_) => "CPUs",
+            Self::Waits(profile) if profile.kind == ProfileKind::Tasks => "Tasks",
+            Self::Growth(_) => "Growth/s",
+            _ => "Threads",
+        }
     }
 
     pub fn services(&self) -> List {
@@ -63,7 +76,7 @@ impl Recent {
             ranked.into_iter().map(|(name, nanos)| vec![self.load(nanos), name.into()]).collect()
         };
         let rows = match self {
-            Self::Cpu(profile) | Self::Waits(profile) => rank(profile),
+            Self::Cpu(profile) | Self::Waits(profile) | Self::Growth(profile) => rank(profile),
             Self::Syscalls(calls) => rank(&syscalls::profile(calls)),
         };
         List { headings: vec![self.load_heading(), "Service"], rows }
@@ -74,7 +87,7 @@ impl Recent {
     pub fn details(&self, only: Option<&str>, with_children: bool, all_frames: bool) -> List {
         let is_shown = |labels: &Labels| only.is_none_or(|only| service(labels) == only);
         match self {
-            Self::Cpu(profile) => {
+            Self::Cpu(profile) | Self::Growth(profile) => {
                 let profile = profile.select(is_shown);
                 let profile = if all_frames { profile } else { own::folded(&profile) };
                 let (table, total) =
@@ -92,7 +105,7 @@ impl Recent {
                 let rows = waits::by_function(&profile).into_iter();
                 let rows = rows
                     .map(|((state, name), nanos)| vec![percent(nanos, total), self.load(nanos), state, name.into()]);
-                List { headings: vec!["Share", "Threads", "Reason", "Waits in"], rows: rows.collect() }
+                List { headings: vec!["Share", self.load_heading(), "Reason", "Waits in"], rows: rows.collect() }
             }
             Self::Syscalls(all) => {
                 let mut by_name = BTreeMap::<&str, SyscallUsage>::new();

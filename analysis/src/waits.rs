@@ -4,7 +4,11 @@ use crate::{Selector, describe_nanos, own::OwnCode};
 use sojourn_model::{Frame, Labels, Profile, ProfileKind, Stack, labels};
 use std::{cmp::Reverse, collections::BTreeMap};
 
-const PARKED_TASKS: &str = "this is the time of threads: a parked goroutine or async task blocks none, and isn't here";
+const PARKED_TASKS: &str =
+    "this is the time of threads: a parked goroutine or async task blocks none, and is in the type `tasks`";
+
+const UNSEEN_TASKS: &str = "only goroutines and asyncio's tasks are seen, and not those of Java, Node.js or Rust";
+const GO_ONLY: &str = "only Go programs that link runtime/pprof keep this profile; the type `growth` serves all others";
 
 pub(crate) fn is_idle(labels: &Labels) -> bool {
     labels.get(labels::IDLE) == Some("true")
@@ -30,7 +34,7 @@ pub(crate) fn ranked<'a, T: Ord>(profile: &'a Profile, describe: impl Fn(&'a Sta
 
 /// The time of each state, longest first. Empty for a profile without waits.
 pub(crate) fn by_state(profile: &Profile) -> Vec<(String, u64)> {
-    if !matches!(profile.kind, ProfileKind::OffCpu | ProfileKind::Wall) {
+    if !matches!(profile.kind, ProfileKind::OffCpu | ProfileKind::Wall | ProfileKind::Tasks) {
         return Vec::new();
     }
     ranked(profile, |stack| state_of_stack(profile, stack))
@@ -54,7 +58,9 @@ pub(crate) fn by_function(profile: &Profile) -> Vec<((String, &str), u64)> {
 /// For a table or a flame graph. Idle waits would bury the others, so unless `selector` speaks of them they are left
 /// out of all but wall time.
 pub fn for_people(mut profile: Profile, selector: &Selector) -> Profile {
-    if matches!(profile.kind, ProfileKind::OffCpu | ProfileKind::Wakeups) && !selector.names(labels::IDLE) {
+    if matches!(profile.kind, ProfileKind::OffCpu | ProfileKind::Wakeups | ProfileKind::Tasks)
+        && !selector.names(labels::IDLE)
+    {
         let all = profile.total().weight;
         profile = profile.select(|labels| !is_idle(labels));
         if let idle @ 1.. = all - profile.total().weight {
@@ -63,8 +69,12 @@ pub fn for_people(mut profile: Profile, selector: &Selector) -> Profile {
             profile.notes.push(note.into());
         }
     }
-    if matches!(profile.kind, ProfileKind::OffCpu | ProfileKind::Wall) {
-        profile.notes.push(PARKED_TASKS.into());
-    }
+    let note = match profile.kind {
+        ProfileKind::OffCpu | ProfileKind::Wall => Some(PARKED_TASKS),
+        ProfileKind::Tasks => Some(UNSEEN_TASKS),
+        ProfileKind::Heap | ProfileKind::Alloc if profile.is_empty() => Some(GO_ONLY),
+        _ => None,
+    };
+    profile.notes.extend(note.map(Into::into));
     profile
 }

@@ -34,6 +34,15 @@ fn type_name(profile: &sojourn_model::Profile) -> String {
     sojourn_model::labels::plain(&profile.measure.name)
 }
 
+/// Go's names for the periods of its profiles of memory and of blocking. They are part of Pyroscope's type ids.
+fn period_type(measure: &sojourn_model::Measure) -> Option<[&'static str; 2]> {
+    match (&*measure.name, &*measure.unit) {
+        (_, "bytes") => Some(["space", "bytes"]),
+        ("delay", _) => Some(["contentions", "count"]),
+        _ => None,
+    }
+}
+
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::new(2));
     encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("writing to memory can't fail")

@@ -24,6 +24,8 @@ pub static PUSH: Protocol = Protocol {
 const REQUEST_BYTES: usize = 512 << 10;
 /// Past this many locations it would cut off a stack's leaf, which is where the time went.
 const MAX_DEPTH: usize = 1000;
+/// What Go calls the time for which goroutines are blocked.
+const DELAY: &str = "delay";
 /// Of the 30 that it takes, two are for the type and three for a wait.
 const MAX_SERIES_LABELS: usize = 25;
 
@@ -103,7 +105,8 @@ fn by_series(profile: &Profile) -> impl Iterator<Item = (Labels, Profile)> {
     }
     groups.into_iter().map(|(labels, stacks)| {
         let mut part = profile.emptied();
-        part.measure.name = crate::type_name(profile).into();
+        part.measure.name =
+            if profile.kind == ProfileKind::Tasks { DELAY.into() } else { crate::type_name(profile).into() };
         let (deep, usual): (Vec<_>, Vec<_>) = stacks
             .into_iter()
             .partition(|(_, frames, _)| frames.len() > MAX_DEPTH && profile.locations(frames).count() > MAX_DEPTH);
@@ -114,8 +117,13 @@ fn by_series(profile: &Profile) -> impl Iterator<Item = (Labels, Profile)> {
                 kept.chain([Frame::named(Frame::TRUNCATED, FrameKind::User)]).map(|frame| part.intern(frame)).collect();
             part.add(labels, frames, value);
         }
-        // The names that Pyroscope itself gives these profiles when they come as OTLP.
-        let name = if profile.kind == ProfileKind::Cpu { "process_cpu" } else { &part.measure.name };
+        // The names that Pyroscope's own clients, or its OTLP receiver, give such profiles.
+        let name = match profile.kind {
+            ProfileKind::Cpu => "process_cpu",
+            ProfileKind::Tasks => "block",
+            ProfileKind::Heap | ProfileKind::Alloc | ProfileKind::Growth => "memory",
+            _ => &part.measure.name,
+        };
         (labels.with("__name__", name).with("__delta__", "false"), part)
     })
 }
@@ -128,7 +136,7 @@ fn halve(body: &[u8]) -> Option<Vec<Vec<u8>>> {
     let series = whole.series.first()?;
     let mut profile = pprof::decode(&series.samples.first()?.pprof).ok()?;
     // Each half must have the sample types of the whole, as they make its type id.
-    if profile.kind == ProfileKind::Foreign {
+    if profile.kind == ProfileKind::Foreign && &*profile.measure.name != DELAY {
         profile.kind = ProfileKind::Event(profile.measure.name.clone());
     }
     let stacks: Vec<_> = profile.stacks().map(|(stack, value)| (stack.labels.clone(), &*stack.frames, value)).collect();

@@ -104,12 +104,7 @@ pub fn has(folder: &Path, kind: &ProfileKind) -> bool {
 }
 
 pub fn read(folder: &Path, kind: &ProfileKind) -> Result<Profile, Error> {
-    let signal = match kind {
-        ProfileKind::Cpu => Some(Signal::Cpu),
-        ProfileKind::Event(_) | ProfileKind::Foreign => None,
-        _ => Some(Signal::OffCpu),
-    };
-    let mut profile = files::read_profile(&find(folder, &files::profile_name(kind), signal)?)?;
+    let mut profile = files::read_profile(&find(folder, &files::profile_name(kind), kind.signal())?)?;
     // An event's file doesn't say that it is ours.
     if profile.measure == kind.measure() {
         profile.kind = kind.clone();

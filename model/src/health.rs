@@ -78,10 +78,14 @@ pub enum Loss {
     SpanSource,
     /// For each window, the CPUs that have come online since capture began, and so have no perf events.
     UnwatchedCpu,
+    /// Stacks of growing memory that found the ring full.
+    GrowthSample,
+    /// Windows that went without a process's tasks or heap, as its memory didn't answer in time.
+    Inspection,
 }
 
 impl Loss {
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 23] = [
         Self::CpuSample,
         Self::EventSample,
         Self::Throttled,
@@ -103,6 +107,8 @@ impl Loss {
         Self::SpanLink,
         Self::SpanSource,
         Self::UnwatchedCpu,
+        Self::GrowthSample,
+        Self::Inspection,
     ];
 
     pub fn name(self) -> &'static str {
@@ -128,6 +134,8 @@ impl Loss {
             Self::SpanLink => "span_link",
             Self::SpanSource => "span_source",
             Self::UnwatchedCpu => "unwatched_cpu",
+            Self::GrowthSample => "growth_sample",
+            Self::Inspection => "inspection",
         }
     }
 }

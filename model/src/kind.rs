@@ -1,5 +1,6 @@
 //! What a profile is of, and in what unit.
 
+use crate::Signal;
 use std::{str::FromStr, sync::Arc};
 
 const MAX_EVENT_NAME: usize = 100;
@@ -16,6 +17,20 @@ pub enum ProfileKind {
     Tail,
     /// The ledger's time, shared out among the on-CPU and off-CPU stacks. It is made when it is asked for.
     Wall,
+    /// The waits of goroutines and async tasks. That is their own time, and no thread's.
+    Tasks,
+    /// The live objects at the end of the time.
+    Heap,
+    Alloc,
+    /// The stacks that made resident memory grow.
+    Growth,
+    /// Each workload's resident memory at the end of the time, with no stacks.
+    Resident,
+    /// What has only grown up to the end of the time, and by how much in an hour. The label `subject` has a
+    /// [`Growing`].
+    Leaks,
+    /// Processes that were killed for lack of memory, each with its peak of resident memory.
+    OomKills,
     /// Samples of a perf event. Make it with [`ProfileKind::event`].
     Event(Arc<str>),
     /// Another profiler's, such as one of memory.
@@ -31,6 +46,7 @@ pub struct Measure {
 
 impl Measure {
     pub const NANOSECONDS: &str = "nanoseconds";
+    pub const BYTES: &str = "bytes";
     /// Before the unit of a profile whose weights have fractions, and so are kept in millionths.
     pub const MILLIONTHS: &str = "millionths of ";
 
@@ -54,7 +70,11 @@ impl Measure {
 
 impl ProfileKind {
     /// Those of the agent's that have a fixed name.
-    pub const NAMED: [Self; 6] = [Self::Cpu, Self::OffCpu, Self::Wall, Self::Wakeups, Self::Tail, Self::Ledger];
+    #[rustfmt::skip]
+    pub const NAMED: [Self; 13] = [
+        Self::Cpu, Self::OffCpu, Self::Wall, Self::Wakeups, Self::Tail, Self::Ledger, Self::Tasks, Self::Heap,
+        Self::Alloc, Self::Growth, Self::Resident, Self::Leaks, Self::OomKills,
+    ];
 
     /// Its name is the event's, made fit for a file, and told apart from those with a fixed name.
     pub fn event(name: &str) -> Self {
@@ -72,6 +92,13 @@ impl ProfileKind {
             Self::Ledger => "ledger",
             Self::Tail => "tail",
             Self::Wall => "wall",
+            Self::Tasks => "tasks",
+            Self::Heap => "heap",
+            Self::Alloc => "alloc",
+            Self::Growth => "growth",
+            Self::Resident => "resident",
+            Self::Leaks => "leaks",
+            Self::OomKills => "oom",
             Self::Event(name) => name,
             Self::Foreign => "foreign",
         }
@@ -81,6 +108,11 @@ impl ProfileKind {
         let (name, unit) = match self {
             Self::OffCpu => ("off_cpu", Measure::NANOSECONDS),
             Self::Foreign => ("time", Measure::NANOSECONDS),
+            // As in Go's own profiles.
+            Self::Heap => ("inuse_space", Measure::BYTES),
+            Self::Alloc => ("alloc_space", Measure::BYTES),
+            Self::Growth | Self::Resident | Self::OomKills => (self.name(), Measure::BYTES),
+            Self::Leaks => (self.name(), "per_hour"),
             Self::Event(name) if !name.starts_with("cpu-clock") && !name.starts_with("task-clock") => {
                 (&**name, "count")
             }
@@ -94,9 +126,45 @@ impl ProfileKind {
         matches!(self, Self::Cpu | Self::Event(_))
     }
 
-    /// Whether it goes to backends. The ledger has no stacks, and the tail's labels have no bound.
+    /// Whether it is of one moment, so that a later one replaces it and doesn't add to it.
+    pub fn is_level(&self) -> bool {
+        matches!(self, Self::Heap | Self::Resident | Self::Leaks)
+    }
+
+    /// Whether it goes to backends. The others have no stacks, labels without a bound, or serve only findings.
     pub fn is_exported(&self) -> bool {
-        !matches!(self, Self::Ledger | Self::Tail)
+        !matches!(self, Self::Ledger | Self::Tail | Self::Resident | Self::Leaks | Self::OomKills)
+    }
+
+    /// The one whose status says why a profile of this kind is missing.
+    pub fn signal(&self) -> Option<Signal> {
+        match self {
+            Self::Cpu => Some(Signal::Cpu),
+            Self::OffCpu | Self::Wakeups | Self::Ledger | Self::Tail | Self::Wall => Some(Signal::OffCpu),
+            Self::Tasks => Some(Signal::Tasks),
+            Self::Heap | Self::Alloc | Self::Growth | Self::Resident | Self::Leaks | Self::OomKills => {
+                Some(Signal::Memory)
+            }
+            Self::Event(_) | Self::Foreign => None,
+        }
+    }
+}
+
+/// What grows in an entry of [`ProfileKind::Leaks`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Growing {
+    /// The number of tasks that wait at its stack.
+    Tasks,
+    /// A process's bytes of anonymous memory. Its stack, if it has one, is that of the heap's fastest growing part.
+    Memory,
+}
+
+impl Growing {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tasks => "tasks",
+            Self::Memory => "memory",
+        }
     }
 }
 

@@ -60,6 +60,8 @@ pub const SPAN_ID: &str = "span_id";
 pub const PROBE_NAME: &str = "probe_name";
 pub const PROBE_GROUP: &str = "probe_group";
 
+/// On resident memory and on a kill for lack of it, in bytes.
+pub const MEMORY_LIMIT: &str = "memory_limit_bytes";
 /// The service that stands for all those past a bound.
 pub const OVERFLOW: &str = "[overflow]";
 
@@ -76,10 +78,11 @@ pub const DETAILS: [&str; 7] =
     [HOST_NAME, PROCESS_PID, EXECUTABLE_NAME, SYSTEMD_UNIT, REPLICA_SET, IMAGE_NAME, IMAGE_TAGS];
 /// Those that tell a workload's samples and series apart, or the agent's own. No config can set them.
 #[rustfmt::skip]
-pub const RESERVED: [&str; 26] = [
+pub const RESERVED: [&str; 27] = [
     THREAD_NAME, REASON, IDLE, SYSCALL, ERRNO, WAKER_SERVICE, INTERRUPTED_SERVICE, THREAD_ID, START_TIME, SUBJECT,
     HOLDS_UP, PREDECESSOR_SERVICE, TRACE_ID, SPAN_ID, PROBE_NAME, PROBE_GROUP,
     RESULT, "by", "event", "le", "signal", "end", "cause", "exporter", "scope", "rule",
+    MEMORY_LIMIT,
 ];
 
 /// Those that only a sampled stack has, and not the ledger's entry whose time it explains.

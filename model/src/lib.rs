@@ -35,7 +35,7 @@ pub use code::{Build, Code, FunctionCode};
 pub use estimate::Estimate;
 pub use health::{Count, Health, Loss, StackEnd};
 pub use histogram::{Counts, Histogram};
-pub use kind::{Measure, ProfileKind};
+pub use kind::{Growing, Measure, ProfileKind};
 pub use labels::{Label, Labels};
 pub use link::{Exemplar, Link};
 pub use origin::Origin;
@@ -46,7 +46,7 @@ pub use shed::{Memory, Shed};
 pub use signal::{Signal, Signals, State, Status};
 pub use snapshot::{Goroutine, Notes, StackCopy, UserStack};
 pub use time_range::TimeRange;
-pub use usage::{SyscallUsage, Syscalls, Usage};
+pub use usage::{Resident, SyscallUsage, Syscalls, Usage};
 pub use wait::{Awaited, HoldsUp, Reason, Wait};
 pub use window::{RuleUse, Window};
 

@@ -11,11 +11,11 @@ pub struct Overhead {
     pub budget: Option<f64>,
     pub thread_nanos: u64,
     /// Absent without BPF.
-    pub kernel_nanos: Option<[u64; 3]>,
+    pub kernel_nanos: Option<[u64; Signal::COUNT]>,
     /// The kernel programs' time on the CPU where that was most.
     pub busiest_cpu_nanos: u64,
     /// The time that the budget kept each signal from seeing.
-    pub unobserved_nanos: [u64; 3],
+    pub unobserved_nanos: [u64; Signal::COUNT],
     pub unobserved_wakeups_nanos: u64,
 }
 
@@ -44,7 +44,7 @@ impl Overhead {
     /// What a status says of this time, if that differs from what it said at the start.
     fn describe(&self, name: &str) -> Option<String> {
         let cut = |share: f64| (share < 1.0).then(|| format!("{:.1}% of the time", 100.0 * share));
-        let [samples, waits, calls] = Signal::ALL.map(|signal| cut(self.observed(signal)));
+        let [samples, waits, calls, ..] = Signal::ALL.map(|signal| cut(self.observed(signal)));
         Some(match (name, waits) {
             ("cpu", _) => format!("CPU time is exact; its stacks are estimated from samples of {}", samples?),
             ("offcpu", Some(seen)) => format!(
@@ -80,7 +80,8 @@ impl Overhead {
     }
 
     pub fn merge(&mut self, later: &Self) {
-        let add = |sums: [u64; 3], more: [u64; 3]| std::array::from_fn(|at| sums[at] + more[at]);
+        let add =
+            |sums: [u64; Signal::COUNT], more: [u64; Signal::COUNT]| std::array::from_fn(|at| sums[at] + more[at]);
         *self = Self {
             nanos: self.nanos + later.nanos,
             thread_nanos: self.thread_nanos + later.thread_nanos,
@@ -105,8 +106,13 @@ mod tests {
 
     #[test]
     fn the_status_names_each_step_down_and_a_budget_that_is_passed() {
-        let mut overhead =
-            Overhead { nanos: 1000, cpus: 1, budget: Some(0.01), kernel_nanos: Some([3; 3]), ..Overhead::default() };
+        let mut overhead = Overhead {
+            nanos: 1000,
+            cpus: 1,
+            budget: Some(0.01),
+            kernel_nanos: Some([3, 3, 3, 0, 0]),
+            ..Overhead::default()
+        };
         assert_eq!(said(&overhead, "budget").0, State::Ok);
         assert!(["syscalls", "wakers", "offcpu"].iter().all(|name| said(&overhead, name).1 == "as at the start"));
 

@@ -81,6 +81,8 @@ impl Frame {
     pub const INTERRUPT: &str = "[interrupt]";
     /// The start of the frame that stands between a woken stack and its waker's.
     pub const WOKEN_BY: &str = "[woken by ";
+    /// It stands between a goroutine's frames and the call that created it.
+    pub const GOROUTINE: &str = "[goroutine]";
     /// Time that the hypervisor took.
     pub const STEAL: &str = "[steal]";
     /// A ledger's frames for the rest.
@@ -277,8 +279,14 @@ impl Profile {
         }
     }
 
-    /// Adds the stacks of `other` that `relabel` keeps, and takes on its time and notes.
+    /// Adds the stacks of `other` that `relabel` keeps, and takes on its time and notes. Of two levels, the later stays.
     pub fn merge_with(&mut self, other: &Self, mut relabel: impl FnMut(&Labels) -> Option<Labels>) {
+        if self.kind.is_level() && other.span.ends_before(self.span) {
+            self.span = self.span.union(other.span);
+            return;
+        } else if self.kind.is_level() && self.span.ends_before(other.span) {
+            (self.frames, self.stacks) = Default::default();
+        }
         self.span = self.span.union(other.span);
         self.period_nanos = other.period_nanos;
         for note in &other.notes {
@@ -330,5 +338,20 @@ mod tests {
             merged.stacks().map(|(stack, value)| (&*merged.frame(stack.frames[0]).name, value.weight)).collect();
         assert_eq!(leaves, [("a", 5), ("b", 2)]);
         assert_eq!(merged.span, TimeRange { start: 10, end: 30 });
+    }
+
+    #[test]
+    fn of_levels_only_the_latest_window_counts_with_its_late_parts() {
+        let heap = |end: u64, name| Profile {
+            kind: ProfileKind::Heap,
+            span: TimeRange { start: 1, end },
+            ..profile(0, &[(&[name], 5)])
+        };
+        let mut merged = heap(10_000_000, "old");
+        for more in [heap(20_000_000, "new"), heap(9_999_999, "late and old"), heap(19_999_999, "late")] {
+            merged.merge(&more);
+        }
+        assert_eq!(Vec::from_iter(merged.frames().map(|frame| &*frame.name)), ["new", "late"]);
+        assert_eq!((merged.total().weight, merged.span.end), (10, 20_000_000));
     }
 }

@@ -1,4 +1,4 @@
-//! The three things that the agent can capture, and how a part of the agent is doing.
+//! What the agent can capture, and how a part of the agent is doing.
 
 use serde::Serialize;
 use std::{fmt, str::FromStr};
@@ -8,26 +8,32 @@ pub enum Signal {
     Cpu,
     OffCpu,
     Syscalls,
+    /// The waits of goroutines and async tasks.
+    Tasks,
+    Memory,
 }
 
 impl Signal {
-    pub const ALL: [Self; 3] = [Self::Cpu, Self::OffCpu, Self::Syscalls];
+    pub const COUNT: usize = 5;
+    pub const ALL: [Self; Self::COUNT] = [Self::Cpu, Self::OffCpu, Self::Syscalls, Self::Tasks, Self::Memory];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
             Self::OffCpu => "offcpu",
             Self::Syscalls => "syscalls",
+            Self::Tasks => "tasks",
+            Self::Memory => "memory",
         }
     }
 }
 
 /// A set of signals, written as `cpu,offcpu`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Signals([bool; 3]);
+pub struct Signals([bool; Signal::COUNT]);
 
 impl Signals {
-    pub const ALL: Self = Self([true; 3]);
+    pub const ALL: Self = Self([true; Signal::COUNT]);
 
     pub fn contains(self, signal: Signal) -> bool {
         self.0[signal as usize]
@@ -40,7 +46,7 @@ impl Signals {
 
 impl FromIterator<Signal> for Signals {
     fn from_iter<I: IntoIterator<Item = Signal>>(signals: I) -> Self {
-        let mut set = [false; 3];
+        let mut set = [false; Signal::COUNT];
         signals.into_iter().for_each(|signal| set[signal as usize] = true);
         Self(set)
     }

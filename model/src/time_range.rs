@@ -17,6 +17,11 @@ impl TimeRange {
         time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_nanos().try_into().unwrap_or(u64::MAX))
     }
 
+    /// Whether it ends with an earlier window than `other` does. A window's late parts end a few nanoseconds before it.
+    pub fn ends_before(self, other: Self) -> bool {
+        self.end.saturating_add(100_000) < other.end
+    }
+
     pub fn duration(self) -> Duration {
         Duration::from_nanos(self.end.saturating_sub(self.start))
     }

@@ -66,6 +66,32 @@ fn add_counts<K: Ord + Clone>(sums: &mut BTreeMap<K, u64>, more: &BTreeMap<K, u6
     }
 }
 
+/// Resident memory, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resident {
+    pub anonymous: u64,
+    pub files: u64,
+    pub shared: u64,
+    /// The tightest of its cgroup and those above that.
+    pub limit: Option<u64>,
+}
+
+impl Resident {
+    pub fn total(self) -> u64 {
+        self.anonymous + self.files + self.shared
+    }
+
+    /// With another process of the same workload. Those mostly map the same files and shared memory, which count once.
+    pub fn beside(self, other: Self) -> Self {
+        Self {
+            anonymous: self.anonymous + other.anonymous,
+            files: self.files.max(other.files),
+            shared: self.shared.max(other.shared),
+            limit: self.limit.zip(other.limit).map(|(ours, theirs)| ours.max(theirs)),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub cpu_nanos: u64,
@@ -80,6 +106,10 @@ pub struct Usage {
     pub events: BTreeMap<Arc<str>, u64>,
     /// By the probe's name.
     pub probes: BTreeMap<Arc<str>, ProbeUsage>,
+    pub task_nanos: BTreeMap<Wait, u64>,
+    /// At the window's end.
+    pub resident: Option<Resident>,
+    pub oom_kills: u64,
 }
 
 impl Usage {
@@ -93,6 +123,9 @@ impl Usage {
             self.syscalls.entry(name.clone()).or_default().merge(calls);
         }
         add_counts(&mut self.events, &other.events);
+        add_counts(&mut self.task_nanos, &other.task_nanos);
+        self.resident = self.resident.into_iter().chain(other.resident).reduce(Resident::beside);
+        self.oom_kills += other.oom_kills;
         for (name, hits) in &other.probes {
             self.probes.entry(name.clone()).or_default().merge(hits);
         }

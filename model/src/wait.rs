@@ -21,13 +21,15 @@ pub enum Reason {
     Child,
     Fault,
     Other,
+    /// Of a task: a channel or a queue.
+    Channel,
 }
 
 impl Reason {
     #[rustfmt::skip]
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::RunQueue, Self::Throttled, Self::Sleep, Self::Lock, Self::Gil, Self::Gc, Self::Disk, Self::Network,
-        Self::Poll, Self::Pipe, Self::Child, Self::Fault, Self::Other,
+        Self::Poll, Self::Pipe, Self::Child, Self::Fault, Self::Other, Self::Channel,
     ];
 
     /// The thread could have run.
@@ -55,6 +57,7 @@ impl Reason {
             Self::Child => "child",
             Self::Fault => "fault",
             Self::Other => "other",
+            Self::Channel => "channel",
         }
     }
 

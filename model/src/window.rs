@@ -73,7 +73,10 @@ impl Window {
 
     /// Extends this window by a later one.
     pub fn merge(&mut self, later: &Self) {
-        later.parts().for_each(|part| self.merge_data(part));
+        later.late.iter().for_each(|part| self.merge_data(part));
+        // Resident memory is a level, of which only the latest counts.
+        self.usage.values_mut().for_each(|usage| usage.resident = None);
+        self.merge_data(later);
         self.sequence = later.sequence;
         self.probes.clone_from(&later.probes);
         self.health.merge(&later.health);
@@ -109,9 +112,12 @@ mod tests {
     fn a_late_part_adds_its_time_and_leaves_the_overhead_alone() {
         let usage = BTreeMap::from([(Labels::default(), Usage { cpu_nanos: 5, ..Usage::default() })]);
         let late = Window { usage, ..Window::default() };
-        let overhead = Overhead { kernel_nanos: Some([1, 2, 3]), ..Overhead::default() };
+        let overhead = Overhead { kernel_nanos: Some([1, 2, 3, 0, 0]), ..Overhead::default() };
         let mut whole = Window { overhead, ..late.clone() };
         whole.merge(&Window { late: vec![late], ..whole.clone() });
-        assert_eq!((whole.usage[&Labels::default()].cpu_nanos, whole.overhead.kernel_nanos), (15, Some([2, 4, 6])));
+        assert_eq!(
+            (whole.usage[&Labels::default()].cpu_nanos, whole.overhead.kernel_nanos),
+            (15, Some([2, 4, 6, 0, 0]))
+        );
     }
 }

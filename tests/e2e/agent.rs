@@ -49,7 +49,7 @@ fn the_routes_answer() {
             .map(|one| format!("{} {}", one["name"], one["state"]).replace('"', ""))
             .collect::<Vec<_>>()
     };
-    assert_eq!(states("signals"), ["cpu ok", "offcpu ok", "syscalls off"]);
+    assert_eq!(states("signals"), ["cpu ok", "offcpu ok", "syscalls off", "tasks off", "memory off"]);
     assert_eq!(
         states("exporters"),
         ["store ok", "otlp_profiles off", "otlp_metrics off", "otlp_health off", "pyroscope off"]

@@ -45,6 +45,7 @@ mod stat;
 mod syscalls;
 mod tail;
 mod targets;
+mod tasks;
 mod upsets;
 mod waits;
 mod wakers;

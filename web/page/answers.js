@@ -29,6 +29,7 @@
  * @property {Threads | null} all
  * @property {{ name: string, threads: Threads }[]} services
  * @property {number} more_services
+ * @property {{ time: number, service: string }[]} oom_kills
  * @property {string[]} notes
  */
 

@@ -26,6 +26,11 @@ const TYPE_NAMES = new Map([
   ["wakeups", "Wakeups"],
   ["tail", "Slowest"],
   ["syscalls", "Syscalls"],
+  ["tasks", "Tasks"],
+  ["heap", "Heap"],
+  ["alloc", "Allocated"],
+  ["growth", "Growth"],
+  ["resident", "Resident"],
   ["foreign", "Stacks"],
 ]);
 const LENGTHS = [60, 300, 900, 3600, 21600, 86400];
@@ -47,7 +52,7 @@ export function tabsOf({ types, has_times, status }) {
 }
 
 /** Whether idle waits are left out of it unless they are asked for. */
-export const hidesIdle = (/** @type {string} */ type) => type === "offcpu" || type === "wakeups";
+export const hidesIdle = (/** @type {string} */ type) => ["offcpu", "wakeups", "tasks"].includes(type);
 
 /** @param {Choice} its */
 function showTime({ source, shown, range }) {

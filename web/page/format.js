@@ -15,6 +15,10 @@ export const count = (number) => Math.round(number).toLocaleString("en-US");
 export function weight(amount, unit = "nanoseconds") {
   if (unit.startsWith(MILLIONTHS)) [amount, unit] = [amount / 1e6, unit.slice(MILLIONTHS.length)];
   const size = Math.abs(amount);
+  if (unit === "bytes" && size >= 1024) {
+    const power = Math.min(Math.floor(Math.log2(size) / 10), 4);
+    return `${(amount / 1024 ** power).toFixed(1)} ${"KMGT"[power - 1]}iB`;
+  }
   if (unit !== "nanoseconds") return `${size < 10 ? Number(amount.toPrecision(2)) : count(amount)} ${unit}`;
   if (size < 1e3) return `${Math.round(amount)} ns`;
   if (size < 1e6) return `${(amount / 1e3).toFixed(1)} µs`;

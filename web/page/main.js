@@ -164,7 +164,7 @@ async function render() {
     await Promise.all([
       fill("chart", "timeline-problem", timelinesOf(choice), [], ([whole, selected]) => {
         byId("chart").hidden = !whole;
-        if (whole && choice.shown) showTimeline(choice.shown, whole.columns);
+        if (whole && choice.shown) showTimeline(choice.shown, whole);
         showNotes("timeline-notes", whole?.notes ?? []);
         showServices(selected ?? null);
         byId("sidebar").hidden = !source.has_times && !state.service && !state.selector && !selected?.services.length;

@@ -4,7 +4,7 @@ import { byId, make, onKeys } from "./dom.js";
 import * as format from "./format.js";
 import { readRange, state, update, writeRange, writeTime } from "./state.js";
 
-/** @import { Column, Range, Threads } from "./answers.js" */
+/** @import { Column, Range, Threads, Timeline } from "./answers.js" */
 
 /**
  * Each lane has a scale of its own, as a few running threads would vanish beside hundreds of blocked ones. Its
@@ -80,6 +80,13 @@ function gaps() {
   return between.filter(({ start, end }) => end - start > 2).map((gap) => cover(make("div", "gap", "no data"), gap));
 }
 
+/** @param {Timeline["oom_kills"][number]} kill */
+function markKill({ time, service }) {
+  const mark = make("div", "kill", make("span", "", `OOM kill: ${service}`));
+  mark.classList.toggle("early", place(time) < 25);
+  return cover(mark, { start: time, end: time + 1 });
+}
+
 function drawAxis() {
   const least = ((shown.end - shown.start) / 1000) * (90 / Math.max(area.clientWidth, 90));
   const step = 1000 * (TICK_SECONDS.find((seconds) => seconds >= least) ?? Math.ceil(least / 86400) * 86400);
@@ -94,13 +101,14 @@ function drawAxis() {
 
 /**
  * @param {Range} range
- * @param {Column[]} its
+ * @param {Timeline} timeline
  */
-export function showTimeline(range, its) {
-  [shown, columns] = [range, its];
+export function showTimeline(range, timeline) {
+  [shown, columns] = [range, timeline.columns];
   const lanes = LANES.map(drawLane);
   byId("legend").replaceChildren(...lanes.map((lane) => lane.legend));
   area.replaceChildren(...lanes.map((lane) => lane.chart), ...gaps(), baseline, selection);
+  area.append(...timeline.oom_kills.filter(({ time }) => time >= shown.start && time <= shown.end).map(markKill));
   drawAxis();
   if (dragged) return;
   cover(selection, readRange(state.range));

@@ -156,10 +156,10 @@ fn not_captured(kind: &ProfileKind) -> Refusal {
     match kind {
         ProfileKind::Event(name) if &**name == syscalls::TYPE => bad("system calls are at /api/v1/syscalls"),
         ProfileKind::Event(name) => bad(format!(
-            "{name:?} is neither cpu, offcpu, wall, wakeups, tail or syscalls, nor an event that is sampled"
+            "{name:?} is neither cpu, offcpu, wall, wakeups, tail, syscalls, tasks, heap, alloc, growth or resident, nor an event that is sampled"
         )),
-        ProfileKind::Wall | ProfileKind::Ledger => not_running(ProfileKind::OffCpu.name()),
-        _ => not_running(kind.name()),
+        ProfileKind::Wakeups | ProfileKind::Tail => not_running(kind.name()),
+        _ => not_running(kind.signal().map_or(kind.name(), |signal| signal.name())),
     }
 }
 

@@ -156,6 +156,7 @@ shared! {
     const RECORD_LAST_TOTALS: u32 = 8;
     const RECORD_PROBE: u32 = 9;
     const RECORD_LONGER_CALL: u32 = 10;
+    const RECORD_GROWTH: u32 = 11;
 
     /// The parts whose cost is measured apart. The budget can turn each of the first five down.
     const METER_SAMPLES: usize = 0;
@@ -167,7 +168,9 @@ shared! {
     const METER_BETWEEN_SLICES: usize = 5;
     /// What else runs at a switch, and so is turned down along with that.
     const METER_RESUMES: usize = 6;
-    const METERS: usize = 7;
+    /// The hook on resident memory, which sets its own pace.
+    const METER_GROWTH: usize = 7;
+    const METERS: usize = 8;
 
     /// A blocked wait of this length adds to the exact time of its site: the place in its process that waits. A system
     /// call that was off its CPU for so long is counted by the scheduler's hook, and never scaled.
@@ -289,6 +292,9 @@ shared! {
         agent_pid: u32,
         /// Wake the reader when an epoch has made so many histograms.
         wake_histograms: u32,
+        reports_memory: u32,
+        /// After so many stacks of a process's growth in one window, each stands for twice as much.
+        growth_stacks_per_step: u32,
         /// The length of a jiffy.
         tick_ns: u64,
         wait_of_syscall: [u8; MAX_SYSCALL],
@@ -355,6 +361,8 @@ shared! {
         reader_is_idle: u64,
         /// How many sites this window may still take up.
         sites_left: u64,
+        /// How many stacks of growth this window has had.
+        growth_stacks: u64,
         histograms_made: u64,
         /// How many reports were put beside the ring since the agent last looked.
         overflowed_reports: u64,
@@ -367,6 +375,7 @@ shared! {
         untracked_threads: u64,
         missed_events: u64,
         reversed_times: u64,
+        lost_growth_samples: u64,
     }
 
     /// What one part has cost on one CPU.
@@ -582,6 +591,17 @@ shared! {
         transfers: u64,
     }
 
+    /// A process's memory, in pages. Only some of its threads report it.
+    struct MemoryPages {
+        anonymous: u64,
+        files: u64,
+        shared: u64,
+        /// 0 without one.
+        limit: u64,
+        /// Its peak, if it was killed for lack of memory.
+        killed_at: u64,
+    }
+
     /// From the ring when a thread ends or runs `exec`, and from the iterator at the end of a window.
     struct Report {
         record: u32,
@@ -600,6 +620,7 @@ shared! {
         counts: KernelCounts,
         /// The same when it became a target.
         first_counts: KernelCounts,
+        memory: MemoryPages,
         totals: Totals,
     }
 

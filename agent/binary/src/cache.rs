@@ -47,6 +47,10 @@ impl<T: Weigh> PerBinary<T> {
         &mut entry.value
     }
 
+    pub fn weight(&self) -> usize {
+        self.entries.values().map(|entry| entry.value.weight()).sum()
+    }
+
     /// Drops the binaries that have been idle for minutes, and then those used longest ago until the rest fits the budget.
     pub fn trim(&mut self) {
         self.trim_at(Instant::now());

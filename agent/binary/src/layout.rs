@@ -18,7 +18,7 @@ const MAX_DYNAMIC_ENTRIES: usize = 1024;
 const MAX_LINK_BYTES: u64 = 4096;
 
 /// The sections that we look for. One that begins with `.debug_` is also found as `.zdebug_`.
-const NAMES: [&str; 27] = [
+const NAMES: [&str; 28] = [
     ".text",
     ".rodata",
     ".eh_frame",
@@ -30,6 +30,7 @@ const NAMES: [&str; 27] = [
     ".gopclntab",
     ".go.buildinfo",
     ".go.module",
+    ".AsyncioDebug",
     ".note.stapsdt",
     ".stapsdt.base",
     ".gnu_debuglink",

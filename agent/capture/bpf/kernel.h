@@ -35,6 +35,7 @@ enum {
   BPF_MAP_TYPE_ARRAY = 2,
   BPF_MAP_TYPE_PERF_EVENT_ARRAY = 4,
   BPF_MAP_TYPE_PERCPU_ARRAY = 6,
+  BPF_MAP_TYPE_LRU_HASH = 9,
   BPF_MAP_TYPE_RINGBUF = 27,
   BPF_MAP_TYPE_TASK_STORAGE = 29,
   BPF_NOEXIST = 1,
@@ -57,6 +58,10 @@ enum {
   PID_MAX_LIMIT = 4 << 20,
   MAX_PID_NS_LEVEL = 32,
   MAX_ERRNO = 4095,
+  SIGKILL = 9,
+  MM_FILEPAGES = 0,
+  MM_ANONPAGES = 1,
+  MM_SHMEMPAGES = 3,
   EINTR = 4,
   EAGAIN = 11,
   ENOSYS = 38,
@@ -91,6 +96,8 @@ enum {
   POLLIN = 1,
   POLLOUT = 4,
 };
+
+enum cgroup_subsys_id { memory_cgrp_id };
 
 #define BPF_F_CURRENT_CPU 0xffffffffULL
 
@@ -143,6 +150,7 @@ struct cgrp_cset_link {
 };
 
 struct css_set {
+  struct cgroup_subsys_state *subsys[1];
   struct list_head cgrp_links;
 };
 
@@ -260,8 +268,33 @@ struct files_struct {
   struct fdtable *fdt;
 };
 
+struct percpu_counter {
+  __s64 count;
+};
+
 struct mm_struct {
   unsigned long start_code, end_code, start_stack;
+  struct percpu_counter rss_stat[4];
+};
+
+// Before Linux 6.2. Each count is an atomic_long_t.
+struct mm_rss_stat {
+  struct {
+    __s64 counter;
+  } count[4];
+};
+
+struct mm_struct___counted_atomically {
+  struct mm_rss_stat rss_stat;
+};
+
+struct page_counter {
+  unsigned long max;
+  struct page_counter *parent;
+};
+
+struct mem_cgroup {
+  struct page_counter memory;
 };
 
 struct rq {
@@ -320,6 +353,9 @@ struct thread_struct {
 
 struct signal_struct {
   int nr_threads;
+  int group_exit_code;
+  unsigned long maxrss;
+  struct mm_struct *oom_mm;
 };
 
 struct task_struct {

@@ -2,6 +2,7 @@
 // Every program, in one object so that they share their maps. The agent loads only those that it needs.
 
 #include "cpu.h"
+#include "growth.h"
 #include "iterator.h"
 #include "lifecycle.h"
 #include "probes.h"

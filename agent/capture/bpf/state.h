@@ -4,6 +4,7 @@
 
 #include "cgroups.h"
 #include "clocks.h"
+#include "resident.h"
 #ifdef ARM64
 #include "arm64.h"
 #else
@@ -253,8 +254,11 @@ INLINE void fill_report(struct Report *report, __u32 record, struct task_struct 
   report->counts = thread->first_counts;
   bpf_probe_read_kernel(&report->totals, sizeof(report->totals), &thread->totals);
   describe(&report->totals.who, task, thread);
+  report->memory = (struct MemoryPages){};
   if (thread->role != TARGET)
     return;
+  if (settings.reports_memory)
+    read_memory(&report->memory, task, record == RECORD_TOTALS);
   report->totals.cpu_ns = task->se.sum_exec_runtime - thread->cpu_base_ns;
   read_counts(&report->counts, task);
 }

@@ -3,7 +3,7 @@
 use crate::{Thread, syscalls};
 use sojourn_abi::{OCTAVE_BIAS, RUNQUEUE_FIRST_OCTAVE, RUNQUEUE_OCTAVES, WAIT_KINDS};
 use sojourn_config::{MAX_COUNTED_EVENTS, MAX_SAMPLED_EVENTS};
-use sojourn_model::{Histogram, Wait};
+use sojourn_model::{Histogram, Resident, Wait};
 
 fn add<const N: usize>(sums: &mut [u64; N], more: &[u64; N]) {
     sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
@@ -46,6 +46,17 @@ impl RunQueueWaits {
     }
 }
 
+/// What a thread tells of its process's memory, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub enum ProcessMemory {
+    Resident(Resident),
+    /// More than one report may say so.
+    OomKilled {
+        peak: u64,
+        limit: Option<u64>,
+    },
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Activity {
     /// Its `tid` is 0 for the sum of several short-lived threads of one name.
@@ -74,6 +85,7 @@ pub struct Activity {
     pub lost_calls: [u64; 2],
     /// In the order of `Capture::counted_events`.
     pub counts: [Option<u64>; 2 + MAX_COUNTED_EVENTS],
+    pub memory: Option<ProcessMemory>,
 }
 
 impl Activity {
@@ -91,6 +103,7 @@ impl Activity {
         self.tallied_calls += other.tallied_calls;
         self.transfers += other.transfers;
         self.blocks += other.blocks;
+        self.memory = self.memory.or(other.memory);
         self.lost_samples += other.lost_samples;
         add(&mut self.blocks_in_slices, &other.blocks_in_slices);
         add(&mut self.lost_events, &other.lost_events);

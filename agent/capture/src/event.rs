@@ -101,6 +101,8 @@ pub enum Cause {
     SlowCall(Slow),
     /// The `nth` probe fired, and this stands for so many of its hits. On an idle CPU the pid is 0.
     Probe { nth: usize, hits: u64 },
+    /// The thread has made resident memory grow, and this stands for so many bytes.
+    Growth { bytes: u64 },
 }
 
 /// A thread's stacks at one instant.

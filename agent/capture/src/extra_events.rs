@@ -1,4 +1,4 @@
-//! Starts what goes beyond the three signals: extra sampled events, and counters.
+//! Starts what goes beyond the signals: extra sampled events, and counters.
 
 pub use crate::perf::{Encoding, Machine, Modes, Pmu, Reach, Tracefs, Unresolved};
 

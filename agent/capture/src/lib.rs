@@ -20,7 +20,7 @@ mod syscalls;
 mod target;
 mod thread;
 
-pub use activity::{Activity, WaitTime};
+pub use activity::{Activity, ProcessMemory, WaitTime};
 pub use bpf::{OBJECT as BPF_OBJECT, ProcessMaps};
 pub use cpus::online_cpus;
 pub use event::{

@@ -31,6 +31,7 @@ pub(crate) struct Sources {
 struct BpfOutcome {
     waits: Status,
     calls: Status,
+    memory: Status,
     /// One for each extra event.
     events: Vec<Option<SampledEvent>>,
     /// Why it takes no on-CPU stacks, if so.
@@ -80,15 +81,17 @@ fn failed(signal: Signal, cause: &Cause) -> Status {
         Signal::Cpu => "cannot sample the CPUs",
         Signal::OffCpu => "cannot time waits",
         Signal::Syscalls => "cannot trace system calls",
+        Signal::Tasks => "cannot find the processes that have tasks",
+        Signal::Memory => "cannot follow memory",
     };
     cause.status(signal.name(), State::Failed, effect)
 }
 
 impl Starter<'_> {
-    fn run(&mut self) -> [Status; 3] {
+    fn run(&mut self) -> [Status; Signal::COUNT] {
         // First, so that it sees our own programs being loaded, and every change after the targets are read.
         let mut side_band = perf::follow_processes(&Scope::WholeCpus, self.online);
-        let BpfOutcome { mut waits, mut calls, events, no_sampler } = self.start_bpf(side_band.is_ok());
+        let BpfOutcome { mut waits, mut calls, mut memory, events, no_sampler } = self.start_bpf(side_band.is_ok());
 
         let (scope, mut process_events) = (self.narrowest_scope(), ProcessEvents::OfAllTasks);
         let whole_cpus = matches!(scope, Scope::WholeCpus);
@@ -103,13 +106,20 @@ impl Starter<'_> {
             self.sources.events.push(event);
         }
         self.sources.features.push(self.budget_status());
+        let seen = "sampling goroutines and asyncio's tasks; those of other runtimes aren't seen";
+        let mut tasks = Status::new(Signal::Tasks.name(), State::Ok, seen);
         let cpu = match side_band {
             Err(error) => {
                 let cause = self.host.explain_perf(&error, whole_cpus);
-                for status in [&mut waits, &mut calls].into_iter().filter(|status| status.state == State::Ok) {
+                for status in
+                    [&mut waits, &mut calls, &mut memory].into_iter().filter(|status| status.state == State::Ok)
+                {
                     *status = cause.status(status.name, State::Degraded, "short-lived processes lack names and labels");
                 }
                 process_events = ProcessEvents::Absent;
+                if self.sources.bpf.is_none() {
+                    tasks = failed(Signal::Tasks, &cause);
+                }
                 failed(Signal::Cpu, &cause)
             }
             Ok(rings) => {
@@ -121,7 +131,7 @@ impl Starter<'_> {
             }
         };
         self.sources.method = self.method(whole_cpus, process_events);
-        [cpu, waits, calls]
+        [cpu, waits, calls, tasks, memory]
     }
 
     fn method(&self, whole_cpus: bool, process_events: ProcessEvents) -> Method {
@@ -148,6 +158,7 @@ impl Starter<'_> {
         let mut outcome = BpfOutcome {
             waits: off(Signal::OffCpu),
             calls: off(Signal::Syscalls),
+            memory: off(Signal::Memory),
             events: self.options.events.iter().map(|_| None).collect(),
             no_sampler: self.no_user_reads.clone(),
         };
@@ -158,7 +169,8 @@ impl Starter<'_> {
             Ok(bpf) => self.sources.bpf = Some(bpf),
             Err(error) => {
                 let cause = self.host.explain_bpf(&error);
-                [outcome.waits, outcome.calls] = [Signal::OffCpu, Signal::Syscalls].map(|it| failed(it, &cause));
+                [outcome.waits, outcome.calls, outcome.memory] =
+                    [Signal::OffCpu, Signal::Syscalls, Signal::Memory].map(|it| failed(it, &cause));
                 (self.sources.bpf_clock, self.sources.counters) = Default::default();
                 outcome.events.fill_with(|| None);
                 self.sources.features = vec![cause.status("counters", State::Failed, "nothing is counted")];
@@ -176,6 +188,9 @@ impl Starter<'_> {
         }
         if signals.contains(Signal::Syscalls) {
             outcome.calls = self.start_calls(&mut programs);
+        }
+        if signals.contains(Signal::Memory) {
+            outcome.memory = self.start_growth(&mut programs);
         }
         for (nth, event) in outcome.events.iter_mut().enumerate().filter(|_| self.no_user_reads.is_none()) {
             *event = SampledEvent::in_bpf(&mut programs, self.sampled_cpus(), self.sampled(Some(nth)));
@@ -293,6 +308,17 @@ impl Starter<'_> {
         self.found.dispatch_nanos = known.unwrap_or_else(|| (bpf::time_call() - bare).max(0.0) / 2.0);
         self.sources.calibration.dispatch_nanos = Some(self.found.dispatch_nanos);
         Status::new(Signal::Syscalls.name(), State::Ok, "timing every call, in BPF")
+    }
+
+    fn start_growth(&self, programs: &mut Programs) -> Status {
+        let name = Signal::Memory.name();
+        match (programs.add(Set::Growth, programs::GROWTH), &self.no_user_reads) {
+            (Err(error), _) => failed(Signal::Memory, &self.host.explain_bpf(&error)),
+            (Ok(()), Some(cause)) => cause.status(name, State::Degraded, "the growth of memory has no stacks"),
+            (Ok(()), None) => {
+                Status::new(name, State::Ok, "following resident memory in BPF, and reading Go's heap profiles")
+            }
+        }
     }
 
     fn start_probes(&mut self, programs: &mut Programs) -> Result<Option<probes::Tables>, bpf::Error> {

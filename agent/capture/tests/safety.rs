@@ -124,6 +124,7 @@ fn only_the_programs_that_must_read_user_memory_do() {
         "tp_btf/sched_waking",
         "tp_btf/sys_exit",
         "fexit/connect",
+        "tp_btf/rss_stat",
     ];
     let for_probes = ["tracepoint/probe", "kprobe/probe", "fentry/probe", "fexit/probe"];
     // A thread that blocks in `poll` has its one descriptor read. These find why one blocks.

@@ -8,6 +8,12 @@ use std::cell::Cell;
 const MAX_READS: u32 = 200_000;
 const MAX_BYTES: usize = 64 << 20;
 const PAGE: u64 = 4096;
+/// The kernel's limit for one call.
+const MAX_PARTS: usize = 1024;
+/// Objects that lie closer are read as one run. It is under a page, so a run has no page that none of them lies on.
+const MAX_GAP: u64 = 1024;
+const MAX_RUN: u64 = 32 << 10;
+const BATCH_BYTES: usize = 64 << 10;
 
 /// A read can hang, so use it only on the pool or on an unwinding worker. Make one for each job.
 ///
@@ -32,19 +38,67 @@ impl Memory {
 
     /// Gives how many bytes came before the first unreadable page.
     pub fn read_some(&self, address: u64, into: &mut [u8]) -> usize {
-        let left = self.reads.get().checked_sub(1).zip(self.bytes.get().checked_sub(into.len()));
+        self.read_in_turn(&[(address, into.len())], into)
+    }
+
+    /// Reads each address and length in turn, until a page is unreadable.
+    fn read_in_turn(&self, parts: &[(u64, usize)], into: &mut [u8]) -> usize {
+        let left = self.reads.get().checked_sub(parts.len() as u32).zip(self.bytes.get().checked_sub(into.len()));
         let Some((reads, bytes)) = left else { return 0 };
         self.reads.set(reads);
         self.bytes.set(bytes);
         let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-        let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
-        // SAFETY: the kernel writes only within `local`, which is ours, and checks `remote` itself.
-        let copied = unsafe { libc::process_vm_readv(self.tid.get() as libc::pid_t, &local, 1, &remote, 1, 0) };
+        let vector = |&(address, iov_len): &(u64, usize)| libc::iovec { iov_base: address as *mut _, iov_len };
+        let remote: &[_] = if let [only] = parts { &[vector(only)] } else { &Vec::from_iter(parts.iter().map(vector)) };
+        let tid = self.tid.get() as libc::pid_t;
+        // SAFETY: the kernel writes only within `local`, which is ours, and checks the addresses in `remote` itself.
+        let copied = unsafe { libc::process_vm_readv(tid, &local, 1, remote.as_ptr(), remote.len() as _, 0) };
         let has_ended = copied < 0 && std::io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH);
         if has_ended && self.tid.replace(self.other_tid) != self.other_tid {
-            return self.read_some(address, into);
+            return self.read_in_turn(parts, into);
         }
         copied.try_into().unwrap_or(0)
+    }
+
+    /// Reads each address and length in their order, in few calls. `visit` gets the index and the bytes of each that is
+    /// readable. The caller has bounded the lengths.
+    pub fn read_parts(&self, parts: &[(u64, usize)], mut visit: impl FnMut(usize, &[u8])) {
+        let (mut buffer, mut done) = (Vec::new(), 0);
+        while done < parts.len() && self.reads.get() > 0 {
+            let mut bytes = 0;
+            let fits = |part: &&(u64, usize)| {
+                let has_room = bytes < BATCH_BYTES;
+                bytes += if has_room { part.1 } else { 0 };
+                has_room
+            };
+            let count = parts[done..].iter().take(MAX_PARTS.min(self.reads.get() as usize)).take_while(fits).count();
+            buffer.resize(bytes.max(buffer.len()), 0);
+            let copied = self.read_in_turn(&parts[done..done + count], &mut buffer[..bytes]);
+            let mut rest = &buffer[..copied];
+            for &(_, length) in &parts[done..done + count] {
+                done += 1;
+                let Some(part) = rest.split_off(..length) else { break };
+                visit(done - 1, part);
+            }
+        }
+    }
+
+    /// The same for objects of one length, in the order of their addresses. A part costs as much as a page's bytes do,
+    /// so neighbours are read together.
+    pub fn read_objects(&self, addresses: &[u64], length: usize, mut visit: impl FnMut(usize, &[u8])) {
+        let mut sorted =
+            Vec::from_iter(addresses.iter().copied().zip(0..).filter(|it| (PAGE..1 << 56).contains(&it.0)));
+        sorted.sort_unstable();
+        let is_near =
+            |a: &(u64, usize), b: &(u64, usize)| b.0 - a.0 <= length as u64 + MAX_GAP && a.0 / MAX_RUN == b.0 / MAX_RUN;
+        let runs = Vec::from_iter(sorted.chunk_by(is_near));
+        let parts =
+            Vec::from_iter(runs.iter().map(|run| (run[0].0, (run[run.len() - 1].0 - run[0].0) as usize + length)));
+        self.read_parts(&parts, |nth, bytes| {
+            runs[nth]
+                .iter()
+                .for_each(|&(address, index)| visit(index, &bytes[(address - parts[nth].0) as usize..][..length]));
+        });
     }
 
     /// Exactly `length` bytes.
@@ -93,5 +147,18 @@ mod tests {
         assert_eq!(memory.bytes(address, usize::MAX), None);
         let reads = std::iter::from_fn(|| memory.read::<u8>(address)).take(2 * MAX_READS as usize).count();
         assert!((1..MAX_READS as usize).contains(&reads));
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn each_readable_object_comes_once_whatever_lies_between(places in proptest::collection::vec(0..60_000usize, 0..1500)) {
+            let words = Vec::from_iter(0..50_000u64);
+            let address = |&at: &usize| words.get(at).map_or(PAGE * (at as u64 % 3), |word| std::ptr::from_ref(word) as u64);
+            let mut read = vec![None; places.len()];
+            Memory::of(std::process::id()).read_objects(&Vec::from_iter(places.iter().map(address)), 8, |nth, bytes| {
+                assert!(read[nth].replace(bytemuck::pod_read_unaligned::<u64>(bytes)).is_none());
+            });
+            assert_eq!(read, Vec::from_iter(places.iter().map(|&at| words.get(at).copied())));
+        }
     }
 }

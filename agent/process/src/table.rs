@@ -216,6 +216,11 @@ impl Table {
         self.leaving.contains(&pid)
     }
 
+    /// Whether its last thread has ended, which a sweep may have yet to find.
+    pub fn is_gone(&self, pid: u32) -> bool {
+        self.current_life(pid).is_none() || (self.is_leaving(pid) && !proc::is_alive(pid))
+    }
+
     /// The process that had `pid` at `time`. One that we don't know is read from `/proc`, and followed from then on.
     pub fn find(&mut self, pid: u32, time: u64) -> Rc<Process> {
         self.look_up(pid, time, true)

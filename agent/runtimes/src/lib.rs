@@ -3,17 +3,26 @@
 //! A [`Family`] recognises a [`Build`] by its file, and that attaches a [`Runtime`] to each process that has loaded it.
 //! Their methods that read may hang, so they run on an unwinding worker. What they read is hostile and may be stale: a frame
 //! gets a name only if that is proved, and no name otherwise.
+//!
+//! [`inspect`] finds what a runtime keeps besides its threads' frames: waiting tasks, and Go's heap profile.
 
 mod cache;
 mod cpython;
+mod go;
 mod hotspot;
+pub mod inspect;
 mod jit;
+mod stack;
+mod tasks;
 mod v8;
 
 pub use cache::Cache;
+pub use go::{Heap, HeapGroup};
 pub use jit::CodeFiles;
 pub use sojourn_abi::runtimes::Recipe;
 pub use sojourn_unwind::{Cursor, Found, Run, Spot};
+pub use stack::{RuntimeFrame, RuntimeStack};
+pub use tasks::{Census, TaskGroup, TaskState, TaskWait};
 
 use sojourn_binary::Elf;
 use sojourn_model::{Frame, SharedFrame, UserStack};

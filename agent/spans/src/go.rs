@@ -44,6 +44,16 @@ fn release(info: &[u8]) -> Option<u32> {
     str::from_utf8(&rest[start..start + digits]).ok()?.parse().ok()
 }
 
+/// The `N` of the file's `go1.N`.
+pub fn release_of(elf: &Elf) -> Option<u32> {
+    let info = elf.layout.section(".go.buildinfo")?;
+    release(&elf.content.read(info.offset, info.size.min(64) as usize)?)
+}
+
+pub fn form_in(release: u32) -> u32 {
+    if release < FIRST_WITH_LIST { SPAN_GO_MAP } else { SPAN_GO_LIST }
+}
+
 /// `None` if the file can't set labels.
 pub fn inspect(elf: &Elf) -> Option<Option<Labels>> {
     let functions = elf.go_functions()?;
@@ -51,9 +61,7 @@ pub fn inspect(elf: &Elf) -> Option<Option<Labels>> {
     let read = || {
         let length = (setter.end - setter.start).min(MAX_SETTER_BYTES) as usize;
         let offset = stored_field(&elf.content.read(elf.layout.offset_of(setter.start)?.0, length)?)?;
-        let info = elf.layout.section(".go.buildinfo")?;
-        let release = release(&elf.content.read(info.offset, info.size.min(64) as usize)?)?;
-        Some(Labels { form: if release < FIRST_WITH_LIST { SPAN_GO_MAP } else { SPAN_GO_LIST }, offset })
+        Some(Labels { form: form_in(release_of(elf)?), offset })
     };
     Some(read())
 }

@@ -10,6 +10,8 @@ mod sleeper;
 mod tls;
 mod watch;
 
+pub use go::release_of as go_release;
+
 use files::Inspector;
 use foldhash::HashMap;
 use sojourn_binary::{Pool, QUICK, Resource};
@@ -27,6 +29,11 @@ const SETTLING: u64 = 20 * MILLISECOND;
 /// How many processes' lists of mappings may be read between two sweeps.
 const SEARCHES_PER_SWEEP: u32 = 100;
 const MAX_WARNINGS: u64 = 10;
+
+/// The span in a goroutine's pprof labels, which lie at `labels` in a program of this release.
+pub fn of_goroutine(memory: &Memory, release: u32, labels: u64) -> Option<Link> {
+    sleeper::from_labels(memory, go::form_in(release), labels)
+}
 
 /// What the watches of all processes share.
 struct Shared {

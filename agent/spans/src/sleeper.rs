@@ -65,7 +65,7 @@ fn pairs(memory: &Memory, form: u32, labels: u64) -> Option<Vec<(u64, u64)>> {
     Some(buckets.take(SPAN_MAX_BUCKETS as usize).flat_map(slots).collect())
 }
 
-fn from_labels(memory: &Memory, form: u32, labels: u64) -> Option<Link> {
+pub fn from_labels(memory: &Memory, form: u32, labels: u64) -> Option<Link> {
     let string = |header: u64| {
         let [start, length]: [u64; 2] = memory.read(header)?;
         (length <= 32).then(|| memory.bytes(start, length as usize))?

@@ -14,6 +14,8 @@ impl Aggregator {
         let WindowEnd { mut window, events, site_nanos, clock_offset, next_shed, fate } = end;
         self.add_late(fate != Fate::Delivered);
         self.add_open_waits();
+        self.add_runtimes();
+        self.memory.close_window(&mut self.sums);
         let scale = |(nth, (kind, total))| match total {
             EventTotal::Sampled { running_share: share } => {
                 (kind, EventScale::Factor(if share > 0.0 { share.recip() } else { 1.0 }))

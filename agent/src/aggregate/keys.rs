@@ -2,7 +2,8 @@
 
 use foldhash::HashMap;
 use sojourn_capture::{Basis, Slow};
-use sojourn_model::{Awaited, Label, Link, Reason, Wait};
+use sojourn_model::{Awaited, Growing, Label, Link, ProfileKind, Reason, Wait};
+use sojourn_runtimes::TaskState;
 
 /// A stack's index in its window.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -67,6 +68,15 @@ pub enum StackKind {
         waited: Waited,
         waker: Option<Threads>,
         waker_stack: StackId,
+    },
+    Task(TaskState),
+    /// Bytes for the profile of this kind.
+    Memory(ProfileKind),
+    Leak(Growing),
+    /// At this time, on the events' clock.
+    OomKill {
+        time: u64,
+        limit: Option<u64>,
     },
 }
 

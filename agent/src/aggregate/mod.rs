@@ -1,8 +1,10 @@
 //! The aggregator thread: follows processes, has their stacks unwound, and sums up each window.
 
 mod close;
+mod inspected;
 mod keys;
 mod links;
+mod memory;
 mod open_waits;
 mod samples;
 mod selection;
@@ -22,8 +24,10 @@ pub use window::{EventScale, Output, RawWindow};
 
 use crate::drain::queue::{Consumer, Fate, Message};
 use crate::filter::ProcessFilter;
+use crate::inspect::Inspector;
 use crate::probes::Prober;
 use crate::unwind::{self, Catalog, RuntimeStatuses, Scheduler};
+use memory::MemoryLevels;
 use open_waits::OpenWaits;
 use samples::PendingSample;
 use selection::Selection;
@@ -68,8 +72,9 @@ pub struct Setup {
     pub filter: Arc<ProcessFilter>,
     pub files: Files,
     pub prober: Option<Prober>,
-    /// Without these, runtimes name no frames.
-    pub runtimes: Option<RuntimeStatuses>,
+    pub runtimes: RuntimeStatuses,
+    /// Whether runtimes name their frames.
+    pub names_runtime_frames: bool,
     pub debuginfod: Option<Debuginfod>,
 }
 
@@ -77,6 +82,8 @@ pub struct Aggregator {
     table: Table,
     scheduler: Scheduler,
     spans: Spans,
+    inspector: Inspector,
+    memory: MemoryLevels,
     maps: ProcessMaps,
     kernel_code: RuntimeCode,
     /// Samples that wait to be unwound, oldest first.
@@ -119,12 +126,15 @@ impl Aggregator {
             names_threads: method.sampler != Sampler::Bpf || !options.events.is_empty(),
         };
         let (pool, frame_pointers_only) = (files.pool.clone(), options.frame_pointers_only);
+        let cpus = sojourn_capture::online_cpus().map_or(1, |cpus| cpus.len());
         let mut this = Self {
             spans: Spans::new(pool.clone()),
+            inspector: Inspector::new(&options, cpus, setup.idle_after, setup.runtimes.clone()),
+            memory: MemoryLevels::default(),
             scheduler: Scheduler::new(unwind::Settings {
                 pool,
                 frame_pointers_only,
-                catalog: setup.runtimes.map(Catalog::new),
+                catalog: setup.names_runtime_frames.then(|| Catalog::new(setup.runtimes)),
             }),
             table: Table::new(files, admission),
             maps: setup.maps,
@@ -155,6 +165,10 @@ impl Aggregator {
             this.target.present_processes().into_iter().filter(|_| method.process_events != ProcessEvents::Absent)
         {
             let process = this.table.find(pid, 0);
+            this.inspector.last_old_process = process.id;
+            if this.looks_ahead {
+                this.inspector.notice(&process);
+            }
             if this.looks_ahead && process.has_file(unwind::is_likely_runtime) {
                 this.scheduler.expect_runtime(&process);
             }
@@ -176,7 +190,12 @@ impl Aggregator {
         loop {
             let timeout = match sleepers_wanted {
                 Some(_) => Some(Duration::ZERO),
-                None => self.scheduler.is_active().then_some(POLL_INTERVAL).or(self.spans.timeout()),
+                None => self
+                    .scheduler
+                    .is_active()
+                    .then_some(POLL_INTERVAL)
+                    .or(self.spans.timeout())
+                    .or(self.inspector.timeout()),
             };
             let (message, start) = (queue.receive(timeout), thread_cpu_nanos());
             let (mut taken, mut swept_to, mut is_charged) = (0, None, false);
@@ -240,6 +259,7 @@ impl Aggregator {
     fn advance(&mut self, timeout: Duration) {
         self.sums.selection.update_exclusions(&mut self.maps);
         self.spans.update_recipes(&mut self.maps, |pid| self.table.is_leaving(pid));
+        self.inspector.advance(|process| !self.table.is_gone(process.pid) && self.sums.selection.includes(process));
         self.scheduler.run(&mut self.maps, timeout);
         self.add_unwound();
         self.sums.stacks.arrivals.retain(|binary| {
@@ -281,7 +301,10 @@ impl Aggregator {
         let may_have_runtime = self.scheduler.expected_after(&change).filter(|_| self.looks_ahead);
         let may_publish = self.spans.expected_after(&change).filter(|_| self.looks_ahead);
         self.table.apply(time, change);
-        may_publish.and_then(|pid| self.table.living(pid)).inspect(|process| self.spans.expect(process, time));
+        if let Some(process) = may_publish.and_then(|pid| self.table.living(pid)) {
+            self.spans.expect(&process, time);
+            self.inspector.notice(&process);
+        }
         may_have_runtime
             .and_then(|pid| self.table.living(pid))
             .inspect(|process| self.scheduler.expect_runtime(process));
@@ -313,7 +336,8 @@ impl Aggregator {
         span: Option<SpanLink>,
         value: Value,
     ) {
-        let is_shed = self.sheds_wait_stacks && !matches!(kind, StackKind::Cpu | StackKind::Event(_));
+        let is_shed =
+            self.sheds_wait_stacks && !matches!(kind, StackKind::Cpu | StackKind::Event(_) | StackKind::Memory(_));
         if value.weight > 0 && !is_shed {
             let threads = self.threads(process, thread);
             self.sums.add(process, Owner { threads, kind }, stack, span, value);
@@ -330,6 +354,7 @@ impl Aggregator {
         self.table.sweep(now, horizon);
         self.scheduler.sweep(&mut self.maps, now);
         self.spans.sweep();
+        self.add_ended_runtimes();
         self.wakers.forget_old(horizon);
         // Rules and names that were read amid a burst of processes lie scattered over all the pages that it took.
         self.most_processes = self.most_processes.max(self.table.size());

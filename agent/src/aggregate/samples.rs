@@ -9,7 +9,7 @@ use super::{Aggregator, thread_names, time};
 use crate::unwind::{RawFrame, Request, Slot};
 use sojourn_capture::method::{Coverage, Sampler, Totals};
 use sojourn_capture::{Basis, Blocked, Cause, Predecessor, RecentSites, Slow, Snapshot, Thread, Weight};
-use sojourn_model::{Count, Frame, Loss, ProcessAddress, Reason, Signal, StackEnd, Value, Wait};
+use sojourn_model::{Count, Frame, Loss, ProcessAddress, ProfileKind, Reason, Signal, StackEnd, Value, Wait};
 use sojourn_process::Process;
 use std::rc::Rc;
 
@@ -56,6 +56,7 @@ fn signal_of(cause: &Cause) -> Signal {
         // As with a wait, a probe's first address is one that a call returns to.
         Cause::Wait { .. } | Cause::Waker { .. } | Cause::Probe { .. } => Signal::OffCpu,
         Cause::SlowCall(_) => Signal::Syscalls,
+        Cause::Growth { .. } => Signal::Memory,
     }
 }
 
@@ -157,6 +158,7 @@ impl Aggregator {
         // Now, as the table forgets a thread's name at its exit.
         thread.name = thread.name.or_else(|| process.thread_name(thread.tid).map(|name| thread_names::padded(&name)));
         self.spans.notice(&process, &thread);
+        self.inspector.notice(&process);
         self.sums.health.lose(Loss::SpanLink, snapshot.span.is_err().into());
         let (mut context, mut as_waker) = (WaitContext::default(), None);
         match cause {
@@ -203,12 +205,13 @@ impl Aggregator {
             let frames = self.finish_unwinding(signal_of(&cause), stack);
             match (as_waker, &cause) {
                 (Some(slot), _) => drop(slot.set(frames)),
-                // Its kernel stack is only the way out.
-                (_, Cause::SlowCall(_)) if frames.len() == kernel_frames => {
+                // Their kernel stacks are only the way out, and the way to the kernel's count.
+                (_, Cause::SlowCall(_) | Cause::Growth { .. }) if frames.len() == kernel_frames => {
                     self.add_sample(&sample, cause, StackId::TRUNCATED)
                 }
                 _ => {
-                    let skipped = if matches!(cause, Cause::SlowCall(_)) { kernel_frames } else { 0 };
+                    let skipped =
+                        if matches!(cause, Cause::SlowCall(_) | Cause::Growth { .. }) { kernel_frames } else { 0 };
                     let stack = self.sums.intern(&frames[skipped..]);
                     self.add_sample(&sample, cause, stack);
                 }
@@ -233,6 +236,10 @@ impl Aggregator {
             }
             Cause::Probe { nth, hits } => {
                 self.add(process, thread, StackKind::Probe(nth), stack, None, Value { samples: 1, weight: hits });
+            }
+            Cause::Growth { bytes } => {
+                let kind = StackKind::Memory(ProfileKind::Growth);
+                self.add(process, thread, kind, stack, None, Value { samples: 0, weight: bytes });
             }
             Cause::Wait { blocked, woken_from, queued, throttled, predecessor, slow } => {
                 blocked.into_iter().for_each(|blocked| self.add_blocked(sample, blocked, stack));

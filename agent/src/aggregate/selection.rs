@@ -40,6 +40,12 @@ impl Selection {
         self.verdicts.contains_key(&process.id) || self.noticed.contains(&process.id)
     }
 
+    /// A process whose container isn't known yet counts as included.
+    pub fn includes(&mut self, process: &Process) -> bool {
+        !self.filter.selects()
+            || self.verdicts.get(&process.id).copied().unwrap_or_else(|| self.evaluate(process)) == Verdict::Included
+    }
+
     /// Whether to leave out what `thread` just did.
     pub fn excludes(&mut self, process: &Process, thread: &Thread) -> bool {
         if !self.filter.selects() {

@@ -21,8 +21,10 @@ impl Aggregator {
         }
         if activity.lives_on {
             self.spans.notice(&process, thread);
+            self.inspector.notice(&process);
             self.sums.keep_labels_of(&process);
         }
+        activity.memory.into_iter().for_each(|memory| self.memory.note(&process, memory));
         let lost_cpu = Value { samples: activity.lost_samples, weight: activity.lost_samples * self.period_nanos };
         self.add(&process, thread, StackKind::Cpu, StackId::LOST, None, lost_cpu);
         for (nth, count) in activity.lost_events.into_iter().enumerate() {

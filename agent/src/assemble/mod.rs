@@ -3,6 +3,7 @@
 
 mod idle;
 mod ledger;
+mod memory;
 mod tail;
 
 use crate::aggregate::{
@@ -18,6 +19,7 @@ use sojourn_config::IdleRules;
 use sojourn_model::{
     Frame, FrameId, FrameKind, Labels, Link, Loss, Profile, ProfileKind, Value, Window, labels, link, probe,
 };
+use sojourn_runtimes::TaskState;
 
 /// Once a window's stacks have this many frames, the rest go without their inlined calls.
 const MAX_EXPANDED_FRAMES: usize = 8 << 20;
@@ -73,7 +75,7 @@ fn spent_by(kind: &StackKind) -> Option<TimeKind> {
         StackKind::Cpu => Some(TimeKind::Cpu),
         StackKind::Event(nth) => Some(TimeKind::Event(*nth)),
         StackKind::Wait(_) | StackKind::QueuedBehind(..) => kind.waited().map(|waited| TimeKind::Wait(waited.wait)),
-        StackKind::Probe(_) | StackKind::Wakeup { .. } => None,
+        _ => None,
     }
 }
 
@@ -100,7 +102,8 @@ impl Assembler {
             tallies,
         };
         assembly.survey();
-        assembly.add_stacks(&times, &events);
+        assembly.add_stacks(&times, &events, clock_offset);
+        assembly.add_resident();
         assembly.add_tail(clock_offset);
         assembly.add_ledger(&times, &events, &mut self.divisions);
         assembly.window
@@ -125,7 +128,7 @@ impl Assembly<'_> {
         self.classifier.learn();
     }
 
-    fn add_stacks(&mut self, times: &ThreadTimes, events: &[(ProfileKind, EventScale)]) {
+    fn add_stacks(&mut self, times: &ThreadTimes, events: &[(ProfileKind, EventScale)], clock_offset: u64) {
         let stacks = self.stacks;
         for (key @ (Owner { threads, kind }, stack), &all) in stacks.all_sums() {
             let mut labels = self.labels(threads);
@@ -148,6 +151,12 @@ impl Assembly<'_> {
                         }
                     }
                     StackKind::Probe(nth) => self.add_hits(*nth, &sum),
+                    StackKind::Task(state) => self.add_task(*state, &sum),
+                    StackKind::Memory(kind) => self.add(kind, labels.clone(), sum.stack, value),
+                    StackKind::Leak(growing) => {
+                        self.add(&ProfileKind::Leaks, labels.with(labels::SUBJECT, growing.name()), sum.stack, value)
+                    }
+                    StackKind::OomKill { time, limit } => self.add_kill(time.wrapping_add(clock_offset), *limit, &sum),
                     StackKind::Wait(_) | StackKind::QueuedBehind(..) => {
                         kind.waited().into_iter().for_each(|waited| self.add_wait(times, waited, &sum))
                     }
@@ -264,6 +273,15 @@ impl Assembly<'_> {
         let value = Value { weight: value.weight + scaled(unobserved, value.weight, tally.scalable), ..value };
         let stack = kernel_stack::of_wait(sum.stack, self.frames);
         self.add(&ProfileKind::OffCpu, link::with(&verdict.label(sum.labels), span), stack, value);
+    }
+
+    fn add_task(&mut self, state: TaskState, sum: &Sum<'_>) {
+        let (verdict, workload) = (self.classifier.judge_task(state, sum.id), sum.labels.workload());
+        // A goroutine inherits its creator's labels, so an idle one's span is a stale one.
+        let span = sum.span.filter(|_| !verdict.wait.idle).map(|span| span.link);
+        self.add(&ProfileKind::Tasks, link::with(&verdict.label(sum.labels), span), sum.stack, sum.value);
+        let nanos = self.window.usage.entry(workload).or_default().task_nanos.entry(verdict.wait).or_default();
+        *nanos = nanos.saturating_add(sum.value.weight);
     }
 
     /// `waker_stack` is `None` if none was taken for the wait's site.

@@ -6,13 +6,20 @@ use std::time::Duration;
 
 /// An empty profile of each kind that is captured.
 pub fn blank(capture: &Capture, options: &Options) -> Vec<Profile> {
-    let [cpu, waits, calls] = Signal::ALL.map(|signal| &capture.statuses()[signal as usize]);
+    let [cpu, waits, calls, tasks, memory] = Signal::ALL.map(|signal| &capture.statuses()[signal as usize]);
     let named = [
         (ProfileKind::Cpu, cpu),
         (ProfileKind::OffCpu, waits),
         (ProfileKind::Ledger, waits),
         (ProfileKind::Wakeups, waits),
         (ProfileKind::Tail, if waits.works() { waits } else { calls }),
+        (ProfileKind::Tasks, tasks),
+        (ProfileKind::Heap, memory),
+        (ProfileKind::Alloc, memory),
+        (ProfileKind::Growth, memory),
+        (ProfileKind::Resident, memory),
+        (ProfileKind::OomKills, memory),
+        (ProfileKind::Leaks, if memory.works() { memory } else { tasks }),
     ];
     let blank = |(kind, status): (ProfileKind, &Status)| {
         let mut profile = Profile::new(kind);
@@ -42,6 +49,9 @@ pub fn notes(kind: &ProfileKind, closing: &Closing, total: Option<EventTotal>) -
             .then_some("to keep the budget, waits and calls that were off the CPU for under 1 ms may be missing"),
         ProfileKind::Wakeups => (closing.overhead.wakeups_observed() < 1.0)
             .then_some("to keep the budget, wakers were seen only in time slices, and are scaled"),
+        ProfileKind::Growth => (closing.health.lost(Loss::GrowthSample) > 0)
+            .then_some("some of its stacks were lost, so its total is too low"),
+        _ if kind.signal() != Some(Signal::OffCpu) => None,
         _ => {
             is_cut(Signal::OffCpu).then_some("to keep the budget, waits were seen only in time slices, and are scaled")
         }

@@ -55,7 +55,7 @@ fn location_of(binary: &Binary, query: &Query, lines: &[Line]) -> Location {
         file,
         line,
         start_line,
-is_inlined: nth + 1 < lines.len(),
+        is_inlined: nth + 1 < lines.len(),
     };
     Location::new(lines.iter().cloned().enumerate().map(frame).map(Into::into).collect())
 }

@@ -2,6 +2,7 @@
 
 use sojourn_binary::{Binary, BinaryId, Place};
 use sojourn_model::{FileOffset, SharedFrame, StackEnd, fingerprint};
+use sojourn_runtimes::RuntimeFrame;
 use sojourn_unwind::Call;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -44,6 +45,16 @@ impl RawFrame {
 
     pub fn binary(&self) -> Option<&Arc<Binary>> {
         if let Self::User(Call { place: Place::InFile(binary, _), .. }) = self { Some(binary) } else { None }
+    }
+}
+
+impl From<&RuntimeFrame> for RawFrame {
+    fn from(frame: &RuntimeFrame) -> Self {
+        match frame.clone() {
+            RuntimeFrame::Call(call) => Self::User(call),
+            RuntimeFrame::Named(frame) => Self::Named(frame),
+            RuntimeFrame::Marker(name) => Self::Marker(name),
+        }
     }
 }
 

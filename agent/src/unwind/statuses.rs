@@ -21,11 +21,19 @@ struct Counts {
 }
 
 #[derive(Clone, Default)]
-pub struct RuntimeStatuses(Arc<Mutex<BTreeMap<StatusKey, Counts>>>);
+pub struct RuntimeStatuses {
+    lines: Arc<Mutex<BTreeMap<StatusKey, Counts>>>,
+    /// On tasks and heaps, each with its state and its count of processes.
+    remarks: Arc<Mutex<BTreeMap<StatusKey, (State, u64)>>>,
+}
+
+fn seen_in(version: &str, processes: u64) -> String {
+    format!("{version} in {processes} process{}", if processes == 1 { "" } else { "es" })
+}
 
 impl RuntimeStatuses {
     fn lines(&self) -> MutexGuard<'_, BTreeMap<StatusKey, Counts>> {
-        self.0.lock()
+        self.lines.lock()
     }
 
     pub fn add_process(&self, family: &'static str, version: &str, obstacle: Option<&'static str>) -> StatusKey {
@@ -46,6 +54,14 @@ impl RuntimeStatuses {
         self.add_process(key.0, &key.1, Some(obstacle))
     }
 
+    pub fn add_remark(&self, name: &'static str, state: State, version: &str, remark: &'static str) {
+        let (mut key, mut remarks) = ((name, version.into(), Some(remark)), self.remarks.lock());
+        if remarks.len() >= MAX_LINES && !remarks.contains_key(&key) {
+            key.1 = "another version".into();
+        }
+        remarks.entry(key).or_insert((state, 0)).1 += 1;
+    }
+
     pub fn add_stack(&self, key: &StatusKey, fell_short: bool) {
         if let Some(line) = self.lines().get_mut(key) {
             line.stacks += 1;
@@ -55,7 +71,7 @@ impl RuntimeStatuses {
 
     pub fn statuses(&self) -> Vec<Status> {
         let status = |((family, version, obstacle), Counts { processes, stacks, short }): (&StatusKey, &Counts)| {
-            let seen = format!("{version} in {processes} process{}", if *processes == 1 { "" } else { "es" });
+            let seen = seen_in(version, *processes);
             match obstacle {
                 Some(why) => Status::new(family, State::Degraded, format!("{seen} shows only native frames: {why}")),
                 None => {
@@ -64,6 +80,9 @@ impl RuntimeStatuses {
                 }
             }
         };
-        self.lines().iter().map(status).collect()
+        let remark = |((name, version, remark), &(state, processes)): (&StatusKey, &(State, u64))| {
+            Status::new(name, state, format!("{}: {}", seen_in(version, processes), remark.unwrap_or_default()))
+        };
+        self.lines().iter().map(status).chain(self.remarks.lock().iter().map(remark)).collect()
     }
 }

@@ -116,8 +116,13 @@ impl BinaryLines {
 fn go_lines(elf: &Elf, addresses: &[Address]) -> Vec<Vec<Line>> {
     let (table, due, room) = (elf.go_functions(), Instant::now() + JOB_TIME, Room::default());
     let clean = |bytes: Vec<u8>| room.admit(text::clean(&bytes, text::MAX_NAME));
-    let convert =
-        |GoLine { name, file, line, start_line }| Line { name: clean(name), file: file.and_then(clean), line, start_line, is_go: true };
+    let convert = |GoLine { name, file, line, start_line }| Line {
+        name: clean(name),
+        file: file.and_then(clean),
+        line,
+        start_line,
+        is_go: true,
+    };
     let lines = |&Address { address, .. }: &Address| {
         let function = table.as_ref().and_then(|table| table.find(address));
         function.map(|function| function.lines(address)).unwrap_or_default().into_iter().map(convert).collect()

@@ -66,6 +66,11 @@ impl Unwinder {
         self.tables = PerBinary::new(CACHE_BYTES);
     }
 
+    /// About how many bytes those hold.
+    pub fn weight(&self) -> usize {
+        self.tables.weight()
+    }
+
     /// The addresses of the function that holds this one, if the tables tell.
     pub fn function(&mut self, binary: &Arc<Binary>, address: u64) -> Option<Range<u64>> {
         Some(self.tables.entry(binary.id).guide(binary, address, &mut self.budget)?.function.clone())

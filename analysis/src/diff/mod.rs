@@ -26,6 +26,8 @@ pub enum Per {
     Run,
     /// For ranges of time, whose length says nothing about the program.
     Second,
+    /// For levels, such as the live heap, which are of a range's end.
+    Snapshot,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -82,7 +84,7 @@ impl Row {
 pub struct Comparison {
     pub measure: Arc<str>,
     pub unit: Arc<str>,
-    /// `run`, `second` or `unit of work`.
+    /// `run`, `second`, `snapshot` or `unit of work`.
     pub per: &'static str,
     pub noise: Noise,
     pub runs: [usize; 2],
@@ -234,7 +236,7 @@ impl SignificanceTest<'_> {
 fn divisors(side: Side<'_>, per: Per) -> Result<Vec<f64>, String> {
     let divisor = |run: &Profile| match (side.count, per) {
         (Some(count), _) => Ok(count),
-        (None, Per::Run) => Ok(1.0),
+        (None, Per::Run | Per::Snapshot) => Ok(1.0),
         (None, Per::Second) if run.covered().is_zero() => Err("a profile doesn't say how long it lasted".into()),
         (None, Per::Second) => Ok(run.covered().as_secs_f64()),
     };
@@ -262,6 +264,7 @@ fn common_measure(sides: [Side<'_>; 2]) -> Result<Measure, String> {
 impl Comparison {
     pub fn new(before: Side<'_>, after: Side<'_>, per: Per, with_children: bool) -> Result<Self, String> {
         let sides = [before, after];
+        let per = if before.runs.iter().any(|run| run.kind.is_level()) { Per::Snapshot } else { per };
         let (measure, divisors) = (common_measure(sides)?, [divisors(before, per)?, divisors(after, per)?]);
         let (mut sums, mut notes) = (Sums::default(), Vec::new());
         for (nth, side) in sides.iter().enumerate() {
@@ -316,6 +319,7 @@ impl Comparison {
             _ if before.count.is_some() => "unit of work",
             Per::Run => "run",
             Per::Second => "second",
+            Per::Snapshot => "snapshot",
         };
         let (total, unit) = (judge.change(&sums.total), measure.unit.clone());
         Ok(Self { measure: measure.name.clone(), unit, per, noise, runs, tests, total, rows, notes, divisors })

@@ -26,6 +26,7 @@ impl Comparison {
         let measure = Measure { name: self.measure.clone(), unit: self.unit.clone() };
         match weight {
             1000.0.. if measure.is_time() => describe_weight(weight.round() as u64, &measure),
+            1024.0.. if &*measure.unit == Measure::BYTES => describe_weight(weight.round() as u64, &measure),
             _ if measure.is_time() => format!("{weight:.1} ns"),
             _ => format!("{weight:.2}"),
         }

@@ -1,11 +1,14 @@
 //! What is wrong with each service, in ranked sentences that name the user's own functions.
 //!
 //! [`Evidence`] is read once from any source. [`threads`] finds where threads run or are held up, [`causes`] adds who
-//! is behind that, and [`failures`] finds bursts of failing system calls.
+//! is behind that, and [`failures`] finds bursts of failing system calls. [`tasks`] finds where goroutines and async
+//! tasks are held up or pile up, and [`memory`] finds leaks and kills for lack of memory.
 
 mod causes;
 mod failures;
+mod memory;
 mod samples;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -22,13 +25,13 @@ const MOST_NAMED: usize = 12;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     pub service: String,
-    /// `cpu`, a wait's reason, or `errors`.
+    /// `cpu`, a wait's reason, `errors`, `leak` or `oom`.
     pub reason: String,
     /// The innermost function of the user's own code, or a caller where that work is spread over many.
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
-    /// How many threads were there, on average.
+    /// How many threads or tasks were there, on average. For memory, bytes a second.
     pub average: f64,
     pub text: String,
     /// What it is ranked by: `average`, weighed by how much else it holds up.
@@ -58,6 +61,12 @@ pub struct Evidence {
     pub time: Option<Profile>,
     pub wakeups: Option<Profile>,
     pub tail: Option<Profile>,
+    pub tasks: Option<Profile>,
+    pub leaks: Option<Profile>,
+    pub oom_kills: Option<Profile>,
+    /// These two only explain a leak or a kill, and aren't read without one.
+    pub growth: Option<Profile>,
+    pub resident: Option<Profile>,
     pub syscalls: Option<Syscalls>,
     /// What the windows cover, where that is less than the profile's span.
     pub covered: Option<Duration>,
@@ -73,12 +82,20 @@ impl Evidence {
                 break;
             }
         }
-        Ok(Self { time, wakeups: read(&ProfileKind::Wakeups)?, tail: read(&ProfileKind::Tail)?, ..Self::default() })
+        let (leaks, oom_kills) = (read(&ProfileKind::Leaks)?, read(&ProfileKind::OomKills)?);
+        let (growth, resident) = match leaks.iter().chain(&oom_kills).all(Profile::is_empty) {
+            true => (None, None),
+            false => (read(&ProfileKind::Growth)?, read(&ProfileKind::Resident)?),
+        };
+        let (wakeups, tail, tasks) =
+            (read(&ProfileKind::Wakeups)?, read(&ProfileKind::Tail)?, read(&ProfileKind::Tasks)?);
+        Ok(Self { time, wakeups, tail, tasks, leaks, oom_kills, growth, resident, ..Self::default() })
     }
 
-    /// Whether a stack with these labels is needed. Idle waits are most of a host's stacks, and tell nothing.
-    pub fn needs(labels: &Labels) -> bool {
-        !crate::waits::is_idle(labels)
+    /// Whether such a stack is needed. Idle threads are most of a host's stacks, and tell nothing. But the ledger shows
+    /// which services there are, and idle tasks may be leaked ones.
+    pub fn needs(kind: &ProfileKind, labels: &Labels) -> bool {
+        matches!(kind, ProfileKind::Ledger | ProfileKind::Tasks) || !crate::waits::is_idle(labels)
     }
 }
 
@@ -106,7 +123,8 @@ fn service_of(labels: &Labels) -> &str {
 
 impl Findings {
     pub fn new(evidence: &Evidence) -> Self {
-        let spans = evidence.time.iter().map(|it| it.span).chain(evidence.syscalls.iter().map(|it| it.span));
+        let profiles = [&evidence.time, &evidence.tasks, &evidence.leaks].into_iter().flatten();
+        let spans = profiles.map(|it| it.span).chain(evidence.syscalls.iter().map(|it| it.span));
         let seconds = evidence.covered.or(spans.map(|span| span.duration()).max()).unwrap_or_default().as_secs_f64();
         let mut found = Self::default();
         if seconds == 0.0 {
@@ -117,7 +135,7 @@ impl Findings {
             Some(ProfileKind::Wall) => None,
             Some(ProfileKind::Cpu) => Some("waits weren't recorded, so there are no findings about them".into()),
             Some(_) => Some("on-CPU time wasn't recorded, so there are no findings about it".into()),
-            None => Some("only system calls were recorded, so the only findings are their failures".into()),
+            None => Some("the time of threads wasn't recorded, so there are no findings about it".into()),
         });
 
         let mut services = BTreeMap::<&str, Service>::new();
@@ -129,6 +147,8 @@ impl Findings {
         }
         found.findings.extend(services.values().flat_map(threads::findings));
         found.findings.extend(evidence.syscalls.iter().flat_map(|it| failures::findings(it, &evidence.tail, seconds)));
+        found.findings.extend(tasks::findings(evidence, seconds));
+        found.findings.extend(memory::findings(evidence, seconds));
         found.findings.sort_by(|a, b| b.importance.total_cmp(&a.importance));
 
         let callers = evidence.syscalls.iter().flat_map(|calls| calls.rows.keys()).map(|(its, _)| service_of(its));

@@ -67,6 +67,7 @@ pub struct Sample<'a> {
     /// Its stack was cut, lost or never taken.
     pub is_incomplete: bool,
     pub allocates: bool,
+    pub is_goroutine: bool,
     pub predecessor: Option<&'a str>,
     /// How many were here, on average.
     pub threads: f64,
@@ -111,6 +112,7 @@ pub fn of<'a>(profile: &'a Profile, seconds: f64) -> Vec<(&'a str, Sample<'a>)> 
             callee: callee.filter(is_telling).map(|frame| &*frame.name).filter(|name| !name.ends_with('>')),
             is_incomplete: frames.last().map(name).is_some_and(|root| root.starts_with('[')),
             allocates: frames.iter().map(name).any(|name| name.starts_with("runtime.mallocgc")),
+            is_goroutine: frames.first().is_some_and(|&id| crate::pgo::is_go(profile.frame(id))),
             predecessor: its.get(labels::PREDECESSOR_SERVICE),
             threads: value.weight as f64 / 1e9 / seconds,
         };

@@ -6,13 +6,13 @@ use sojourn_model::{HoldsUp, Reason};
 use std::collections::BTreeMap;
 
 /// Fewer threads than this, on average, are no finding.
-const LEAST_THREADS: f64 = 0.25;
+pub const LEAST_THREADS: f64 = 0.25;
 /// The same for what stops a whole process or event loop at once.
 const LEAST_STOPPED: f64 = 0.1;
 
 /// The groups of at least `least` threads. Each goes to the innermost function that has so many, so work that is spread
 /// over many functions is found in their caller.
-fn by_function<'s, 'a>(mut rest: Vec<&'s Sample<'a>>, least: f64) -> Vec<Group<'s, 'a>> {
+pub fn by_function<'s, 'a>(mut rest: Vec<&'s Sample<'a>>, least: f64) -> Vec<Group<'s, 'a>> {
     let mut groups = Vec::new();
     while threads(&rest) >= least {
         // For each function: its threads, those for which it is the innermost, and their distance from that.
@@ -47,7 +47,7 @@ pub fn amount(threads: f64) -> String {
 
 impl Group<'_, '_> {
     /// Such as `` in `f` (a.c:3), which calls `read` ``.
-    fn place(&self) -> String {
+    pub fn place(&self) -> String {
         let Some(function) = self.function else {
             return match heaviest(self.samples.iter().map(|sample| (Some(sample.is_incomplete), sample.threads))) {
                 Some((true, _)) => ", with no whole stack to say where".into(),
@@ -72,7 +72,7 @@ impl Group<'_, '_> {
 }
 
 impl Finding {
-    fn weighed(self, factor: f64) -> Self {
+    pub(super) fn weighed(self, factor: f64) -> Self {
         Self { importance: self.average * factor, ..self }
     }
 }
@@ -134,7 +134,7 @@ fn collector(service: &Service<'_>) -> Option<Finding> {
     Some(Finding::new(service.name, Reason::Gc.name(), function, average, text).weighed(1.5))
 }
 
-fn awaited(reason: Reason) -> &'static str {
+pub fn awaited(reason: Reason) -> &'static str {
     match reason {
         Reason::Lock => "wait for a lock",
         Reason::Gil => "wait for the GIL",
@@ -143,6 +143,7 @@ fn awaited(reason: Reason) -> &'static str {
         Reason::Network => "wait for a peer",
         Reason::Poll => "wait for I/O",
         Reason::Pipe => "wait for a pipe",
+        Reason::Channel => "wait for a channel or a queue",
         Reason::Child => "wait for a child process or a thread",
         Reason::Fault => "wait for pages to be read",
         _ => "are blocked",

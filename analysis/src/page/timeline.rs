@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 const COLUMNS: u64 = 240;
 const LISTED_SERVICES: usize = 500;
+const MARKED_KILLS: usize = 200;
 /// A process chooses its service's name. Past this many, the others add up under one.
 const COUNTED_SERVICES: usize = 20_000;
 
@@ -42,6 +43,13 @@ pub struct Service {
     pub threads: Threads,
 }
 
+#[derive(Debug, Serialize)]
+pub struct OomKill {
+    /// In Unix milliseconds.
+    pub time: u64,
+    pub service: Box<str>,
+}
+
 #[derive(Debug, Default, Serialize)]
 pub struct Timeline {
     /// Time without a window has none.
@@ -50,6 +58,7 @@ pub struct Timeline {
     /// The busiest first.
     pub services: Vec<Service>,
     pub more_services: usize,
+    pub oom_kills: Vec<OomKill>,
     pub notes: Vec<String>,
 }
 
@@ -105,6 +114,7 @@ pub struct TimelineBuilder {
     services: HashMap<Box<str>, Spent>,
     /// The parts of a window that came late have its start, and cover no further time.
     starts: HashSet<u64>,
+    oom_kills: Vec<OomKill>,
     pub notes: Vec<Arc<str>>,
 }
 
@@ -152,6 +162,20 @@ impl TimelineBuilder {
         }
     }
 
+    pub fn add_oom_kills(&mut self, kills: &Profile, select: impl Fn(&Labels) -> bool, service: Option<&str>) {
+        let kill = |its: &Labels| {
+            let (name, nanos) = (its.get(labels::SERVICE_NAME)?, its.get(labels::START_TIME)?.parse::<u64>().ok()?);
+            let is_shown = select(its) && service.is_none_or(|service| service == name);
+            is_shown.then(|| OomKill { time: nanos / 1_000_000, service: name.into() })
+        };
+        self.oom_kills.extend(kills.stacks().filter_map(|(stack, _)| kill(&stack.labels)));
+        if self.oom_kills.len() > MARKED_KILLS {
+            self.oom_kills.sort_unstable_by_key(|kill| std::cmp::Reverse(kill.time));
+            self.oom_kills.truncate(MARKED_KILLS);
+            self.notes.push(format!("only the last {MARKED_KILLS} kills for lack of memory are marked").into());
+        }
+    }
+
     pub fn finish(self) -> Timeline {
         let column = |(span, cover, spent): (TimeRange, Cover, _)| {
             Some(Column { time: span.into(), threads: cover.average(spent)? })
@@ -166,6 +190,7 @@ impl TimelineBuilder {
             all: self.cover.average(self.all),
             services,
             more_services,
+            oom_kills: self.oom_kills,
             notes: condense(&self.notes),
         }
     }

@@ -86,7 +86,7 @@ impl ComparisonView {
         comparison.rows.shrink_to_fit();
         let frames = Frames::new([&before, &after]);
         comparison.notes.extend(frames.note.clone());
-        let seconds = [before, after].map(|profile| profile.span.duration().as_secs_f64());
+        let seconds = comparison.divisors.each_ref().map(|runs| runs[0] / before.measure.plain_unit().1 as f64);
         Ok(Self { comparison, more, seconds, frames })
     }
 }

@@ -134,6 +134,9 @@ impl Metrics {
             for (workload, usage) in window.parts().flat_map(|part| &part.usage) {
                 all.usage.entry(workload.clone()).or_default().merge(usage);
             }
+            for (workload, usage) in &mut all.usage {
+                usage.resident = window.usage.get(workload).and_then(|current| current.resident);
+            }
             self.workloads.add(&all, self.windows);
         }
         self.health.merge(&window.health);

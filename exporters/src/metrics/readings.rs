@@ -3,7 +3,7 @@
 use super::{Buckets, Kind, Metric, Reading, exemplars};
 use sojourn_model::labels::{ERRNO, PROBE_GROUP, PROBE_NAME, RESULT, SYSCALL, UNKNOWN_RESULT};
 use sojourn_model::probe::ProbeUsage;
-use sojourn_model::{Exemplar, Histogram, Labels, SyscallUsage, Usage, Wait};
+use sojourn_model::{Exemplar, Histogram, Labels, Resident, SyscallUsage, Usage, Wait};
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 /// Of one probe in one workload, so many groups have series of their own.
@@ -43,6 +43,21 @@ static HITS: Metric =
 static PROBED: Metric =
     Metric::new(Kind::Histogram, "sojourn_probe_duration_seconds", "Time from a probe's beginning to its end");
 
+static TASKS: Metric = Metric::new(
+    Kind::Counter,
+    "sojourn_task_wait_seconds_total",
+    "Time that goroutines and async tasks waited, by samples",
+);
+static RESIDENT: Metric = Metric::new(
+    Kind::Gauge,
+    "sojourn_memory_resident_bytes",
+    "Resident memory. Mapped files and shared memory are those of the largest process",
+);
+static LIMIT: Metric =
+    Metric::new(Kind::Gauge, "sojourn_memory_limit_bytes", "The tightest memory limit of the workload's cgroups");
+static OOM_KILLS: Metric =
+    Metric::new(Kind::Counter, "sojourn_oom_kills_total", "Processes that were killed for lack of memory");
+
 /// One of a workload's series. Its labels are only made for a scrape, as each window has a reading for every series.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Key {
@@ -50,6 +65,10 @@ pub enum Key {
     OffCpu(Wait),
     Stolen { by: &'static str },
     RunQueue,
+    Tasks(Wait),
+    Resident,
+    MemoryLimit,
+    OomKills,
     Event(Arc<str>),
     Calls { name: Arc<str>, result: &'static str },
     Errors { name: Arc<str>, errno: Arc<str> },
@@ -67,6 +86,10 @@ impl Key {
             Self::OffCpu(_) => &OFF_CPU,
             Self::Stolen { .. } => &STOLEN,
             Self::RunQueue => &RUNQUEUE,
+            Self::Tasks(_) => &TASKS,
+            Self::Resident => &RESIDENT,
+            Self::MemoryLimit => &LIMIT,
+            Self::OomKills => &OOM_KILLS,
             Self::Event(_) => &EVENTS,
             Self::Calls { .. } => &SYSCALLS,
             Self::Errors { .. } => &ERRORS,
@@ -80,8 +103,8 @@ impl Key {
 
     pub fn labels(&self, workload: &Labels) -> Labels {
         match self.clone() {
-            Self::Cpu | Self::RunQueue => workload.clone(),
-            Self::OffCpu(wait) => wait.label(workload),
+            Self::Cpu | Self::RunQueue | Self::Resident | Self::MemoryLimit | Self::OomKills => workload.clone(),
+            Self::OffCpu(wait) | Self::Tasks(wait) => wait.label(workload),
             Self::Stolen { by } => workload.with("by", by),
             Self::Event(name) => workload.with("event", name),
             Self::Calls { name, result } => workload.with(SYSCALL, name).with(RESULT, result),
@@ -134,7 +157,14 @@ pub fn of_ledger(usage: &Usage) -> Vec<(Key, Reading)> {
 /// All else but system calls.
 pub fn of_details(usage: &Usage) -> Vec<(Key, Reading)> {
     let events = usage.events.iter().map(|(name, &count)| (Key::Event(name.clone()), Reading::Number(count as f64)));
-    events.chain(buckets(&usage.runqueue).map(|reading| (Key::RunQueue, reading))).collect()
+    let tasks = usage.task_nanos.iter().map(|(&wait, &nanos)| (Key::Tasks(wait), seconds(nanos)));
+    let memory = [
+        (Key::Resident, usage.resident.map(Resident::total)),
+        (Key::MemoryLimit, usage.resident.and_then(|resident| resident.limit)),
+        (Key::OomKills, Some(usage.oom_kills).filter(|&kills| kills > 0)),
+    ];
+    let memory = memory.into_iter().filter_map(|(key, number)| Some((key, Reading::Number(number? as f64))));
+    events.chain(buckets(&usage.runqueue).map(|reading| (Key::RunQueue, reading))).chain(tasks).chain(memory).collect()
 }
 
 pub fn of_call(name: &Arc<str>, calls: &SyscallUsage) -> Vec<(Key, Reading)> {

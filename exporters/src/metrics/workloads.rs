@@ -14,7 +14,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 const OTHER: &str = "[other]";
 /// Room for the overflow's series and the agent's own.
-pub(super) const RESERVED: usize = 123 + 4 * SERIES_PER_HISTOGRAM;
+pub(super) const RESERVED: usize = 150 + 4 * SERIES_PER_HISTOGRAM;
 /// A histogram for each result, the errors, the untimed calls, and the estimated ones with their variance.
 const OTHER_CALLS_COST: usize = 3 * SERIES_PER_HISTOGRAM + 4;
 /// For each probe, its overflow's series and the agent's own.
@@ -171,6 +171,8 @@ impl Workloads {
         let is_asked_for = |group: &Group| !matches!(group, Group::Probe(name) if !window.probes.contains(name));
         for workload in before.values_mut().chain([&mut self.overflow]) {
             workload.groups.retain(|group, _| is_asked_for(group));
+            // A gauge is of this window alone.
+            workload.groups.values_mut().for_each(|held| held.series.retain(|it| it.0.metric().kind != Kind::Gauge));
         }
         if !is_current(&self.overflow) {
             self.overflow = Workload::default();
@@ -228,7 +230,9 @@ impl Workloads {
             }
         };
         let name = name.into();
-        news.into_iter().for_each(|(key, reading)| wider.add(key.folded(&name), start, reading));
+        // A sum of limits would limit nothing.
+        let news = news.into_iter().filter(|(key, _)| *key != Key::MemoryLimit);
+        news.for_each(|(key, reading)| wider.add(key.folded(&name), start, reading));
     }
 
     pub fn list(&self, families: &mut Families) {

@@ -147,7 +147,12 @@ impl<'a> Dictionary<'a> {
         let lines = run.iter().map(|&id| profile.frame(id)).map(|frame| {
             let [name_strindex, filename_strindex] =
                 [&frame.name, frame.file.as_deref().unwrap_or_default()].map(|text| self.strings.index(text));
-            let function = proto::Function { name_strindex, filename_strindex, start_line: frame.start_line.into(), ..Default::default() };
+            let function = proto::Function {
+                name_strindex,
+                filename_strindex,
+                start_line: frame.start_line.into(),
+                ..Default::default()
+            };
             (self.functions.index(function), frame.line)
         });
         let frame_type = match frame.kind {

@@ -204,7 +204,7 @@ impl Reader<'_> {
                 let function = functions.get(&line.function_id).ok_or_else(|| missing("function", line.function_id))?;
                 let file = Some(self.string(function.filename)?).filter(|file| !file.is_empty());
                 let [line, start_line] = [line.line, function.start_line].map(|it| it.try_into().unwrap_or(0));
- frames.push(Frame { file, line, start_line, ..at(self.string(function.name)?) });
+                frames.push(Frame { file, line, start_line, ..at(self.string(function.name)?) });
             }
             frames.retain(|frame| !frame.name.is_empty());
             let outermost = frames.pop().unwrap_or_else(|| {

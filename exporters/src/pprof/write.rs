@@ -39,6 +39,9 @@ pub(super) fn message<'a>(profile: &'a Profile) -> protos::Profile {
         (out.period_type, out.period) =
             (Some(measure.clone()), signed(profile.period_nanos.max((profile.kind != ProfileKind::Cpu).into())));
     }
+    if let Some([kind, unit]) = crate::period_type(&profile.measure).filter(|_| !counts_samples) {
+        (out.period_type, out.period) = (Some(protos::ValueType { ty: string(kind), unit: string(unit) }), 1);
+    }
     out.sample_type.push(measure);
 
     let (mut locations, mut known) = (Vec::new(), LocationCache::new(profile));
@@ -72,13 +75,15 @@ pub(super) fn message<'a>(profile: &'a Profile) -> protos::Profile {
             id
         });
         let line = run.iter().map(|&id| profile.frame(id)).map(|frame| {
-            let function = (string(&frame.name), string(frame.file.as_deref().unwrap_or_default()), frame.start_line.into());
+            let function =
+                (string(&frame.name), string(frame.file.as_deref().unwrap_or_default()), frame.start_line.into());
             protos::Line { function_id: functions.insert_full(function).0 as u64 + 1, line: frame.line.into() }
         });
         let line = line.collect();
         out.location.push(protos::Location { id, mapping_id, address: frame.offset, line, is_folded: false });
     }
-    let function = |(id, (name, filename, start_line))| protos::Function { id, name, filename, start_line, ..Default::default() };
+    let function =
+        |(id, (name, filename, start_line))| protos::Function { id, name, filename, start_line, ..Default::default() };
     out.function = (1..).zip(functions).map(function).collect();
     for (id, (binary, has_lines)) in (1..).zip(binaries) {
         out.mapping.push(protos::Mapping {

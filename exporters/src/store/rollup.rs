@@ -175,13 +175,15 @@ pub(super) fn summarize(folder: &Path, blocks: &[Block]) -> Result<(Block, Vec<u
     let of_threads = if names.contains(ProfileKind::Ledger.name()) { ProfileKind::Ledger } else { ProfileKind::Cpu };
     let (relabeling, mut record) = (Relabeling::of(&files_of(of_threads.name()))?, RecordBuilder::new(span, true));
     for name in &names {
-        let (files, mut encoder) = (files_of(name), Encoder::default());
+        let (files, kind, mut encoder) =
+            (files_of(name), name.parse().unwrap_or(ProfileKind::Foreign), Encoder::default());
+        let (covered, files) = (files.covered_ranges(), files.narrowed_for(&kind));
         let body = match name.as_str() {
             syscalls::TYPE => encoder.syscalls(&merge_syscalls(&files, &relabeling)),
-            _ => encoder.profile(&merge_profiles(&files, &name.parse().unwrap_or(ProfileKind::Foreign), &relabeling)),
+            _ => encoder.profile(&merge_profiles(&files, &kind, &relabeling)),
         };
         files.check_shortage()?;
-        record.add(name, files.covered_ranges(), body);
+        record.add(name, covered, body);
     }
     let (first, last) = (blocks[0].first, blocks[blocks.len() - 1].last);
     let content = record.finish();

@@ -86,7 +86,15 @@ pub struct Files<'a> {
 
 impl<'a> Files<'a> {
     pub fn of(folder: &'a Path, kind: &ProfileKind, span: TimeRange, detail: Detail) -> Result<Self, Error> {
-        Self::named(folder, &files::profile_name(kind), span, detail)
+        Self::named(folder, &files::profile_name(kind), span, detail).map(|files| files.narrowed_for(kind))
+    }
+
+    /// Of a level, only the last window or summary.
+    pub(super) fn narrowed_for(mut self, kind: &ProfileKind) -> Self {
+        if let Some(last) = kind.is_level().then(|| self.spans().max_by_key(|span| span.end)).flatten() {
+            self.retain(|span| !span.ends_before(last));
+        }
+        self
     }
 
     pub fn of_syscalls(folder: &'a Path, span: TimeRange) -> Result<Self, Error> {

@@ -68,6 +68,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $value | printf "%.1f" }} threads of {{ $labels.service_name }} wait for a lock or a pool on {{ $labels.instance }}.'
+      - alert: SojournWorkloadContendedTasks
+        expr: >-
+          sum by (instance, k8s_namespace_name, k8s_pod_name, service_name)
+          (rate(sojourn_task_wait_seconds_total{reason="lock", idle="false"}[5m])) > 2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value | printf "%.1f" }} goroutines or tasks of {{ $labels.service_name }} wait for a lock on {{ $labels.instance }}.'
+      - alert: SojournWorkloadOomKilled
+        expr: >-
+          sum by (instance, k8s_namespace_name, k8s_pod_name, service_name)
+          (increase(sojourn_oom_kills_total[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: 'A process of {{ $labels.service_name }} was killed for lack of memory on {{ $labels.instance }}.'
       - alert: SojournWorkloadThrottled
         expr: >-
           sum by (instance, k8s_namespace_name, k8s_pod_name, service_name)

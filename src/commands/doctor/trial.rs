@@ -9,6 +9,7 @@ use std::{sync::mpsc, time::Duration};
 const SPIN: Duration = Duration::from_millis(100);
 const SLEEP: Duration = Duration::from_millis(30);
 const CALLS: u64 = 100;
+const TOUCHED_BYTES: usize = 8 << 20;
 
 fn act() {
     let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or(Duration::MAX);
@@ -17,6 +18,7 @@ fn act() {
         (0..100_000).for_each(|step| _ = std::hint::black_box(step));
     }
     std::thread::sleep(SLEEP);
+    drop(std::hint::black_box(vec![1u8; TOUCHED_BYTES]));
     (0..CALLS).for_each(|_| _ = rustix::process::getppid());
 }
 
@@ -73,6 +75,12 @@ fn judge(signal: Signal, status: Status, window: &Window) -> Status {
         Signal::Syscalls => {
             let calls = window.usage.values().filter_map(|usage| usage.syscalls.get("getppid"));
             (calls.map(|calls| calls.ok.count()).sum::<u64>() == CALLS, "a thread's system calls")
+        }
+        // The trial has no runtime with tasks.
+        Signal::Tasks => return status,
+        Signal::Memory => {
+            let grown = window.profile(&ProfileKind::Growth).map_or(0, |profile| profile.total().weight);
+            (grown >= TOUCHED_BYTES as u64 / 2, "a thread's new memory")
         }
     };
     match seen {

@@ -24,7 +24,8 @@ const RECENT: &str = "-5m";
 /// The flags that every reader of profiles has.
 #[derive(Clone, clap::Args)]
 pub struct ProfileFlags {
-    /// What to show: cpu, offcpu, wall, wakeups, tail, syscalls, a recorded event, or one of a file's sample types
+    /// What to show: cpu, offcpu, wall, wakeups, tail, syscalls, tasks, heap, alloc, growth, resident, a recorded event,
+    /// or one of a file's sample types
     /// [default: cpu, or the file's own]
     #[arg(long = "type", value_name = "TYPE")]
     pub kind: Option<ProfileKind>,

@@ -30,7 +30,7 @@ pub struct Arguments {
     /// Name the file or peer address of the slowest waits and system calls
     #[arg(long)]
     pub subjects: bool,
-    /// What to capture [default: cpu,offcpu,syscalls]
+    /// What to capture [default: cpu,offcpu,syscalls,tasks,memory]
     #[arg(long, value_name = "LIST")]
     signals: Option<Signals>,
     /// Take stacks, as is always done

@@ -15,7 +15,7 @@ use sojourn_agent::{Agent, CodeCollector, Host, Target};
 use sojourn_analysis::describe_weight;
 use sojourn_config::Config;
 use sojourn_exporters::recording::{Circumstances, Destination};
-use sojourn_model::{Loss, Profile, ProfileKind, StackEnd, Window};
+use sojourn_model::{Loss, Profile, ProfileKind, Signal, StackEnd, Window};
 use std::process::ExitCode;
 
 /// A recording is short and deliberate, so it buys more precision than the agent does.
@@ -113,10 +113,12 @@ async fn record(arguments: &Arguments) -> anyhow::Result<ExitCode> {
 fn circumstances(arguments: &Arguments, config: &Config, target: String, agent: &Agent) -> Circumstances {
     let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':')).unwrap_or_default().1;
-    let events: [&[&str]; 3] = [
+    let events: [&[&str]; Signal::COUNT] = [
         &["cpu-clock"],
         &["sched:sched_switch", "sched:sched_waking"],
         &["raw_syscalls:sys_enter", "raw_syscalls:sys_exit"],
+        &[],
+        &["kmem:rss_stat"],
     ];
     Circumstances {
         command: arguments.target.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
@@ -153,6 +155,10 @@ fn summary(window: &Window) -> String {
             ProfileKind::Cpu => Some(format!("{time} on CPU in {} samples", total.samples)),
             ProfileKind::OffCpu => Some(format!("{time} off CPU")),
             ProfileKind::Event(name) => Some(format!("{} {name} in {} samples", total.weight, total.samples)),
+            ProfileKind::Tasks if total.weight > 0 => Some(format!("{time} in waiting tasks")),
+            ProfileKind::OomKills if total.weight > 0 => {
+                Some(format!("{} killed for lack of memory", profile.stacks().len()))
+            }
             _ => None,
         });
     }
@@ -171,7 +177,7 @@ fn summary(window: &Window) -> String {
             .filter(|(count, _)| *count > 0)
             .map(|(count, what): (u64, String)| format!("{count} {what}")),
     );
-    for signal in sojourn_model::Signal::ALL.into_iter().filter(|&signal| window.overhead.observed(signal) < 1.0) {
+    for signal in Signal::ALL.into_iter().filter(|&signal| window.overhead.observed(signal) < 1.0) {
         parts.push(format!(
             "{} scaled up from {:.1}% to keep the budget",
             signal.name(),

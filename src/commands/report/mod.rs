@@ -67,7 +67,7 @@ pub struct Arguments {
     /// Leave out rows and branches below this share [default: 0, or 0.5 in a tree]
     #[arg(long, value_name = "PERCENT", value_parser = super::query::percent)]
     percent_limit: Option<f64>,
-    /// Keep idle waits in a table or a flame graph of offcpu or wakeups
+    /// Keep idle waits in a table or a flame graph of offcpu, wakeups or tasks
     #[arg(long)]
     idle: bool,
     /// Write to standard output, as is always done

@@ -6,7 +6,7 @@ use sojourn_agent::{Agent, Remote};
 use sojourn_config::Config;
 use sojourn_exporters::metrics::{Families, Metrics, Scraper, Vitals, labelled};
 use sojourn_exporters::{DataDir, Progress, store::Store};
-use sojourn_model::{Loss, ProfileKind, Signal, State, Status, TimeRange, Window, probe::ProbeState};
+use sojourn_model::{Loss, Profile, ProfileKind, Signal, State, Status, TimeRange, Window, labels, probe::ProbeState};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -61,6 +61,14 @@ pub struct Sink {
     rules: Vec<(String, String)>,
 }
 
+fn log_kills(kills: &Profile) {
+    for (stack, peak) in kills.stacks() {
+        let [pid, service] = [labels::PROCESS_PID, labels::SERVICE_NAME].map(|it| stack.labels.get(it).unwrap_or("?"));
+        let peak = sojourn_analysis::describe_bytes(peak.weight);
+        tracing::warn!("process {pid} of the service {service} was killed for lack of memory, at {peak}");
+    }
+}
+
 impl Sink {
     pub fn take(&self, mut window: Window) {
         let keys = self.rules.iter().map(|(key, _)| key.clone());
@@ -76,6 +84,7 @@ impl Sink {
         if window.sequence == 1 {
             self.hub.count_gap_before(&window);
         }
+        window.parts().filter_map(|part| part.profile(&ProfileKind::OomKills)).for_each(log_kills);
         window.sequence += self.earlier;
         self.hub.publish(window);
     }

@@ -156,6 +156,7 @@ impl Feed {
         };
         Ok(match view {
             View::Cpu => Recent::Cpu(profile),
+            View::Memory => Recent::Growth(profile),
             _ if with_idle => Recent::Waits(profile),
             _ => Recent::Waits(waits::for_people(profile, &self.selector)),
         })

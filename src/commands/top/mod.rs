@@ -15,23 +15,26 @@ enum View {
     Cpu,
     Waits,
     Syscalls,
+    Tasks,
+    Memory,
 }
 
 impl View {
-    const ALL: [Self; 3] = [Self::Cpu, Self::Waits, Self::Syscalls];
+    /// One for each signal, in their order.
+    const ALL: [Self; 5] = [Self::Cpu, Self::Waits, Self::Syscalls, Self::Tasks, Self::Memory];
 
     fn title(self) -> &'static str {
-        ["CPU", "Waits", "Syscalls"][self as usize]
+        ["CPU", "Waits", "Syscalls", "Tasks", "Memory"][self as usize]
     }
 
     fn kind(self) -> &'static str {
-        ["cpu", "offcpu", "syscalls"][self as usize]
+        ["cpu", "offcpu", "syscalls", "tasks", "growth"][self as usize]
     }
 }
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").args(["path", "pid", "cgroup", "all_cpus"]))]
-#[command(mut_arg("kind", |it| it.help("The view: cpu, offcpu or syscalls [default: cpu, or all three as text]")))]
+#[command(mut_arg("kind", |it| it.help("The view: cpu, offcpu, syscalls, tasks or growth [default: cpu, or all as text]")))]
 #[command(mut_arg("from", |it| it.hide(true)), mut_arg("to", |it| it.hide(true)))]
 pub struct Arguments {
     /// An agent's URL, HOST:PORT or data folder [default: the agent that runs here, or else -a]
@@ -86,7 +89,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     }
     let chosen = arguments.subject.kind.as_ref().map(|kind| {
         let found = View::ALL.into_iter().find(|view| view.kind() == kind.name());
-        found.ok_or_else(|| exit::usage("--type: choose from cpu, offcpu and syscalls"))
+        found.ok_or_else(|| exit::usage("--type: choose from cpu, offcpu, syscalls, tasks and growth"))
     });
     let (chosen, mut feed) = (chosen.transpose()?, Feed::open(&arguments)?);
     let is_interactive = io::stdout().is_terminal() && !arguments.stdio && arguments.iterations.is_none();

@@ -135,9 +135,9 @@ impl Screen {
             (KeyCode::Char(letter), true) => self.search.push(letter),
             (KeyCode::Char('q'), _) => return false,
             (KeyCode::Char('/'), _) => (self.search, self.is_typing, self.scroll) = (String::new(), true, 0),
-            (KeyCode::Char(digit @ '1'..='3'), _) => self.wanted.0 = View::ALL[digit as usize - '1' as usize],
+            (KeyCode::Char(digit @ '1'..='5'), _) => self.wanted.0 = View::ALL[digit as usize - '1' as usize],
             (KeyCode::Tab | KeyCode::Right, _) => self.wanted.0 = turned(1),
-            (KeyCode::BackTab | KeyCode::Left, _) => self.wanted.0 = turned(2),
+            (KeyCode::BackTab | KeyCode::Left, _) => self.wanted.0 = turned(View::ALL.len() - 1),
             (KeyCode::Down | KeyCode::Char('j'), _) => self.select(1),
             (KeyCode::Up | KeyCode::Char('k'), _) => self.select(-1),
             (KeyCode::PageDown, _) => self.scroll += PAGE,
@@ -186,7 +186,7 @@ impl Screen {
         ];
         let [top, lead, middle, remarks, bottom] = Layout::vertical(heights).areas(frame.area());
         frame.render_widget(Paragraph::new(findings), lead);
-        let [tabs, status] = Layout::horizontal([Constraint::Length(32), Constraint::Fill(1)]).areas(top);
+        let [tabs, status] = Layout::horizontal([Constraint::Length(53), Constraint::Fill(1)]).areas(top);
         let titles = View::ALL.map(|view| format!("{} {}", view as usize + 1, view.title()));
         frame.render_widget(Tabs::new(titles).select(self.wanted.0 as usize), tabs);
         let seconds = self.recent.iter().flatten().next().map(|recent| recent.span().duration().as_secs_f64());

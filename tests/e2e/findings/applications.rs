@@ -34,7 +34,7 @@ fn an_undersized_pool_a_slow_query_and_a_blocking_call_are_found_in_the_applicat
         ("accounts", "child", "checkPassword", "block an event loop", 0.5),
     ];
     let mismatch = |(service, reason, function, words, average)| {
-        Expected { service, reason, function, words, average: Some(average) }.mismatch(&found)
+        Expected { service, reason, function, words, average: Some(average) }.mismatch(&found, 0.2)
     };
     let mut wrong = false_alarms(&found, |service| service.starts_with("healthy-"));
     wrong.extend(expected.into_iter().filter_map(mismatch));

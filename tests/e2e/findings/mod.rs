@@ -2,5 +2,6 @@
 
 mod applications;
 mod commands;
+mod oom;
 mod shop;
 mod site;

@@ -19,6 +19,10 @@ enum Truth {
     /// By the seconds that the service prints.
     Printed,
     NoThread,
+    /// So many tasks, as follows from the load.
+    Tasks(f64),
+    /// By the sum of its tasks' seconds, or of its bytes, that the service prints.
+    Leaked,
 }
 
 #[derive(Clone, Copy)]
@@ -67,7 +71,7 @@ const GETS: &str = "redis-cli -p PORT -r 6000 -i 0.1 get product:1";
 
 /// A service is `PROGRAM-JOB`, and then anything.
 #[rustfmt::skip]
-const FAULTS: [Fault; 30] = [
+const FAULTS: [Fault; 38] = [
     fault("c-mutex", Http(4, 100, 0), "lock", ["reserve_stock", "holder sleeps in `write_audit_log` (service.c:"], Threads(3.0)),
     fault("c-pool", Http(6, 200, 0), "lock", ["borrow_connection", "holder waits for a peer in `fetch_rates`"], Threads(4.0)),
     fault("c-peer", Http(3, 300, 0), "network", ["fetch_rates", "The service `rates` ends the wait"], Threads(3.0)),
@@ -90,6 +94,14 @@ const FAULTS: [Fault; 30] = [
     fault("postgres-rows", PGBENCH, "lock", ["XactLockTableWait", "holder sleeps in `pg_sleep`"], Threads(4.0)),
     fault("redis-sleep", Command("redis-cli -p PORT -r 6000 -i 0.2 debug sleep 0.2", GETS), "sleep", ["debugCommand", LOOP], Threads(0.5)),
     fault("nginx-log", Http(2, 0, 0), "pipe", ["ngx_http_free_request", LOOP], Threads(1.0)),
+    fault("go-mutex", Http(5, 100, 0), "lock", ["main.reserveStock", "goroutines wait for a lock"], Tasks(4.0)),
+    fault("go-backlog", Http(5, 100, 0), "channel", ["main.enqueueOrder", "wait for a channel"], Tasks(5.0)),
+    fault("go-peer", Http(3, 300, 0), "network", ["main.fetchRates", "which calls `net/http.Get`"], Tasks(3.0)),
+    fault("go-strays", Http(1, 100, 200), "leak", ["main.awaitPayment", "Leaked goroutines"], Leaked),
+    fault("python-await", Http(3, 300, 0), "network", ["fetch_quote", "tasks wait for a peer"], Tasks(3.0)),
+    fault("go-leak", Http(1, 128, 200), "leak", ["main.keepReceipt", "only grows"], Leaked),
+    fault("c-leak", Http(1, 128, 200), "leak", ["keep_receipt", "only grows"], Leaked),
+    fault("python-leak", Http(1, 128, 200), "leak", ["keep_receipt", "(service.py:"], Leaked),
     shift(0, 0, fault("c-hot", Http(1, 300, 0), "cpu", ["price_order", "(service.c:"], Running)),
     shift(0, 0, fault("c-hot-queued", Http(1, 100, 0), "runqueue", ["price_order", "The service `c-hot` had it"], Queued)),
     shift(0, 1, fault("python-gil", Http(4, 200, 0), "gil", ["score_items", "holder runs in the same function"], Blocked(4.0))),
@@ -176,12 +188,12 @@ fn start_loads(site: &Site, shift: Option<usize>) -> Vec<Background> {
 fn seconds(site: &Site, fault: &Fault) -> Option<f64> {
     let [running, queued] = [0, 1].map(|field| site.scheduler_seconds(fault.service, field));
     Some(match fault.truth {
-        Threads(count) => count * unix_seconds(),
+        Threads(count) | Tasks(count) => count * unix_seconds(),
         Running => running,
         Queued => queued,
         Throttled => site.throttled_seconds(fault.service),
         Blocked(count) => count * unix_seconds() - running - queued,
-        Printed => site.scene.read(&format!("{}.log", fault.service)).lines().last()?.parse().unwrap(),
+        Printed | Leaked => site.scene.read(&format!("{}.log", fault.service)).lines().last()?.parse().unwrap(),
         NoThread => return None,
     })
 }
@@ -192,9 +204,10 @@ fn judge(site: &Site, agent: &Agent, shift: Option<usize>, wait: impl FnOnce() -
     let measure = || (unix_seconds(), Vec::from_iter(faults.iter().map(|fault| seconds(site, fault))));
     let ((start, before), times, (end, after)) = (measure(), wait(), measure());
     let found = findings(agent, times);
-    let mismatch = |(nth, &&Fault { service, reason, function, words, .. }): (usize, &&Fault)| {
+    let mismatch = |(nth, &&Fault { service, reason, function, words, truth, .. }): (usize, &&Fault)| {
         let average = before[nth].zip(after[nth]).map(|(before, after)| (after - before) / (end - start));
-        Expected { service, reason, function, words, average }.mismatch(&found)
+        let tolerance = if matches!(truth, Tasks(_) | Leaked) { 0.15 } else { 0.2 };
+        Expected { service, reason, function, words, average }.mismatch(&found, tolerance)
     };
     faults.iter().enumerate().filter_map(mismatch).chain(false_alarms(&found, is_healthy)).collect()
 }
@@ -221,7 +234,7 @@ fn wrong_alerts(prometheus: &Prometheus) -> Vec<String> {
     {
         let faulty =
             FAULTS.iter().filter(|fault| reasons.contains(&fault.reason)).map(|fault| fault.service.to_owned());
-        let silent = &BTreeSet::from_iter(faulty) - &fired(&format!("SojournWorkload{alert}"));
+        let silent = &BTreeSet::from_iter(faulty) - &fired(&format!("SojournWorkload{alert}.*"));
         wrong.extend(silent.into_iter().map(|service| format!("{service} is not called {alert}")));
     }
     let healthy = fired(".+").into_iter().filter(|service| is_healthy(service));

@@ -120,14 +120,14 @@ pub struct Expected<'a> {
 
 impl Expected<'_> {
     /// What is wrong with the service's first finding. It is printed either way.
-    pub fn mismatch(&self, findings: &[Value]) -> Option<String> {
+    pub fn mismatch(&self, findings: &[Value], tolerance: f64) -> Option<String> {
         let Self { service, reason, function, words, average } = *self;
         let Some(first) = findings.iter().find(|finding| finding["service"] == service) else {
             return Some(format!("{service} has no finding"));
         };
         let (text, found) = (first["text"].as_str().unwrap(), first["average"].as_f64().unwrap());
         println!("{service}: {text} [{found:.2} for {:.2}]", average.unwrap_or(f64::NAN));
-        let is_near = average.is_none_or(|truth| (found - truth).abs() <= 0.2 * truth);
+        let is_near = average.is_none_or(|truth| (found - truth).abs() <= tolerance * truth);
         let is_right = first["reason"] == reason && first["function"] == function && text.contains(words) && is_near;
         (!is_right)
             .then(|| format!("{service} should have {average:?} for {reason} in {function}, with {words:?}: {text}"))

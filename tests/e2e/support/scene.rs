@@ -60,6 +60,17 @@ impl Scene {
         .ok();
     }
 
+    /// `release` is `oldest` or `newest`. The program gets its source's name.
+    pub fn build_go(&self, release: &str, source: &str, flags: &str) {
+        let go = super::prepared(&format!("go-{release}/bin/go"));
+        self.run(&format!(
+            "env -u GOROOT CGO_ENABLED=0 '{}' build {flags} '{}'",
+            go.display(),
+            workload(source).display()
+        ))
+        .ok();
+    }
+
     /// Copies a program and its libraries into the folder `image`, at `/app`. Returns a shell line that runs it with a
     /// copy of that as its root, which is gone when it ends.
     pub fn container(&self, image: &str, program: &str, arguments: &str) -> String {

@@ -88,6 +88,18 @@ FRAME static void append_ledger(int ms) {
   close(file);
 }
 
+// A long job keeps 2 KiB for each millisecond, and prints all that is kept.
+FRAME static void keep_receipt(int ms) {
+  static char *receipts;
+  static size_t kept;
+  if (ms < 10)
+    return;
+  char *receipt = memset(malloc((size_t)ms << 11), 1, (size_t)ms << 11);
+  memcpy(receipt, (void *)&receipts, sizeof receipts);
+  receipts = receipt;
+  dprintf(1, "%zu\n", kept += (size_t)ms << 11);
+}
+
 FRAME static void serve(int client) {
   char request[512] = "";
   if (read(client, request, sizeof request - 1) > 0) {
@@ -144,7 +156,7 @@ int main(int argc, char **argv) {
     void (*job)(int);
   } jobs[] = {{"mutex", reserve_stock},  {"pool", load_order},          {"peer", fetch_rates},
               {"hot", price_order},      {"refused", notify_warehouse}, {"disk", append_ledger},
-              {"loop", write_audit_log}, {"turns", fetch_rates}};
+              {"loop", write_audit_log}, {"turns", fetch_rates}, {"leak", keep_receipt}};
   struct sockaddr_in address = address_of((int)argument(argc, argv, 1, 0));
   for (size_t at = 0; at < sizeof jobs / sizeof *jobs && argc > 2; at++)
     job = strcmp(argv[2], jobs[at].name) ? job : jobs[at].job;

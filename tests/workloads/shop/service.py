@@ -13,6 +13,7 @@ WORKERS = 8
 ANSWER = b"HTTP/1.0 200 OK\r\n\r\n"
 cache_lock = threading.Lock()
 connections: "queue.Queue[int]" = queue.Queue()
+receipts: list[bytes] = []
 
 
 def update_cache(ms: int) -> None:
@@ -37,6 +38,20 @@ def score_items(ms: int) -> None:
         sum(i * i for i in range(20000))
 
 
+def keep_receipt(ms: int) -> None:
+    """A long job keeps 2 KiB for each millisecond, and prints all that is kept."""
+    if ms >= 10:
+        receipts.append(b"x" * (ms << 11))
+        print(sum(map(len, receipts)), flush=True)
+
+
+async def fetch_quote(ms: int) -> None:
+    reader, writer = await asyncio.open_connection("127.0.0.1", 8000)
+    writer.write(b"GET /%d HTTP/1.0\r\n\r\n" % ms)
+    await reader.read(512)
+    writer.close()
+
+
 def length(request: bytes) -> int:
     return int(request.split()[1][1:]) if request else 0
 
@@ -57,9 +72,13 @@ def flush_metrics() -> None:
         time.sleep(0.5)
 
 
-async def run_event_loop(listener: socket.socket) -> None:
+async def run_event_loop(listener: socket.socket, blocks: bool) -> None:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        fetch_rates(length(await reader.read(512)))
+        ms = length(await reader.read(512))
+        if blocks:
+            fetch_rates(ms)
+        else:
+            await fetch_quote(ms)
         writer.write(ANSWER)
         writer.close()
 
@@ -69,9 +88,9 @@ async def run_event_loop(listener: socket.socket) -> None:
 def main(port: int, name: str) -> None:
     listener = socket.create_server(("127.0.0.1", port))
     threading.Thread(target=flush_metrics).start()
-    if name == "loop":
-        asyncio.run(run_event_loop(listener))
-    job = {"lock": update_cache, "pool": load_order, "peer": fetch_rates, "gil": score_items}[name]
+    if name in ("loop", "await"):
+        asyncio.run(run_event_loop(listener, name == "loop"))
+    job = {"lock": update_cache, "pool": load_order, "peer": fetch_rates, "gil": score_items, "leak": keep_receipt}[name]
     if name == "pool":
         connections.put(1)
         connections.put(2)

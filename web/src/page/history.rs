@@ -94,14 +94,12 @@ impl History<'_> {
     }
 
     pub fn findings(&self, room: usize) -> Result<Findings, Refusal> {
-        // The ledger's idle time shows which services there are.
-        let needs = |part: &ProfileKind, labels: &Labels| *part == ProfileKind::Ledger || Evidence::needs(labels);
         let mut covered = Duration::ZERO;
         let mut evidence = Evidence::read(|kind| {
             if self.files(&parts_of(kind)[0])?.spans().next().is_none() {
                 return Ok::<_, Refusal>(None);
             }
-            let (profile, its) = self.merged(kind, room, Merger::for_findings, needs)?;
+            let (profile, its) = self.merged(kind, room, Merger::for_findings, Evidence::needs)?;
             covered = covered.max(its);
             Ok(Some(profile))
         })?;
@@ -157,6 +155,10 @@ impl History<'_> {
             })?;
             timeline.notes.extend(notes.into_iter().map(Into::into));
         }
+        files(ProfileKind::OomKills)?.each_merged(|kills| {
+            timeline.add_oom_kills(&kills, self.select, service);
+            unless_cancelled(self.cancel)
+        })?;
         Ok(timeline.finish())
     }
 }

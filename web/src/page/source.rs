@@ -39,7 +39,8 @@ pub(super) struct Description {
 /// In the page's order, with wall time for the ledger that it is made from.
 fn for_choosing(types: impl IntoIterator<Item = String>) -> Vec<String> {
     let shown = |name: String| if name == ProfileKind::Ledger.name() { ProfileKind::Wall.name().into() } else { name };
-    let mut types: Vec<_> = types.into_iter().map(shown).collect();
+    let is_for_findings = |name: &String| [ProfileKind::Leaks.name(), ProfileKind::OomKills.name()].contains(&&**name);
+    let mut types: Vec<_> = types.into_iter().filter(|name| !is_for_findings(name)).map(shown).collect();
     let place = |name: &str| ProfileKind::NAMED.iter().position(|kind| kind.name() == name).unwrap_or(usize::MAX);
     types.sort_by_key(|name| (place(name), name.clone()));
     types.dedup();

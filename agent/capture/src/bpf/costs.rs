@@ -18,13 +18,15 @@ impl Costs {
         let totals = [hooks.thinned_nanos, waits, calls, wakeups];
         let [samples, waits, calls, wakeups] =
             std::array::from_fn(|at| totals[at] - std::mem::replace(&mut self.unobserved[at], totals[at]));
-        (overhead.unobserved_nanos, overhead.unobserved_wakeups_nanos) = ([samples, waits, calls], wakeups.max(waits));
+        (overhead.unobserved_nanos, overhead.unobserved_wakeups_nanos) =
+            ([samples, waits, calls, 0, 0], wakeups.max(waits));
 
-        let (mut by_signal, mut by_cpu) = ([0; 3], Vec::new());
+        let (mut by_signal, mut by_cpu) = ([0; Signal::COUNT], Vec::new());
         for (meter, (before, after)) in self.meters.iter_mut().zip(hooks.read_meters()?).enumerate() {
             let signal = match meter {
                 METER_SAMPLES => Signal::Cpu,
                 METER_SYSCALLS => Signal::Syscalls,
+                METER_GROWTH => Signal::Memory,
                 _ if !hooks.programs.has(Set::Wakeups) => Signal::Syscalls,
                 _ => Signal::OffCpu,
             };

@@ -50,7 +50,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{io, mem::offset_of, sync::Arc};
 use thread_totals::ThreadTotals;
 
-const LOSSES: [(usize, Loss); 9] = [
+const LOSSES: [(usize, Loss); 10] = [
     (offset_of!(Control, lost_cpu_samples), Loss::CpuSample),
     (offset_of!(Control, lost_event_samples), Loss::EventSample),
     (offset_of!(Control, lost_wait_stacks), Loss::WaitStack),
@@ -60,6 +60,7 @@ const LOSSES: [(usize, Loss); 9] = [
     (offset_of!(Control, untracked_threads), Loss::UntrackedThread),
     (offset_of!(Control, missed_events), Loss::MissedEvent),
     (offset_of!(Control, reversed_times), Loss::ReversedTime),
+    (offset_of!(Control, lost_growth_samples), Loss::GrowthSample),
 ];
 /// A wakeup takes two stacks, so its period is this many times a wait's.
 const WAKER_PERIODS: u64 = 4;
@@ -280,11 +281,15 @@ impl Bpf {
                 }
                 _ => continue,
             };
-            self.drained[usize::from(!matches!(stack.0, Cause::Cpu { .. } | Cause::Event { .. }))] += 1;
+            match stack.0 {
+                Cause::Cpu { .. } | Cause::Event { .. } => self.drained[0] += 1,
+                Cause::Growth { .. } => {}
+                _ => self.drained[1] += 1,
+            }
             // Only the wakeups within the time slices are seen.
             let scale = |weight: &mut u64| *weight = (*weight as f64 / self.shares.wakers) as u64;
             match &mut stack.0 {
-                Cause::Cpu { .. } | Cause::Event { .. } | Cause::Probe { .. } => {}
+                Cause::Cpu { .. } | Cause::Event { .. } | Cause::Probe { .. } | Cause::Growth { .. } => {}
                 Cause::SlowCall(_) => self.floor.count(),
                 Cause::Wait { blocked: None, queued: None, throttled: None, .. } => self.floor.count(),
                 Cause::Wait { blocked, .. } => {
@@ -338,6 +343,7 @@ impl Bpf {
     pub fn next_window(&mut self) -> (std::collections::HashMap<SiteId, u64>, Option<u64>) {
         let sites = self.sites.next_window(|| {
             self.control.set(offset_of!(Control, window), self.control.get(offset_of!(Control, window)) + 1);
+            self.control.set(offset_of!(Control, growth_stacks), 0);
             self.control.set(offset_of!(Control, sites_left), self.governor.sites_for_next_window(crate::now()));
         });
         (sites, Some(self.floor.next_window()).filter(|&floor| floor > Floor::LOWEST))

@@ -29,6 +29,7 @@ pub const WAKEUPS: &[Hook] = &[("sojourn_waking", "sched_waking")];
 pub const COUNTERS: &[Hook] = &[("sojourn_count", "sched_switch")];
 const RESUME: &[Hook] = &[("sojourn_resume", "sched_exit_tp")];
 pub const SYSCALLS: &[Hook] = &[("sojourn_exit", "sys_exit"), ("sojourn_enter", "sys_enter")];
+pub const GROWTH: &[Hook] = &[("sojourn_growth", "rss_stat")];
 const TALLY: &[Hook] = &[("sojourn_turn", "sched_switch"), ("sojourn_tally", "sys_enter")];
 const CONNECT_FUNCTION: &str = if sojourn_model::IS_ARM64 { "__arm64_sys_connect" } else { "__x64_sys_connect" };
 const CONNECT: [Hook; 2] = [("sojourn_dialed", CONNECT_FUNCTION), ("sojourn_dial", CONNECT_FUNCTION)];
@@ -44,6 +45,7 @@ pub enum Set {
     Calls,
     /// They count calls before each time slice.
     Tally,
+    Growth,
 }
 
 pub struct Programs {
@@ -51,7 +53,7 @@ pub struct Programs {
     /// Some tens of megabytes, needed only while loading.
     btf: Option<Btf>,
     /// For each [`Set`], the names of its programs, and their links while they are attached.
-    sets: [(Vec<&'static str>, Vec<BtfTracePointLink>); 5],
+    sets: [(Vec<&'static str>, Vec<BtfTracePointLink>); 6],
 }
 
 /// Debian's 6.12 refuses a sampling program that could.
@@ -95,6 +97,8 @@ fn settings(options: &Options, support: HostSupport) -> io::Result<(abi::Setting
         times_slow_calls: options.slices_calls().into(),
         agent_pid: std::process::id(),
         wake_histograms: histograms::capacity(support.cpus) / 4,
+        reports_memory: options.signals.contains(Signal::Memory).into(),
+        growth_stacks_per_step: if options.budget.is_some() { 4 } else { 128 },
         tick_ns: rustix::time::clock_getres(rustix::time::ClockId::MonotonicCoarse).tv_nsec.max(1) as u64,
         wait_of_syscall: syscalls::wait_table(),
         subject_of_syscall: syscalls::subject_table(),
@@ -104,7 +108,7 @@ fn settings(options: &Options, support: HostSupport) -> io::Result<(abi::Setting
 
 /// The larger of those that `options` will have loaded.
 fn likely_hooks(options: &Options, support: HostSupport) -> Vec<Hook> {
-    let [cpu, waits, calls] = Signal::ALL.map(|signal| options.signals.contains(signal));
+    let [cpu, waits, calls, _, memory] = Signal::ALL.map(|signal| options.signals.contains(signal));
     let all = [
         (true, &[VISIT][..]),
         (true, LIFECYCLE),
@@ -113,6 +117,7 @@ fn likely_hooks(options: &Options, support: HostSupport) -> Vec<Hook> {
         (waits || options.slices_calls(), RESUME),
         (waits, WAKEUPS),
         (calls, SYSCALLS),
+        (memory, GROWTH),
         (options.slices_calls(), &CONNECT),
     ];
     all.into_iter().filter(|(is_wanted, _)| *is_wanted).flat_map(|(_, hooks)| hooks).copied().collect()

@@ -2,12 +2,12 @@
 
 use super::subject;
 use crate::{
-    Basis, Blocked, Cause, Image, OpenWait, Predecessor, RecentSites, SiteId, Slow, Snapshot, Thread, UnreadableSpan,
-    Weight,
+    Basis, Blocked, Cause, Image, OpenWait, Predecessor, ProcessMemory, RecentSites, SiteId, Slow, Snapshot, Thread,
+    UnreadableSpan, Weight,
 };
 use crate::{arch, syscalls};
 use sojourn_abi::{self as abi, Context, Report, Who};
-use sojourn_model::{Goroutine, Link, Notes, ProcessAddress, Reason, StackCopy, UserStack, Wait};
+use sojourn_model::{Goroutine, Link, Notes, ProcessAddress, Reason, Resident, StackCopy, UserStack, Wait};
 use std::mem::offset_of;
 
 const _: () = assert!(abi::STACK_PAGE == StackCopy::PAGE && abi::MAX_STACK_PAGES == StackCopy::MAX_PAGES);
@@ -16,6 +16,21 @@ pub enum Record<'a> {
     Stack(Box<(Cause, Snapshot)>),
     Totals(&'a Report),
     LongerCall(&'a abi::LongerCall),
+}
+
+fn bytes_of_pages(pages: u64) -> u64 {
+    pages.saturating_mul(rustix::param::page_size() as u64)
+}
+
+pub fn memory(pages: &abi::MemoryPages) -> Option<ProcessMemory> {
+    let [anonymous, files, shared, limit, peak] =
+        [pages.anonymous, pages.files, pages.shared, pages.limit, pages.killed_at].map(bytes_of_pages);
+    let limit = (limit > 0).then_some(limit);
+    let resident = Resident { anonymous, files, shared, limit };
+    match peak {
+        0 => (resident != Resident::default()).then_some(ProcessMemory::Resident(resident)),
+        _ => Some(ProcessMemory::OomKilled { peak, limit }),
+    }
 }
 
 pub fn thread(who: &Who) -> Thread {
@@ -197,6 +212,7 @@ pub fn decode(bytes: &[u8]) -> Option<Record<'_>> {
         }
         abi::RECORD_SLOW_CALL => Cause::SlowCall(slow_call(head)),
         abi::RECORD_PROBE => Cause::Probe { nth: head.which as usize, hits: head.amount },
+        abi::RECORD_GROWTH => Cause::Growth { bytes: bytes_of_pages(head.amount) },
         _ => return None,
     };
     // The record of a task that is no target has nothing but its kernel stack.

@@ -180,6 +180,7 @@ impl ThreadTotals {
         let activity = Activity {
             thread: records::thread(&totals.who),
             lives_on: report.record == RECORD_TOTALS,
+            memory: records::memory(&report.memory),
             cpu_nanos,
             steal_nanos,
             interrupt_nanos,

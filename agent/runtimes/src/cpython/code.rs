@@ -86,7 +86,12 @@ impl Code {
             -2..0 => self.first_line,
             _ => u32::try_from(offset).map_or(0, |offset| self.lines.at(offset)),
         };
-        Frame { file: Some(self.file.clone()), line, start_line: self.first_line, ..Frame::named(self.name.clone(), FrameKind::CPython) }
+        Frame {
+            file: Some(self.file.clone()),
+            line,
+            start_line: self.first_line,
+            ..Frame::named(self.name.clone(), FrameKind::CPython)
+        }
     }
 
     pub fn weight(&self) -> usize {

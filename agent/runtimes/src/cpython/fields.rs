@@ -20,4 +20,5 @@ offsets! {
     frame_previous frame_code frame_instruction frame_mark
     code_name code_file code_lines code_first_line code_instructions
     object_type type_name bytes_size bytes_data text_length text_state text_data
+    interpreter_modules generator_frame generator_state frame_locals frame_top
 }

@@ -1,8 +1,9 @@
 //! CPython. Its frames lie on the heap, so BPF notes them at the sample, and they join the native ones afterwards.
 
+pub mod asyncio;
 mod code;
 mod fields;
-mod layout;
+pub mod layout;
 mod lines;
 mod notes;
 mod offsets;

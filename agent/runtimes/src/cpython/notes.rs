@@ -8,7 +8,8 @@ use sojourn_abi::runtimes::NOTE_WORDS;
 use sojourn_model::{Frame, FrameKind};
 use sojourn_process::Memory;
 
-const ADDRESS: u64 = (1 << 47) - 8;
+/// The bits of a reference that are no tag.
+pub const ADDRESS: u64 = (1 << 47) - 8;
 const HEAD_WORDS: usize = size_of::<PythonHead>() / 8;
 
 #[derive(Clone, Copy)]
@@ -110,12 +111,18 @@ impl Reader<'_> {
         let code = self.field(frame, python.frame_code)? & ADDRESS;
         let instruction: u32 = memory.read(at(frame, python.frame_instruction))?;
         let instruction = instruction.wrapping_sub(if has_mark { code as u32 } else { 0 });
-        let [name, file] = [python.code_name, python.code_file].map(|offset| self.tail(self.field(code, offset)?));
-        let ((name, file), lines) = (name.zip(file)?, self.field(code, python.code_lines).unwrap_or(0));
-        let first_line = memory.read(at(code, python.code_first_line))?;
-        let print = fingerprint(first_line, lines, [(name.0, &name.1), (file.0, &file.1)]);
+        let print = print_of(python, memory, code)?;
         Some([mark << PYTHON_MARK_SHIFT | code, u64::from(print) << 32 | u64::from(instruction)])
     }
+}
+
+/// The fingerprint of a code object, as it is now.
+pub fn print_of(python: &Python, memory: &Memory, code: u64) -> Option<u32> {
+    let reader = Reader(python, memory);
+    let [name, file] = [python.code_name, python.code_file].map(|offset| reader.tail(reader.field(code, offset)?));
+    let ((name, file), lines) = (name.zip(file)?, reader.field(code, python.code_lines).unwrap_or(0));
+    let first_line = memory.read(code.wrapping_add(python.code_first_line.into()))?;
+    Some(fingerprint(first_line, lines, [(name.0, &name.1), (file.0, &file.1)]))
 }
 
 /// The words for the thread with this TLS base, and whether they are cut.

@@ -74,5 +74,16 @@ int main(void) {
 #else
   SHOW(text_data, sizeof(PyASCIIObject));
 #endif
+#if PY_MINOR_VERSION == 11
+  FIELD(interpreter_modules, PyInterpreterState, modules, );
+#elif PY_MINOR_VERSION >= 12
+  FIELD(interpreter_modules, PyInterpreterState, imports.modules, interpreter_state.imports_modules);
+#endif
+#if PY_MINOR_VERSION >= 11 && PY_MINOR_VERSION != 13
+  FIELD(generator_frame, PyGenObject, gi_iframe, gen_object.gi_iframe);
+  FIELD(generator_state, PyGenObject, gi_frame_state, gen_object.gi_frame_state);
+  FIELD(frame_locals, _PyInterpreterFrame, localsplus, interpreter_frame.localsplus);
+  FIELD(frame_top, _PyInterpreterFrame, stacktop, interpreter_frame.stackpointer);
+#endif
   printf("            ..Offsets::default()\n        },\n");
 }

@@ -78,6 +78,11 @@ pub fn of(minor: u8) -> Option<Offsets> {
             text_length: 16,
             text_state: 32,
             text_data: 48,
+            interpreter_modules: 888,
+            generator_frame: 80,
+            generator_state: 75,
+            frame_locals: 72,
+            frame_top: 64,
             ..Offsets::default()
         },
         12 => Offsets {
@@ -105,6 +110,11 @@ pub fn of(minor: u8) -> Option<Offsets> {
             text_length: 16,
             text_state: 32,
             text_data: 40,
+            interpreter_modules: 944,
+            generator_frame: 72,
+            generator_state: 67,
+            frame_locals: 72,
+            frame_top: 64,
             ..Offsets::default()
         },
         13 => Offsets {
@@ -130,6 +140,7 @@ pub fn of(minor: u8) -> Option<Offsets> {
             text_length: 552,
             text_state: 544,
             text_data: 560,
+            interpreter_modules: 88,
             ..Offsets::default()
         },
         14 => Offsets {
@@ -155,6 +166,11 @@ pub fn of(minor: u8) -> Option<Offsets> {
             text_length: 632,
             text_state: 624,
             text_data: 640,
+            interpreter_modules: 96,
+            generator_frame: 680,
+            generator_state: 688,
+            frame_locals: 280,
+            frame_top: 296,
             ..Offsets::default()
         },
         _ => return None,

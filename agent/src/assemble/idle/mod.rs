@@ -1,11 +1,13 @@
 //! Tells whether a thread waits for work to arrive, or for something that holds work up.
 //!
 //! The kernel gives a first guess. [`clues`] adds what one stack says, by the [`rules`] of its runtime, and where that
-//! leaves it open, the [`history`] of that place in the program decides.
+//! leaves it open, the [`history`] of that place in the program decides. [`tasks`] does the same for
+//! goroutines and async tasks.
 
 mod clues;
 mod history;
 mod rules;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
@@ -17,7 +19,9 @@ use history::{History, SiteId, Waker};
 use sojourn_capture::Basis;
 use sojourn_config::IdleRules;
 use sojourn_model::{Frame, HoldsUp, Labels, Wait, labels};
+use sojourn_runtimes::TaskState;
 use std::{hash::BuildHasher, rc::Rc, time::Duration};
+use tasks::TaskClassifier;
 
 /// Past so many frames, their traits are worked out anew.
 const MAX_TRAITS: usize = 3000;
@@ -41,6 +45,7 @@ pub struct Classifier {
     history: History,
     /// By the frame's fingerprint.
     traits: HashMap<u64, Traits>,
+    tasks: TaskClassifier,
 }
 
 /// Judges the waits of one window.
@@ -56,7 +61,7 @@ pub struct WindowClassifier<'a> {
 
 impl Classifier {
     pub fn new(rules: IdleRules) -> Self {
-        Self { rules, history: History::default(), traits: HashMap::default() }
+        Self { rules, history: History::default(), traits: HashMap::default(), tasks: TaskClassifier::default() }
     }
 
     pub fn start_window<'a>(
@@ -162,6 +167,12 @@ impl<'a> WindowClassifier<'a> {
                 self.lasting.history.note_wakeup(site, &waker);
             }
         }
+    }
+
+    pub fn judge_task(&mut self, state: TaskState, stack: StackId) -> Verdict {
+        let frames = self.stacks.get(stack).iter().flat_map(|&at| &*self.frames[at as usize].frames);
+        let (reason, holds_up) = self.lasting.tasks.judge(&self.lasting.rules, state, frames);
+        Verdict { wait: Wait { reason, idle: holds_up == HoldsUp::Nothing }, holds_up }
     }
 
     pub fn judge(&mut self, process: u64, waited: Waited, stack: StackId, is_in_span: bool) -> Verdict {

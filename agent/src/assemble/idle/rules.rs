@@ -32,7 +32,7 @@ pub enum Role {
 }
 
 /// A function's name, in which `*` stands for any text; a part of its source's or its binary's path; and its role.
-type Rule = (&'static str, &'static str, Role);
+pub type Rule = (&'static str, &'static str, Role);
 
 const NATIVE: &[Rule] = &[
     ("*pthread_mutex_*", "", Mutex),
@@ -179,6 +179,10 @@ pub fn role(frame: &Frame) -> Option<Role> {
         FrameKind::V8 => V8,
         FrameKind::Kernel => return None,
     };
+    first_match(rules, frame)
+}
+
+pub fn first_match(rules: &[Rule], frame: &Frame) -> Option<Role> {
     let path = frame.binary.as_ref().map(|binary| &*binary.path).or(frame.file.as_deref()).unwrap_or_default();
     rules.iter().find(|(name, within, _)| path.contains(within) && matches(name, &frame.name)).map(|rule| rule.2)
 }

@@ -70,7 +70,7 @@ fn signature(names: &mut Names<'_>, function: Place) -> Option<Signature> {
     let origin =
         entry.attr_value(dw::DW_AT_abstract_origin).map_or(Some(function), |it| function.follow(start, &it))?;
     let places = names.children(origin, dw::DW_TAG_formal_parameter, MAX_PARAMETERS)?;
-    let parameter = |place| Some((names.of(place), class_of(names, place)?));
+    let parameter = |place| Some((names.of(place).0, class_of(names, place)?));
     let parameters: Vec<_> = places.into_iter().map(parameter).collect::<Option<_>>()?;
     let result = class_of(names, origin)?;
     // That is also all that an assembler says, or a compiler that was asked only for lines.

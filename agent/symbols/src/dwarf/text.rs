@@ -101,13 +101,19 @@ impl<'a> Names<'a> {
             return name.clone();
         }
         let (mut plain, mut line) = (None, None);
- let name = self.linkage_name(entry, &mut plain, &mut line).map(|name| demangle(&name));
+        let name = self.linkage_name(entry, &mut plain, &mut line).map(|name| demangle(&name));
         let name =
             name.or_else(|| Some(text::clean(&plain?, text::MAX_NAME))).and_then(|name| self.file.room.admit(name));
-        self.known.entry(entry).or_insert((name, line.unwrap_or(0))).clone() }
+        self.known.entry(entry).or_insert((name, line.unwrap_or(0))).clone()
+    }
 
     /// That has the namespaces too. The first plain name on the way goes to `plain`, and the first line to `line`.
-    fn linkage_name(&mut self, mut place: Place, plain: &mut Option<Vec<u8>>, line: &mut Option<u32>) -> Option<Vec<u8>> {
+    fn linkage_name(
+        &mut self,
+        mut place: Place,
+        plain: &mut Option<Vec<u8>>,
+        line: &mut Option<u32>,
+    ) -> Option<Vec<u8>> {
         for _ in 0..MAX_REFERENCES {
             let start = self.index.unit_of_entry(place.in_supplement, place.offset)?;
             let unit = self.unit(place.in_supplement, start)?;
@@ -116,7 +122,7 @@ impl<'a> Names<'a> {
             let text = |name| string(unit, entry.attr_value(name)?);
             let linkage = text(gimli::DW_AT_linkage_name).or_else(|| text(gimli::DW_AT_MIPS_linkage_name));
             *plain = plain.take().or_else(|| text(gimli::DW_AT_name));
- *line = line.or_else(|| entry.attr_value(gimli::DW_AT_decl_line)?.udata_value()?.try_into().ok());
+            *line = line.or_else(|| entry.attr_value(gimli::DW_AT_decl_line)?.udata_value()?.try_into().ok());
             // In C it is only an alias for the linker, such as `__GI_memcpy`.
             if let Some(name) =
                 linkage.filter(|name| plain.is_none() || name.starts_with(b"_Z") || name.starts_with(b"_R"))

@@ -225,7 +225,10 @@ impl IndexedUnit {
         let unit = names.unit(false, self.offset)?;
         let unit = unit.unit_ref(&file.dwarf);
         let mut paths = HashMap::default();
-        let mut line = |(name, start_line), source: Option<Source>| Line { is_go: false, name, start_line,
+        let mut line = |(name, start_line), source: Option<Source>| Line {
+            is_go: false,
+            name,
+            start_line,
             file: source.and_then(|(nth, _)| {
                 paths.entry(nth).or_insert_with(|| file.room.admit(text::path(unit, nth)?)).clone()
             }),

@@ -14,7 +14,8 @@ use probe::Probe;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::ClockId;
 use sojourn_abi::{
-    Control, METER_RESUMES, METER_SAMPLES, METER_STACKS, METER_SWITCHES, METER_SYSCALLS, METER_WAKEUPS, METERS,
+    Control, METER_BETWEEN_SLICES, METER_GROWTH, METER_RESUMES, METER_SAMPLES, METER_STACKS, METER_SWITCHES,
+    METER_SYSCALLS, METER_WAKEUPS, METERS,
 };
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
@@ -200,8 +201,10 @@ impl Controller {
         }
         let runs = before.switches.iter().zip(&after.switches).map(|(&old, &new)| grown(old, new));
         round.most_switches = runs.fold(0.0, f64::max);
-        let resumes = std::mem::take(&mut round.kernel[METER_RESUMES]);
-        round.kernel[METER_SWITCHES].iter_mut().zip(resumes).for_each(|(cost, more)| *cost += more);
+        for (meter, counts_as) in [(METER_RESUMES, METER_SWITCHES), (METER_GROWTH, METER_BETWEEN_SLICES)] {
+            let costs = std::mem::take(&mut round.kernel[meter]);
+            round.kernel[counts_as].iter_mut().zip(costs).for_each(|(cost, more)| *cost += more);
+        }
         round
     }
 

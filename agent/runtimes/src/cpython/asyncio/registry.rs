@@ -1,0 +1,103 @@
+//! Where asyncio lists its tasks: from 3.14 in a list for each thread, and before that in a `WeakSet` of its module.
+
+use super::objects::Objects;
+use memchr::memmem::Finder;
+use sojourn_binary::Elf;
+use sojourn_process::Memory;
+
+const MAX_TASKS: usize = 100_000;
+const MAX_STATES: usize = 4096;
+const MAX_OFFSET: u64 = 1 << 20;
+const MAX_SEARCH: u64 = 32 << 20;
+
+/// The offsets that `_asyncio` publishes for debuggers.
+#[derive(Clone, Copy)]
+pub struct Published {
+    /// In a task.
+    pub(super) coroutine: u64,
+    node: u64,
+    /// The heads of the lists.
+    in_interpreter: u64,
+    in_thread: u64,
+}
+
+impl Published {
+    pub fn of(elf: &Elf) -> Option<Self> {
+        let section = elf.layout.section(".AsyncioDebug")?;
+        let words: [u64; 13] = bytemuck::pod_read_unaligned(&elf.content.read(section.offset, 13 * 8)?);
+        let [.., coroutine, node, _, in_interpreter, _, _, _, in_thread] = words;
+        words.iter().all(|&word| word < MAX_OFFSET).then_some(Self { coroutine, node, in_interpreter, in_thread })
+    }
+}
+
+/// Whether `_asyncio` is part of this interpreter's own file, and no library.
+pub fn is_built_in(elf: &Elf) -> bool {
+    let (finder, data) =
+        (Finder::new("_asyncio.Task"), elf.layout.section(".rodata").filter(|it| it.size <= MAX_SEARCH));
+    data.is_some_and(|data| elf.content.scan(data.range(), 1, |_, bytes| finder.find(bytes)).is_some())
+}
+
+pub(super) enum Registry {
+    Lists(Published),
+    /// Until asyncio is imported there is none, and the modules are searched once in each window.
+    WeakSet {
+        set: Option<u64>,
+        may_search: bool,
+    },
+}
+
+fn states(memory: &Memory, first: Option<u64>, next: u64) -> impl Iterator<Item = u64> {
+    std::iter::successors(first, move |&state| memory.pointer(state, next)).take(MAX_STATES)
+}
+
+impl Registry {
+    pub fn weak_set() -> Self {
+        Self::WeakSet { set: None, may_search: true }
+    }
+
+    pub fn allow_search(&mut self) {
+        if let Self::WeakSet { may_search, .. } = self {
+            *may_search = true;
+        }
+    }
+
+    /// `interpreters` is the address of the pointer to the first. `None` if a list broke off under our hands.
+    pub fn tasks(&mut self, memory: &Memory, objects: &mut Objects, interpreters: u64) -> Option<Vec<u64>> {
+        let of = objects.of;
+        let mut interpreters = states(memory, Some(memory.pointer(interpreters, 0)?), of.interpreter_next);
+        match self {
+            Self::Lists(Published { node, in_interpreter, in_thread, .. }) => {
+                let mut tasks = Vec::new();
+                for interpreter in interpreters {
+                    let threads = states(memory, memory.pointer(interpreter, of.interpreter_threads), of.thread_next);
+                    for head in
+                        threads.map(|it| it.wrapping_add(*in_thread)).chain([interpreter.wrapping_add(*in_interpreter)])
+                    {
+                        let mut link = memory.pointer(head, 0)?;
+                        while link != head {
+                            tasks.push(link.wrapping_sub(*node));
+                            link = memory.pointer(link, 0).filter(|_| tasks.len() <= MAX_TASKS)?;
+                        }
+                    }
+                }
+                Some(tasks)
+            }
+            Self::WeakSet { set, may_search } => {
+                if set.is_none() && std::mem::take(may_search) {
+                    *set = interpreters.find_map(|interpreter| {
+                        let module = objects.look_up(
+                            memory,
+                            memory.pointer(interpreter, of.interpreter_modules)?,
+                            "asyncio.tasks",
+                        )?;
+                        let tasks = ["_scheduled_tasks", "_all_tasks"]
+                            .iter()
+                            .find_map(|name| objects.global(memory, module, name))?;
+                        objects.data_of_weak_set(memory, tasks)
+                    });
+                }
+                set.map_or(Some(Vec::new()), |set| objects.referents(memory, set).filter(|all| all.len() <= MAX_TASKS))
+            }
+        }
+    }
+}

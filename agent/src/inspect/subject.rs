@@ -1,0 +1,187 @@
+//! One process whose runtime is read, and the CPU time that it may take.
+
+use super::trend::{Rise, Trend};
+use crate::unwind::RuntimeStatuses;
+use foldhash::HashMap;
+use sojourn_capture::thread_cpu_nanos;
+use sojourn_model::{Signal, Signals, State};
+use sojourn_process::Memory;
+use sojourn_runtimes::{Census, Heap, HeapGroup, RuntimeStack, TaskGroup, inspect::Inspected};
+use std::sync::Arc;
+use std::time::Instant;
+
+/// The most CPU time that it can save up, and what one pass may spend on tasks that it has yet to see.
+const MAX_CREDIT: f64 = 0.01;
+const FIRST_CENSUS_STEP: f64 = 0.02;
+/// Between windows' ends the heap is read every so many passes, if that takes at most this part of its time. So a process
+/// that is killed has a recent reading.
+const PASSES_PER_HEAP: u32 = 2;
+const HEAP_SHARE: f64 = 0.25;
+/// The tasks at one stack are followed from this number, and are a leak once so many have been added.
+const FOLLOWED_TASKS: u32 = 4;
+const LEAKED_TASKS: f64 = 20.0;
+/// The seconds that this must take: where tasks only arrive, and where they also leave and so may be many by chance.
+const LEAK_SECONDS: [f64; 2] = [15.0, 55.0];
+
+/// What a window gets of one process.
+#[derive(Default)]
+pub struct Report {
+    pub tasks: Vec<TaskGroup>,
+    pub task_leaks: Vec<(Arc<RuntimeStack>, Rise)>,
+    pub heap: Vec<HeapGroup>,
+}
+
+/// What one round allows each subject.
+pub struct Allowance {
+    /// The CPU time of the last round's length, in seconds.
+    pub income: f64,
+    /// It ends a window, and may then run up this debt.
+    pub debt: Option<f64>,
+    /// What all subjects together may still spend on their first reading.
+    pub burst: f64,
+}
+
+pub struct Subject {
+    pid: u32,
+    version: String,
+    census: Option<Census>,
+    heap: Option<Heap>,
+    /// Seconds of CPU time.
+    credit: f64,
+    last_pass: Instant,
+    last_heap: Instant,
+    /// What the last reading of the heap took, and the passes and the income since.
+    heap_cost: Option<f64>,
+    since_heap: (u32, f64),
+    /// By the stack's fingerprint.
+    trends: HashMap<u64, (Trend, Arc<RuntimeStack>, f64)>,
+    began: Instant,
+    statuses: RuntimeStatuses,
+}
+
+fn cpu_seconds() -> f64 {
+    thread_cpu_nanos() as f64 / 1e9
+}
+
+impl Subject {
+    /// Its first pass stands for the time from `since`. `None` if there is nothing to read, which the status then says.
+    pub fn new(
+        pid: u32,
+        since: Instant,
+        found: Inspected,
+        signals: Signals,
+        statuses: &RuntimeStatuses,
+    ) -> Option<Self> {
+        let Inspected { version, tasks, heap } = found;
+        let tasks = signals.contains(Signal::Tasks).then_some(tasks);
+        match &tasks {
+            Some(Ok(_)) => statuses.add_remark("task_runtimes", State::Ok, &version, "its tasks are sampled"),
+            Some(Err(why)) => statuses.add_remark("task_runtimes", State::Degraded, &version, why),
+            None => {}
+        }
+        let heap = heap.filter(|_| signals.contains(Signal::Memory));
+        if let Some(heap) = &heap {
+            statuses.add_remark(
+                "go_heap",
+                State::Ok,
+                &version,
+                heap.as_ref().err().unwrap_or(&"its heap profile is read"),
+            );
+        }
+        let (census, heap, now) = (tasks.and_then(Result::ok), heap.and_then(Result::ok), Instant::now());
+        (census.is_some() || heap.is_some()).then(|| Self {
+            pid,
+            version,
+            census,
+            heap,
+            credit: MAX_CREDIT,
+            last_pass: since,
+            last_heap: now,
+            heap_cost: None,
+            since_heap: (0, 0.0),
+            trends: HashMap::default(),
+            began: since,
+            statuses: statuses.clone(),
+        })
+    }
+
+    /// Whether it has tasks that were never seen.
+    pub fn is_catching_up(&self) -> bool {
+        self.census.as_ref().is_some_and(|census| !census.is_complete())
+    }
+
+    /// Takes its turn in a round. Gives the income that it has no use for.
+    pub fn pass(&mut self, allowance: &mut Allowance) -> f64 {
+        let unused = (self.credit + allowance.income - MAX_CREDIT).max(0.0);
+        self.credit += allowance.income - unused;
+        self.since_heap = (self.since_heap.0 + 1, self.since_heap.1 + allowance.income);
+        let bursts = allowance.burst > 0.0 && self.is_catching_up();
+        if !bursts && self.credit <= -allowance.debt.unwrap_or(0.0) {
+            return unused;
+        }
+        if let Some(census) = &mut self.census {
+            let (start, now) = (cpu_seconds(), Instant::now());
+            let until = start + if bursts { FIRST_CENSUS_STEP } else { self.credit };
+            let is_read = census.pass(&Memory::of(self.pid), now - self.last_pass, || cpu_seconds() < until);
+            self.last_pass = if is_read { now } else { self.last_pass };
+            *(if bursts { &mut allowance.burst } else { &mut self.credit }) -= cpu_seconds() - start;
+        }
+        let is_cheap = |cost| self.since_heap.0 >= PASSES_PER_HEAP && cost <= HEAP_SHARE * self.since_heap.1;
+        if allowance.debt.is_some() || self.heap_cost.is_none_or(is_cheap) {
+            self.read_heap(allowance);
+        }
+        unused
+    }
+
+    fn read_heap(&mut self, allowance: &mut Allowance) {
+        let (Some(heap), start, now) = (&mut self.heap, cpu_seconds(), Instant::now()) else { return };
+        if let Err(why) = heap.read(&Memory::of(self.pid), now - std::mem::replace(&mut self.last_heap, now)) {
+            self.statuses.add_remark("go_heap", State::Degraded, &self.version, why);
+            self.heap = None;
+        }
+        let (cost, bursts) = (cpu_seconds() - start, self.heap_cost.is_none() && allowance.burst > 0.0);
+        *(if bursts { &mut allowance.burst } else { &mut self.credit }) -= cost;
+        (self.heap_cost, self.since_heap) = (Some(cost), (0, 0.0));
+    }
+
+    fn follow_trends(&mut self, tasks: &[TaskGroup]) {
+        let mut counts = HashMap::<u64, (&Arc<RuntimeStack>, u32, u32)>::default();
+        for group in tasks {
+            let (_, count, departures) = counts.entry(group.stack.fingerprint).or_insert((&group.stack, 0, 0));
+            (*count, *departures) = (*count + group.count, departures.saturating_add(group.departures));
+        }
+        counts.retain(|_, (_, count, _)| *count >= FOLLOWED_TASKS);
+        self.trends.retain(|key, _| counts.contains_key(key));
+        for (key, (stack, count, departures)) in counts {
+            let (trend, _, seconds) = self.trends.entry(key).or_insert_with(|| (Trend::default(), stack.clone(), 0.0));
+            trend.add((self.last_pass - self.began).as_secs_f64(), count.into());
+            *seconds = seconds.max(LEAK_SECONDS[usize::from(departures > count / 10)]);
+        }
+    }
+
+    /// All since the last call.
+    pub fn take(&mut self, has_ended: bool) -> Report {
+        let tasks = self.census.as_mut().map(Census::take).unwrap_or_default();
+        if !has_ended && !self.is_catching_up() {
+            self.follow_trends(&tasks);
+        }
+        let leak = |(trend, stack, seconds): &(Trend, Arc<_>, f64)| {
+            Some((Arc::clone(stack), trend.rise(LEAKED_TASKS, *seconds)?))
+        };
+        let task_leaks = self.trends.values().filter_map(leak).collect();
+        Report { tasks, task_leaks, heap: self.heap.as_mut().map(Heap::take).unwrap_or_default() }
+    }
+
+    /// About how many bytes it holds.
+    pub fn weight(&self) -> usize {
+        self.census.as_ref().map_or(0, Census::weight)
+            + self.heap.as_ref().map_or(0, Heap::weight)
+            + 320 * self.trends.len()
+    }
+
+    /// For good.
+    pub fn give_up(&mut self, why: &'static str) {
+        self.statuses.add_remark("task_runtimes", State::Degraded, &self.version, why);
+        (self.census, self.heap, self.trends) = Default::default();
+    }
+}

@@ -1,0 +1,6 @@
+//! Waiting goroutines and async tasks, and where memory goes.
+
+mod asyncio;
+mod go;
+mod growth;
+mod servers;
