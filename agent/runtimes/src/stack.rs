@@ -24,7 +24,8 @@ pub struct RuntimeStack {
 
 impl RuntimeStack {
     pub(crate) fn new(mut frames: Vec<RuntimeFrame>) -> Arc<Self> {
-        if frames.len() > MAX_DEPTH {
+        // A goroutine's last two stand for its creator, and aren't parted.
+        if frames.len() > MAX_DEPTH + 2 {
             frames.truncate(MAX_DEPTH);
             frames.push(RuntimeFrame::Marker(Frame::TRUNCATED));
         }

@@ -46,6 +46,10 @@ impl MemoryLevels {
                 if self.killed.insert(process.id, time).is_none() {
                     self.kills.push(Kill { process: process.clone(), time, peak, limit });
                 }
+                // Only its last thread knows the peak, and the kernel may have reaped its pages before that.
+                let last = self.trends.get(&process.id).map_or(0, |(_, trend)| trend.last() as u64);
+                let its = self.kills.iter_mut().filter(|kill| kill.process.id == process.id);
+                its.for_each(|kill| kill.peak = kill.peak.max(peak).max(last));
             }
         }
     }

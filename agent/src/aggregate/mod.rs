@@ -259,7 +259,8 @@ impl Aggregator {
     fn advance(&mut self, timeout: Duration) {
         self.sums.selection.update_exclusions(&mut self.maps);
         self.spans.update_recipes(&mut self.maps, |pid| self.table.is_leaving(pid));
-        self.inspector.advance(|process| !self.table.is_gone(process.pid) && self.sums.selection.includes(process));
+        let is_current = |process: &Process| self.table.living(process.pid).is_some_and(|it| it.id == process.id);
+        self.inspector.advance(|it| is_current(it) && !self.table.is_gone(it.pid) && self.sums.selection.includes(it));
         self.scheduler.run(&mut self.maps, timeout);
         self.add_unwound();
         self.sums.stacks.arrivals.retain(|binary| {

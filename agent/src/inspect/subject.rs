@@ -8,7 +8,7 @@ use sojourn_model::{Signal, Signals, State};
 use sojourn_process::Memory;
 use sojourn_runtimes::{Census, Heap, HeapGroup, RuntimeStack, TaskGroup, inspect::Inspected};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// The most CPU time that it can save up, and what one pass may spend on tasks that it has yet to see.
 const MAX_CREDIT: f64 = 0.01;
@@ -17,6 +17,10 @@ const FIRST_CENSUS_STEP: f64 = 0.02;
 /// that is killed has a recent reading.
 const PASSES_PER_HEAP: u32 = 2;
 const HEAP_SHARE: f64 = 0.25;
+/// Readings of the heap are paid off with this part of the income, so that a large heap leaves time for the tasks.
+const REPAID_SHARE: f64 = 0.5;
+/// While a program starts, most of its heap's stacks are new. The allowance for first readings pays for those.
+const YOUTH: Duration = Duration::from_secs(30);
 /// The tasks at one stack are followed from this number, and are a leak once so many have been added.
 const FOLLOWED_TASKS: u32 = 4;
 const LEAKED_TASKS: f64 = 20.0;
@@ -48,6 +52,7 @@ pub struct Subject {
     heap: Option<Heap>,
     /// Seconds of CPU time.
     credit: f64,
+    heap_debt: f64,
     last_pass: Instant,
     last_heap: Instant,
     /// What the last reading of the heap took, and the passes and the income since.
@@ -95,6 +100,7 @@ impl Subject {
             census,
             heap,
             credit: MAX_CREDIT,
+            heap_debt: 0.0,
             last_pass: since,
             last_heap: now,
             heap_cost: None,
@@ -107,7 +113,7 @@ impl Subject {
 
     /// Whether it has tasks that were never seen.
     pub fn is_catching_up(&self) -> bool {
-        self.census.as_ref().is_some_and(|census| !census.is_complete())
+        self.census.as_ref().is_some_and(Census::has_unseen)
     }
 
     /// Takes its turn in a round. Gives the income that it has no use for.
@@ -115,22 +121,29 @@ impl Subject {
         let unused = (self.credit + allowance.income - MAX_CREDIT).max(0.0);
         self.credit += allowance.income - unused;
         self.since_heap = (self.since_heap.0 + 1, self.since_heap.1 + allowance.income);
-        let bursts = allowance.burst > 0.0 && self.is_catching_up();
-        if !bursts && self.credit <= -allowance.debt.unwrap_or(0.0) {
-            return unused;
-        }
-        if let Some(census) = &mut self.census {
-            let (start, now) = (cpu_seconds(), Instant::now());
-            let until = start + if bursts { FIRST_CENSUS_STEP } else { self.credit };
-            let is_read = census.pass(&Memory::of(self.pid), now - self.last_pass, || cpu_seconds() < until);
-            self.last_pass = if is_read { now } else { self.last_pass };
-            *(if bursts { &mut allowance.burst } else { &mut self.credit }) -= cpu_seconds() - start;
-        }
+        let repaid = (allowance.income * REPAID_SHARE).min(self.heap_debt);
+        (self.heap_debt, self.credit) = (self.heap_debt - repaid, self.credit - repaid);
+        self.read_tasks(allowance);
         let is_cheap = |cost| self.since_heap.0 >= PASSES_PER_HEAP && cost <= HEAP_SHARE * self.since_heap.1;
-        if allowance.debt.is_some() || self.heap_cost.is_none_or(is_cheap) {
+        if allowance.debt.is_some_and(|debt| self.heap_debt < debt) || self.heap_cost.is_none_or(is_cheap) {
             self.read_heap(allowance);
         }
         unused
+    }
+
+    fn read_tasks(&mut self, allowance: &mut Allowance) {
+        let bursts = allowance.burst > 0.0 && self.is_catching_up();
+        let (Some(census), start, now) = (&mut self.census, cpu_seconds(), Instant::now()) else { return };
+        if !bursts && self.credit <= -allowance.debt.unwrap_or(0.0) {
+            if allowance.debt.is_some() {
+                census.coast(now - std::mem::replace(&mut self.last_pass, now));
+            }
+            return;
+        }
+        let until = start + if bursts { FIRST_CENSUS_STEP } else { self.credit };
+        let is_read = census.pass(&Memory::of(self.pid), now - self.last_pass, || cpu_seconds() < until);
+        self.last_pass = if is_read { now } else { self.last_pass };
+        *(if bursts { &mut allowance.burst } else { &mut self.credit }) -= cpu_seconds() - start;
     }
 
     fn read_heap(&mut self, allowance: &mut Allowance) {
@@ -139,8 +152,12 @@ impl Subject {
             self.statuses.add_remark("go_heap", State::Degraded, &self.version, why);
             self.heap = None;
         }
-        let (cost, bursts) = (cpu_seconds() - start, self.heap_cost.is_none() && allowance.burst > 0.0);
-        *(if bursts { &mut allowance.burst } else { &mut self.credit }) -= cost;
+        let cost = cpu_seconds() - start;
+        if allowance.burst > 0.0 && (self.heap_cost.is_none() || now - self.began < YOUTH) {
+            allowance.burst -= cost;
+        } else {
+            self.heap_debt += cost;
+        }
         (self.heap_cost, self.since_heap) = (Some(cost), (0, 0.0));
     }
 
@@ -162,7 +179,7 @@ impl Subject {
     /// All since the last call.
     pub fn take(&mut self, has_ended: bool) -> Report {
         let tasks = self.census.as_mut().map(Census::take).unwrap_or_default();
-        if !has_ended && !self.is_catching_up() {
+        if !has_ended && self.census.as_ref().is_some_and(Census::is_complete) {
             self.follow_trends(&tasks);
         }
         let leak = |(trend, stack, seconds): &(Trend, Arc<_>, f64)| {

@@ -36,6 +36,10 @@ impl Trend {
         }
     }
 
+    pub fn last(&self) -> f64 {
+        self.0.last().map_or(0.0, |point| point.1)
+    }
+
     fn level_at(&self, time: f64) -> f64 {
         let at = self.0.partition_point(|point| point.0 < time).clamp(1, self.0.len() - 1);
         let [(start, from), (end, to)] = [self.0[at - 1], self.0[at]];

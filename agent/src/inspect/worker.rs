@@ -90,7 +90,9 @@ impl Worker {
             if state.wants_closing_round || (!state.subjects.is_empty() && Instant::now() >= self.next_round) {
                 self.round(&mut state);
             } else if let Some(candidate) = state.candidates.pop_front() {
-                self.consider(&mut state, candidate);
+                if !state.subjects.contains_key(&candidate.id) {
+                    self.consider(&mut state, candidate);
+                }
             } else if state.subjects.is_empty() {
                 shared.work_arrived.wait(&mut state);
             } else {

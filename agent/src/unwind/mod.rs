@@ -217,7 +217,9 @@ impl Scheduler {
             }
         }
         if let Some(mut runtimes) = assignment.runtimes {
-            if let Some(recipe) = runtimes.new_recipe.take() {
+            // A process that was read from `/proc` just after its `exec` seems to have that runtime in its former life too.
+            let is_outlived = self.recipes.get(&state.pid).is_some_and(|&holder| holder > id);
+            if let Some(recipe) = runtimes.new_recipe.take().filter(|_| !is_outlived) {
                 let outcome = maps.set_runtime_recipe(state.pid, Some(&recipe));
                 state.has_recipe = outcome.is_ok();
                 self.recipes.extend(state.has_recipe.then_some((state.pid, id)));

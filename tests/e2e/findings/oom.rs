@@ -34,7 +34,7 @@ fn a_process_that_is_killed_within_15_s_has_its_leaking_function_in_a_finding() 
     let timeline: Value = serde_json::from_str(&agent.body("/page/timeline")).unwrap();
     for (service, _, function) in victims {
         let expected = Expected { service, reason: "oom", function, words: "under a limit of 60.0 MiB", average: None };
-        assert_eq!(expected.mismatch(&findings, 0.0), None);
+        assert_eq!(expected.mismatch(&findings, 0.0), None, "{:?}", agent.history("type=heap"));
         assert_eq!(agent.metrics().sum("sojourn_oom_kills_total", &format!(r#"service_name="{service}""#)), 1.0);
         assert!(timeline["oom_kills"].as_array().unwrap().iter().any(|kill| kill["service"] == service), "{timeline}");
     }

@@ -3,4 +3,5 @@
 mod asyncio;
 mod go;
 mod growth;
+mod hostile;
 mod servers;

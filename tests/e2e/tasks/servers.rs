@@ -35,7 +35,7 @@ fn compare(what: &str, ours: &Stacks, theirs: &Stacks, scale: f64) {
     println!("{what}: at worst {:.2}% of the total; {shares:.4?}", 100.0 * worst);
     // Small stacks would pass the first bound even if we lacked them.
     let close = shares.iter().filter(|[ours, theirs]| (ours / theirs - 1.0).abs() < 0.25).count();
-    assert!(shares.len() >= 5 && worst <= 0.1 && close + 2 >= shares.len(), "{what}: {:#?}", &largest[..shares.len()]);
+    assert!(shares.len() >= 5 && worst <= 0.1 && close + 2 >= shares.len(), "{what}: {:?}", &largest[..shares.len()]);
 }
 
 /// `get` is a shell line that fetches the path after it from the server, once that is ready.

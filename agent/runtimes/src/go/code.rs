@@ -67,7 +67,10 @@ impl Build {
         let pages = elf.all_pages();
         let is_rate =
             |&address: &u64| elf.layout.offset_of(address).and_then(|at| pages.u64(at.0)) == Some(DEFAULT_RATE);
-        let sampling_rate = allocation.into_iter().chain(next_sample).find(is_rate);
+        // The oldest releases set it as they start, so their file doesn't have its value.
+        let is_set_at_start = |&address: &u64| release <= 20 && elf.layout.offset_of(address).is_none();
+        let candidates = || allocation.iter().chain(&next_sample).copied();
+        let sampling_rate = candidates().find(is_rate).or_else(|| candidates().rfind(is_set_at_start));
         Some(Self {
             release,
             goroutines: *list.first_chunk()?,

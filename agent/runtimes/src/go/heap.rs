@@ -19,8 +19,10 @@ const CALLS_AT_ONCE: usize = 256;
 /// A bucket's header: two links, its type, a hash, the objects' size, and its stack's depth.
 type Header = [u64; 6];
 const HEAP_BUCKET: u64 = 1;
-/// Allocations, frees, and the bytes of both: as of the last collection that was swept, and of three to come.
-type Counts = [[u64; 4]; 4];
+/// A bucket counts allocations and frees as of the last collection that was swept, and for three to come.
+const CYCLES: usize = 4;
+/// Before this release, each cycle also has the bytes of both.
+const WITHOUT_BYTES: u32 = 27;
 const MAX_BYTES: f64 = (1u64 << 48) as f64;
 /// A stack's growth counts for less as it ages, by this time constant.
 const MEMORY: Duration = Duration::from_secs(600);
@@ -29,6 +31,8 @@ struct Bucket {
     /// Of its counts, which follow its stack.
     address: u64,
     depth: u32,
+    /// Of each object.
+    size: f32,
     /// Its sampled allocations at the last reading.
     allocations: u32,
 }
@@ -105,7 +109,7 @@ impl Heap {
         let Some(newest) = self.list.and_then(|list| memory.pointer(list, 0)) else { return Ok(()) };
         let (mut address, known) = (newest, self.buckets.len());
         while address != self.newest {
-            let Some([_, next, .., depth]) = header(address) else {
+            let Some([_, next, .., size, depth]) = header(address) else {
                 // The process may just have ended.
                 self.buckets.truncate(known);
                 return if memory.read::<u64>(self.rate).is_some() {
@@ -118,7 +122,7 @@ impl Heap {
                 return Err("its heap profile has over 150,000 records");
             }
             let counts = address.wrapping_add(size_of::<Header>() as u64 + 8 * depth);
-            self.buckets.push(Bucket { address: counts, depth: depth as u32, allocations: 0 });
+            self.buckets.push(Bucket { address: counts, depth: depth as u32, size: size as f32, allocations: 0 });
             address = next;
         }
         self.newest = newest;
@@ -129,16 +133,17 @@ impl Heap {
     fn read_counts(&mut self, memory: &Memory, rate: u64) -> Option<Vec<(usize, [u64; 2])>> {
         let (mut found, mut unread, mut has_collected) = (Vec::new(), self.buckets.len(), false);
         let addresses = Vec::from_iter(self.buckets.iter().map(|bucket| bucket.address));
-        memory.read_objects(&addresses, size_of::<Counts>(), |nth, bytes| {
-            let counts: Counts = bytemuck::pod_read_unaligned(bytes);
-            let [allocations, _, bytes, _] =
-                std::array::from_fn(|at| counts.iter().fold(0, |sum, it| it[at].wrapping_add(sum)));
+        let cycle_bytes = if self.program.build.release >= WITHOUT_BYTES { 16 } else { 32 };
+        memory.read_objects(&addresses, CYCLES * cycle_bytes, |nth, bytes| {
+            let counts: [[u64; 2]; CYCLES] =
+                std::array::from_fn(|at| bytemuck::pod_read_unaligned(&bytes[at * cycle_bytes..][..16]));
+            let allocations = counts.iter().fold(0, |sum, it| it[0].wrapping_add(sum));
             // The runtime moves counts between the four while we read, so the sum may seem to fall.
             let new = (allocations as u32).wrapping_sub(self.buckets[nth].allocations).cast_signed().max(0) as u32;
             let live = counts[0][0].saturating_sub(counts[0][1]);
             (unread, has_collected) = (unread - 1, has_collected || counts[0][0] > 0);
             if new > 0 || live > 0 || (!has_collected && allocations > 0) {
-                found.push((nth, bytes as f64 / allocations.max(1) as f64, [live, allocations], new));
+                found.push((nth, self.buckets[nth].size.into(), [live, allocations], new));
             }
         });
         let weigh = |(nth, size, [live, all], new): (usize, f64, [u64; 2], u32)| {

@@ -90,6 +90,8 @@ pub struct Census {
     long_seconds: u16,
     /// Whether every slot has been seen once.
     is_complete: bool,
+    /// How many slots the last pass had no time to add.
+    unseen: usize,
 }
 
 impl Census {
@@ -97,11 +99,32 @@ impl Census {
     pub(crate) fn new(list: Box<dyn TaskList>, long: Duration) -> Self {
         let (slots, scanned, watched, groups, clock) = Default::default();
         let long_seconds = long.as_secs().clamp(1, (u16::MAX / 2).into()) as u16;
-        Self { list, slots, scanned, next_block: 0, watched, groups, clock, long_seconds, is_complete: false }
+        Self {
+            list,
+            slots,
+            scanned,
+            next_block: 0,
+            watched,
+            groups,
+            clock,
+            long_seconds,
+            is_complete: false,
+            unseen: 0,
+        }
     }
 
     pub fn is_complete(&self) -> bool {
         self.is_complete
+    }
+
+    pub fn has_unseen(&self) -> bool {
+        !self.is_complete || self.unseen > 0 && self.slots.len() < MAX_TASKS
+    }
+
+    /// Accounts for the `step` without a look: each task counts where it was last seen.
+    pub fn coast(&mut self, step: Duration) {
+        self.clock += step.min(LONGEST_STEP);
+        self.groups.advance(step.min(LONGEST_STEP), self.unseen);
     }
 
     /// Accounts for the `step` since the last pass. It scans further blocks while `has_time`. Gives whether the tasks could
@@ -129,7 +152,8 @@ impl Census {
             self.next_block = (self.next_block + 1) % known.div_ceil(BLOCK);
             self.scan(memory, self.next_block * BLOCK..known.min((self.next_block + 1) * BLOCK), step);
         }
-        self.groups.advance(step, length.saturating_sub(self.slots.len()));
+        self.unseen = length.saturating_sub(self.slots.len());
+        self.groups.advance(step, self.unseen);
         true
     }
 

@@ -102,7 +102,7 @@ fn short_waits_of_tasks_that_seldom_run_get_their_true_time() {
 fn a_wait_becomes_long_and_a_stack_whose_tasks_end_is_short_lived() {
     let (fake, mut census) = census_of(3);
     let groups = run(&fake, &mut census, 100, 0, |second, world| {
-        (world.tasks[0], world.tasks[1]) = ((second, second, "serves"), (1, second, "loops"));
+        (world.tasks[0], world.tasks[1]) = ((second, second + 1, "serves"), (1, second + 1, "loops"));
     });
     let states = |name| {
         Vec::from_iter(
