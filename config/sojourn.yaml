@@ -92,6 +92,8 @@ capture:
   wakers: true
   # Whether the slowest waits and system calls name their file or peer address. These can be sensitive.
   subjects: false
+  # Whether the type `alloc` has HotSpot's allocations too. That puts two uprobes into each JVM's library.
+  java_allocations: false
 
 # Which further waits count as waiting for work.
 idle:

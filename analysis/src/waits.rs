@@ -8,7 +8,7 @@ const PARKED_TASKS: &str =
     "this is the time of threads: a parked goroutine or async task blocks none, and is in the type `tasks`";
 
 const UNSEEN_TASKS: &str = "only goroutines and asyncio's tasks are seen, and not those of Java, Node.js or Rust";
-const GO_ONLY: &str = "only Go programs that link runtime/pprof keep this profile; the type `growth` serves all others";
+const GO_ONLY: &str = "only Go programs that link runtime/pprof keep this profile, and Java has `alloc` on request; the type `growth` serves all others";
 
 pub(crate) fn is_idle(labels: &Labels) -> bool {
     labels.get(labels::IDLE) == Some("true")

@@ -69,6 +69,7 @@ pub struct Config {
     pub wakers: bool,
     /// Whether the slowest waits and calls name their file or peer.
     pub subjects: bool,
+    pub java_allocations: bool,
     pub idle: IdleRules,
     pub symbols: Symbols,
     pub store: Retention,
@@ -166,6 +167,7 @@ impl Default for Config {
             wait_stacks_per_second: 100,
             wakers: true,
             subjects: false,
+            java_allocations: false,
             idle: IdleRules { after: Duration::from_secs(60), functions: Vec::new(), never_functions: Vec::new() },
             symbols: Symbols { debuginfod_urls: Vec::new(), cache_dir: None, cache_bytes: 1 << 30, runtimes: true },
             store: Retention { max_bytes: 256 << 20, max_age: Duration::from_secs(24 * 3600) },

@@ -97,6 +97,7 @@ pub(crate) static ROWS: &[Row<Config>] = &[
     number!("capture.wait_stacks_per_second", wait_stacks_per_second, 1..=100_000),
     switch!("capture.wakers", wakers),
     switch!("capture.subjects", subjects),
+    switch!("capture.java_allocations", java_allocations),
     time!("idle.after", idle.after, TEN_YEARS),
     row(
         "idle.functions",

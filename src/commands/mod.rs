@@ -21,10 +21,10 @@ mod whole;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sojourn_agent::{
-    Cgroup, DebuginfodOptions, MetadataOptions, Options, Settings, SymbolOptions, Target, TargetError,
+    Cgroup, DebuginfodOptions, MetadataOptions, Options, Settings, SymbolOptions, Target, TargetError, probes::Wanted,
 };
 use sojourn_config::Config;
-use sojourn_model::Status;
+use sojourn_model::{Signal, Status};
 use std::path::{Path, PathBuf};
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
@@ -44,7 +44,7 @@ fn capture_options(config: &Config, target: Target) -> Options {
         budget: config.budget,
         may_exclude: false,
         frame_pointers_only: false,
-        probes: Default::default(),
+        probes: Wanted::of_allocations(config.java_allocations && config.signals.contains(Signal::Memory)),
         replaces: None,
     }
 }

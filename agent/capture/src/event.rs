@@ -103,6 +103,8 @@ pub enum Cause {
     Probe { nth: usize, hits: u64 },
     /// The thread has made resident memory grow, and this stands for so many bytes.
     Growth { bytes: u64 },
+    /// HotSpot has allocated so much. The aggregator makes it of a probe's stack.
+    Allocation { bytes: u64, class: u64 },
 }
 
 /// A thread's stacks at one instant.

@@ -112,6 +112,11 @@ pub trait Runtime: Send {
         Vec::new()
     }
 
+    /// The name of the class at this address, of which an object was just allocated.
+    fn class_name(&self, _memory: &Memory, _class: u64) -> Option<String> {
+        None
+    }
+
     /// About how many bytes its caches hold.
     fn weight(&self) -> usize;
 

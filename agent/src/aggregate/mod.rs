@@ -110,6 +110,8 @@ pub struct Aggregator {
     idle_after: Duration,
     counted_events: Vec<Arc<str>>,
     prober: Option<Prober>,
+    /// So many of the first probes are HotSpot's allocations.
+    allocation_probes: usize,
     probe_names: Vec<Arc<str>>,
     debuginfod: Option<Debuginfod>,
 }
@@ -157,6 +159,7 @@ impl Aggregator {
             idle_after: setup.idle_after,
             counted_events: setup.counted_events,
             prober: setup.prober,
+            allocation_probes: options.probes.allocations,
             probe_names: options.probes.specs.iter().map(|spec| spec.name.clone()).collect(),
             debuginfod: setup.debuginfod,
             target: options.target,
@@ -282,6 +285,9 @@ impl Aggregator {
             Event::Calls(calls) => self.add_calls(*calls),
             Event::LongerCall { tid, since, nanos } => _ = self.sums.stacks.longer_calls.insert((tid, since), nanos),
             Event::ProbeHits(hits) => self.add_hits(&hits),
+            Event::LostProbeStacks { nth, hits } if nth < self.allocation_probes => {
+                self.sums.health.lose(sojourn_model::Loss::GrowthSample, hits)
+            }
             Event::LostProbeStacks { nth, hits } => {
                 let owner = Owner { threads: Threads::NOBODY, kind: StackKind::Probe(nth) };
                 self.sums.add_without_process(owner, StackId::LOST, None, Value { samples: 0, weight: hits });

@@ -90,7 +90,7 @@ impl Aggregator {
             let Some(sleeper) = self.open_waits.sleepers.get_mut(&key).filter(|_| is_selected) else { continue };
             sleeper.link = open.stack.map_or(Some(None), |_| self.spans.of_sleeper(&process, &open.snapshot));
             if sleeper.frames.is_none() {
-                let stack = self.start_unwinding(Signal::OffCpu, &process, open.snapshot, open.stack);
+                let stack = self.start_unwinding(Signal::OffCpu, &process, open.snapshot, open.stack, None);
                 self.open_waits.unwinding.push((key, stack));
             }
         }

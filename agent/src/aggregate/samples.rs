@@ -13,6 +13,9 @@ use sojourn_model::{Count, Frame, Loss, ProcessAddress, ProfileKind, Reason, Sig
 use sojourn_process::Process;
 use std::rc::Rc;
 
+/// Java's largest array.
+const MAX_ALLOCATION: u64 = 16 << 30;
+
 /// A stack whose user-mode part, if it has one, is with a worker.
 pub struct Unwinding {
     kernel: Vec<RawFrame>,
@@ -56,8 +59,14 @@ fn signal_of(cause: &Cause) -> Signal {
         // As with a wait, a probe's first address is one that a call returns to.
         Cause::Wait { .. } | Cause::Waker { .. } | Cause::Probe { .. } => Signal::OffCpu,
         Cause::SlowCall(_) => Signal::Syscalls,
-        Cause::Growth { .. } => Signal::Memory,
+        Cause::Growth { .. } | Cause::Allocation { .. } => Signal::Memory,
     }
+}
+
+/// From the arguments of HotSpot's function, which are in `rdi` and `rdx`.
+fn allocation(snapshot: &Snapshot, hits: u64) -> Cause {
+    let [class, bytes] = [5, 1].map(|register| snapshot.user.as_ref().map_or(0, |user| user.registers.0[register]));
+    Cause::Allocation { bytes: bytes.min(MAX_ALLOCATION).saturating_mul(hits), class }
 }
 
 impl Aggregator {
@@ -77,18 +86,21 @@ impl Aggregator {
         frames
     }
 
-    /// `unread` is as in a [`Request`].
+    /// `unread` and `class` are as in a [`Request`].
     pub(super) fn start_unwinding(
         &mut self,
         signal: Signal,
         process: &Rc<Process>,
         snapshot: Snapshot,
         unread: Option<(ProcessAddress, usize)>,
+        class: Option<u64>,
     ) -> Unwinding {
         let kernel = self.kernel_frames(signal, &snapshot);
         let user = match snapshot.user {
             _ if snapshot.kernel_cut => Err(StackEnd::CopyEnded),
-            Some(_) => Ok(self.scheduler.submit(process, Request { space: process.address_space(), snapshot, unread })),
+            Some(_) => {
+                Ok(self.scheduler.submit(process, Request { space: process.address_space(), snapshot, unread, class }))
+            }
             None if kernel.is_empty() => Err(StackEnd::NoRule),
             None => Err(StackEnd::Root),
         };
@@ -128,6 +140,10 @@ impl Aggregator {
 
     pub(super) fn accept_stack(&mut self, cause: Cause, snapshot: Snapshot) {
         let mut thread = snapshot.thread;
+        let cause = match cause {
+            Cause::Probe { nth, hits } if nth < self.allocation_probes => allocation(&snapshot, hits),
+            other => other,
+        };
         let may_be_unprofiled = match cause {
             Cause::Cpu { .. } => self.method.sampler == Sampler::UnfilteredPerfRing,
             Cause::Event { nth, count, may_be_unprofiled } => {
@@ -181,7 +197,8 @@ impl Aggregator {
             _ => {}
         }
         let span = snapshot.span.ok().flatten().map(SpanLink::from);
-        let stack = self.start_unwinding(signal_of(&cause), &process, snapshot, None);
+        let class = if let Cause::Allocation { class, .. } = cause { Some(class) } else { None };
+        let stack = self.start_unwinding(signal_of(&cause), &process, snapshot, None, class);
         self.pending.push(PendingSample { sample: Sample { process, thread, span, context }, cause, stack, as_waker });
     }
 
@@ -206,12 +223,18 @@ impl Aggregator {
             match (as_waker, &cause) {
                 (Some(slot), _) => drop(slot.set(frames)),
                 // Their kernel stacks are only the way out, and the way to the kernel's count.
-                (_, Cause::SlowCall(_) | Cause::Growth { .. }) if frames.len() == kernel_frames => {
+                (_, Cause::SlowCall(_) | Cause::Growth { .. } | Cause::Allocation { .. })
+                    if frames.len() == kernel_frames =>
+                {
                     self.add_sample(&sample, cause, StackId::TRUNCATED)
                 }
                 _ => {
                     let skipped =
-                        if matches!(cause, Cause::SlowCall(_) | Cause::Growth { .. }) { kernel_frames } else { 0 };
+                        if matches!(cause, Cause::SlowCall(_) | Cause::Growth { .. } | Cause::Allocation { .. }) {
+                            kernel_frames
+                        } else {
+                            0
+                        };
                     let stack = self.sums.intern(&frames[skipped..]);
                     self.add_sample(&sample, cause, stack);
                 }
@@ -237,8 +260,9 @@ impl Aggregator {
             Cause::Probe { nth, hits } => {
                 self.add(process, thread, StackKind::Probe(nth), stack, None, Value { samples: 1, weight: hits });
             }
-            Cause::Growth { bytes } => {
-                let kind = StackKind::Memory(ProfileKind::Growth);
+            Cause::Growth { bytes } | Cause::Allocation { bytes, .. } => {
+                let is_growth = matches!(cause, Cause::Growth { .. });
+                let kind = StackKind::Memory(if is_growth { ProfileKind::Growth } else { ProfileKind::Alloc });
                 self.add(process, thread, kind, stack, None, Value { samples: 0, weight: bytes });
             }
             Cause::Wait { blocked, woken_from, queued, throttled, predecessor, slow } => {

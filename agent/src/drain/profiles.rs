@@ -25,6 +25,11 @@ pub fn blank(capture: &Capture, options: &Options) -> Vec<Profile> {
         let mut profile = Profile::new(kind);
         profile.period_nanos = if profile.kind == ProfileKind::Cpu { options.period_nanos } else { 0 };
         profile.notes.extend((status.state == State::Degraded).then(|| status.reason.as_str().into()));
+        let may_pause =
+            profile.kind == ProfileKind::Alloc && options.probes.allocations > 0 && options.budget.is_some();
+        profile.notes.extend(may_pause.then(|| {
+            "Java's allocations are missing while the budget pauses their probes, which the status shows".into()
+        }));
         profile
     };
     let all = named
@@ -49,8 +54,8 @@ pub fn notes(kind: &ProfileKind, closing: &Closing, total: Option<EventTotal>) -
             .then_some("to keep the budget, waits and calls that were off the CPU for under 1 ms may be missing"),
         ProfileKind::Wakeups => (closing.overhead.wakeups_observed() < 1.0)
             .then_some("to keep the budget, wakers were seen only in time slices, and are scaled"),
-        ProfileKind::Growth => (closing.health.lost(Loss::GrowthSample) > 0)
-            .then_some("some of its stacks were lost, so its total is too low"),
+        ProfileKind::Growth | ProfileKind::Alloc => (closing.health.lost(Loss::GrowthSample) > 0)
+            .then_some("stacks of growth or of Java's allocations were lost, so totals are too low"),
         _ if kind.signal() != Some(Signal::OffCpu) => None,
         _ => {
             is_cut(Signal::OffCpu).then_some("to keep the budget, waits were seen only in time slices, and are scaled")

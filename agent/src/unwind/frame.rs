@@ -1,7 +1,7 @@
 //! Frames before they have names.
 
 use sojourn_binary::{Binary, BinaryId, Place};
-use sojourn_model::{FileOffset, SharedFrame, StackEnd, fingerprint};
+use sojourn_model::{FileOffset, Frame, FrameKind, SharedFrame, StackEnd, fingerprint};
 use sojourn_runtimes::RuntimeFrame;
 use sojourn_unwind::Call;
 use std::hash::{Hash, Hasher};
@@ -80,4 +80,14 @@ pub struct UserFrames {
     pub end: StackEnd,
     /// A runtime's frames lack some of their names.
     pub is_incomplete: bool,
+}
+
+impl UserFrames {
+    /// Puts the allocated class in place of the frames of the runtime's allocator.
+    pub fn end_in_class(&mut self, name: Option<String>) {
+        let is_method = |frame: &RawFrame| matches!(frame, RawFrame::Named(it) if it.file.is_some());
+        let (allocator, name) = (self.frames.iter().position(is_method), name.unwrap_or(Frame::UNKNOWN.into()));
+        let class = Frame::named(format!("[new {name}]"), FrameKind::Jvm);
+        self.frames.splice(..allocator.unwrap_or(0), [RawFrame::Named(class.into())]);
+    }
 }

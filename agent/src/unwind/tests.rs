@@ -34,7 +34,7 @@ fn request(process: &Process) -> Request {
     let thread = Thread { tid: process.pid, ..Thread::default() };
     let snapshot =
         Snapshot { time: 0, thread, kernel: Vec::new(), kernel_cut: false, user: Some(user), span: Ok(None) };
-    Request { space: process.address_space(), snapshot, unread: None }
+    Request { space: process.address_space(), snapshot, unread: None, class: None }
 }
 
 #[test]

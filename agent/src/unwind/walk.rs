@@ -24,6 +24,8 @@ pub struct Request {
     pub snapshot: Snapshot,
     /// For a thread that still sleeps, whose snapshot has no bytes yet: where they begin, and how many they are.
     pub unread: Option<(ProcessAddress, usize)>,
+    /// For an allocation: the address of its class.
+    pub class: Option<u64>,
 }
 
 pub struct Walker<'a> {
@@ -58,7 +60,14 @@ impl Walker<'_> {
     pub fn serve(&mut self, request: &Request) -> Option<UserFrames> {
         let (stack, tid) = (request.snapshot.user.as_ref()?, request.snapshot.thread.tid);
         self.search_runtimes(&request.space, tid);
-        let Some((mut base, mut length)) = request.unread else { return Some(self.walk(request, stack).0) };
+        let Some((mut base, mut length)) = request.unread else {
+            let mut user = self.walk(request, stack).0;
+            if let Some((class, runtimes)) = request.class.zip(self.runtimes.as_mut()) {
+                let memory = Memory::of(request.space.pid).or(tid);
+                user.end_in_class(runtimes.each().find_map(|runtime| runtime.class_name(&memory, class)));
+            }
+            return Some(user);
+        };
         let (mut stack, pid, mut reads) = (stack.borrowed(), request.space.pid, 0);
         loop {
             stack.copies.extend(self.settings.pool.run(Resource::Process(pid), move || read_stack(tid, base, length)));

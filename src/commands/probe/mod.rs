@@ -107,7 +107,8 @@ async fn probe(arguments: &Arguments, specs: Vec<Spec>) -> anyhow::Result<ExitCo
     let (target, description) = chosen.target(&launcher)?;
     let mut options = super::capture_options(&config, target);
     let only_in = if arguments.no_inherit { chosen.pid.clone() } else { Vec::new() };
-    (options.probes, options.cpus) = (Wanted { specs, takes_stacks: !arguments.no_stacks, only_in }, chosen.cpus()?);
+    (options.probes, options.cpus) =
+        (Wanted { specs, takes_stacks: !arguments.no_stacks, only_in, allocations: 0 }, chosen.cpus()?);
 
     // A command must inherit the user's own limits.
     if chosen.command.is_empty() {

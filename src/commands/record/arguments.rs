@@ -30,6 +30,9 @@ pub struct Arguments {
     /// Name the file or peer address of the slowest waits and system calls
     #[arg(long)]
     pub subjects: bool,
+    /// Take HotSpot's allocations for the type alloc, with uprobes
+    #[arg(long)]
+    pub java_allocations: bool,
     /// What to capture [default: cpu,offcpu,syscalls,tasks,memory]
     #[arg(long, value_name = "LIST")]
     signals: Option<Signals>,

@@ -37,6 +37,7 @@ async fn record(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         events,
         budget,
         subjects: arguments.subjects || settings.subjects,
+        java_allocations: arguments.java_allocations || settings.java_allocations,
         interval: Whole::INTERVAL,
         ..settings
     };

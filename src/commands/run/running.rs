@@ -74,7 +74,9 @@ impl Running {
     /// Takes over from the capture that runs, if there is one. That runs on if this can't start.
     fn capture(&mut self, config: &Config, target: Target) -> anyhow::Result<()> {
         let mut options = commands::capture_options(config, target);
-        options.probes.specs.clone_from(&config.probes);
+        options.probes.specs.extend_from_slice(&config.probes);
+        let fits = options.probes.specs.len() <= sojourn_config::probes::MAX_PROBES;
+        anyhow::ensure!(fits, "there are too many probes, as capture.java_allocations takes two of the 16");
         let (settings, mut earlier) = (commands::agent_settings(config, Some(self.hub.store().into())), 0);
         let mut sink = || {
             let sink = self.hub.sink(config);

@@ -6,7 +6,7 @@ use crate::support::*;
 fn corrupt_lists_are_read_within_bounds_and_what_is_left_out_is_marked() {
     needs!("root", "curl", "/usr/bin/python3", prepared("go-oldest/bin/go"));
     let scene = Scene::new();
-    scene.build_go("oldest", "corrupt.go", "");
+    scene.build_go("oldest", "corrupt.go", "-ldflags=-w");
     let python = format!("/usr/bin/python3 '{}'", workload("python/forged_tasks.py").display());
     let targets = ["./corrupt", &python].map(|line| {
         let mut target = scene.shell(line).start();

@@ -4,4 +4,5 @@ mod asyncio;
 mod go;
 mod growth;
 mod hostile;
+mod java;
 mod servers;

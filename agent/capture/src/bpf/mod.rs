@@ -289,7 +289,11 @@ impl Bpf {
             // Only the wakeups within the time slices are seen.
             let scale = |weight: &mut u64| *weight = (*weight as f64 / self.shares.wakers) as u64;
             match &mut stack.0 {
-                Cause::Cpu { .. } | Cause::Event { .. } | Cause::Probe { .. } | Cause::Growth { .. } => {}
+                Cause::Cpu { .. }
+                | Cause::Event { .. }
+                | Cause::Probe { .. }
+                | Cause::Growth { .. }
+                | Cause::Allocation { .. } => {}
                 Cause::SlowCall(_) => self.floor.count(),
                 Cause::Wait { blocked: None, queued: None, throttled: None, .. } => self.floor.count(),
                 Cause::Wait { blocked, .. } => {

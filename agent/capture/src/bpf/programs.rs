@@ -92,7 +92,7 @@ fn settings(options: &Options, support: HostSupport) -> io::Result<(abi::Setting
         find_subjects: options.subjects.into(),
         may_exclude: options.may_exclude.into(),
         follows_roles: (options.may_exclude || cgroup.is_some()).into(),
-        probes_take_stacks: options.probes.takes_stacks.into(),
+        probes_take_stacks: (options.probes.takes_stacks || options.probes.allocations > 0).into(),
         times_waits: options.signals.contains(Signal::OffCpu).into(),
         times_slow_calls: options.slices_calls().into(),
         agent_pid: std::process::id(),

@@ -37,6 +37,23 @@ pub struct Wanted {
     pub takes_stacks: bool,
     /// If there are any, a file's code is changed only in these processes, and not in all that run it.
     pub only_in: Vec<u32>,
+    /// So many of the first specs are HotSpot's allocations, and always take stacks.
+    pub allocations: usize,
+}
+
+/// HotSpot calls these as a thread needs a new allocation buffer, or an object fits none. Each has the class as its first
+/// argument, and the size of the buffer or the object as its third.
+const ALLOCATIONS: [&str; 2] = [
+    "java-buffers=uprobe:libjvm:AllocTracer::send_allocation_in_new_tlab untimed",
+    "java-objects=uprobe:libjvm:AllocTracer::send_allocation_outside_tlab untimed",
+];
+
+impl Wanted {
+    pub fn of_allocations(are_wanted: bool) -> Self {
+        let parse = |spec: &&str| Spec::parse(spec, None).expect("these specs are valid");
+        let specs = Vec::from_iter(ALLOCATIONS.iter().filter(|_| are_wanted).map(parse));
+        Self { allocations: specs.len(), specs, ..Self::default() }
+    }
 }
 
 pub enum Hook {

@@ -12,6 +12,8 @@ use std::{mem::offset_of, sync::Arc};
 
 /// Of each probe's hits in a second, so many all have a stack.
 const WHOLE_STACKS: u64 = 256;
+/// The same for allocations within a budget.
+const FEW_WHOLE_STACKS: u64 = 8;
 const WORD: usize = size_of::<u64>();
 
 /// The settings and the counts of each probe. Their fields are named by `offset_of!`.
@@ -65,7 +67,11 @@ impl Tables {
             ignored_cpus[cpu as usize / 64 % abi::CPU_WORDS] &= !(1 << (cpu % 64));
         }
         for nth in 0..specs.len() {
-            let whole_stacks = if options.probes.takes_stacks { WHOLE_STACKS } else { 0 };
+            let whole_stacks = match nth < options.probes.allocations {
+                true if options.budget.is_some() => FEW_WHOLE_STACKS,
+                false if !options.probes.takes_stacks => 0,
+                _ => WHOLE_STACKS,
+            };
             let (seed, counts_idle_cpus) = (fastrand::u64(..), counts_idle_cpus.into());
             let probe = Probe { seed, most_tallies, whole_stacks, counts_idle_cpus, ignored_cpus, ..Probe::zeroed() };
             let words: &[u64] = bytemuck::cast_slice(std::slice::from_ref(&probe));

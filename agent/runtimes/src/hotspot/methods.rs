@@ -141,6 +141,18 @@ fn full_name(class: &[u8], method: &[u8]) -> Arc<str> {
     text::clean(&class.chain([b'.']).chain(method.iter().copied()).collect::<Vec<_>>(), text::MAX_NAME)
 }
 
+/// As Java's source writes it. An array's own name is a descriptor, such as `[[I` or `[Ljava/lang/String;`.
+fn source_name(class: &[u8]) -> String {
+    const PRIMITIVES: [&str; 8] = ["Bbyte", "Cchar", "Ddouble", "Ffloat", "Iint", "Jlong", "Sshort", "Zboolean"];
+    let (dimensions, element) = class.split_at(class.iter().take_while(|&&byte| byte == b'[').count());
+    let element = match element {
+        _ if dimensions.is_empty() => element,
+        [b'L', name @ .., b';'] => name,
+        _ => PRIMITIVES.iter().find_map(|it| it.as_bytes().strip_prefix(element)).unwrap_or(element),
+    };
+    format!("{}{}", full_name(element, b"").trim_end_matches('.'), "[]".repeat(dimensions.len()))
+}
+
 struct Known {
     method: Arc<Method>,
     /// It was what ran at its address all this time.
@@ -188,6 +200,10 @@ impl Methods {
         Some((method, since <= sample.time))
     }
 
+    pub fn class_name(&self, memory: &Memory, class: u64) -> Option<String> {
+        Some(source_name(&self.layout.symbol(memory, self.layout.class_name.read(memory, class)?)?))
+    }
+
     pub fn weight(&self) -> usize {
         self.known.weight()
     }
@@ -217,5 +233,11 @@ mod tests {
         ] {
             assert_eq!(&*full_name(class.as_bytes(), b"run"), expected);
         }
+    }
+
+    #[test]
+    fn a_class_is_named_as_in_the_source() {
+        let names = ["java/util/HashMap$Node", "[[I", "[Ljava/lang/String;", "B"].map(|it| source_name(it.as_bytes()));
+        assert_eq!(names, ["java.util.HashMap$Node", "int[][]", "java.lang.String[]", "B"]);
     }
 }

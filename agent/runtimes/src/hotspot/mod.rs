@@ -106,6 +106,10 @@ impl Runtime for HotSpot {
         Some(walk::Walk::run(self, sample, from))
     }
 
+    fn class_name(&self, memory: &Memory, class: u64) -> Option<String> {
+        self.methods.class_name(memory, class)
+    }
+
     fn weight(&self) -> usize {
         self.sites.weight() + self.methods.weight()
     }
