@@ -5,7 +5,9 @@
 
 enum { MIB = 1 << 20 };
 
-static char *reserve(size_t bytes, int flags) { return mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | flags, -1, 0); }
+static char *reserve(size_t bytes, int flags) {
+  return mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | flags, -1, 0);
+}
 
 static void fill(size_t bytes, int flags, int advice) {
   char *memory = reserve(bytes, flags);

@@ -16,7 +16,7 @@ async def descend(depth: int) -> None:
 async def main() -> None:
     known: Any = getattr(asyncio.tasks, "_all_tasks")
     impostors = [Impostor() for _ in range(20_000)]
-    known.data.update(map(weakref.ref, impostors), range(20_000), map(str, range(20_000)))
+    known.data.update([weakref.ref(it) for it in impostors], range(20_000), map(str, range(20_000)))
     deep = asyncio.create_task(descend(500))
     print("ready", flush=True)
     await deep

@@ -156,7 +156,7 @@ int main(int argc, char **argv) {
     void (*job)(int);
   } jobs[] = {{"mutex", reserve_stock},  {"pool", load_order},          {"peer", fetch_rates},
               {"hot", price_order},      {"refused", notify_warehouse}, {"disk", append_ledger},
-              {"loop", write_audit_log}, {"turns", fetch_rates}, {"leak", keep_receipt}};
+              {"loop", write_audit_log}, {"turns", fetch_rates},        {"leak", keep_receipt}};
   struct sockaddr_in address = address_of((int)argument(argc, argv, 1, 0));
   for (size_t at = 0; at < sizeof jobs / sizeof *jobs && argc > 2; at++)
     job = strcmp(argv[2], jobs[at].name) ? job : jobs[at].job;

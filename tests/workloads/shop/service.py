@@ -90,7 +90,8 @@ def main(port: int, name: str) -> None:
     threading.Thread(target=flush_metrics).start()
     if name in ("loop", "await"):
         asyncio.run(run_event_loop(listener, name == "loop"))
-    job = {"lock": update_cache, "pool": load_order, "peer": fetch_rates, "gil": score_items, "leak": keep_receipt}[name]
+    jobs = {"lock": update_cache, "pool": load_order, "peer": fetch_rates, "gil": score_items, "leak": keep_receipt}
+    job = jobs[name]
     if name == "pool":
         connections.put(1)
         connections.put(2)
