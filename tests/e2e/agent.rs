@@ -70,7 +70,7 @@ fn the_routes_answer() {
         scene.report(source).assert_share("main;heavy;spin", 0.6..0.8);
     }
     for (query, cause) in [
-        ("type=heap", "heap"),
+        ("type=stack", "stack"),
         ("from=soon", "not a time"),
         ("selector=x", "expected"),
         ("format=png", "png"),

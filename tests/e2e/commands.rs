@@ -104,7 +104,8 @@ fn an_earlier_recording_moves_aside_and_nothing_else_is_ever_replaced() {
     assert!(
         scene.read("out/manifest.json").contains("third") && scene.read("out.old/manifest.json").contains("second")
     );
-    let files = "code.json.gz cpu.pb.gz ledger.pb.gz manifest.json metrics.prom offcpu.pb.gz syscalls.json.gz tail.pb.gz wakeups.pb.gz";
+    let files = "alloc.pb.gz code.json.gz cpu.pb.gz growth.pb.gz heap.pb.gz leaks.pb.gz ledger.pb.gz manifest.json metrics.prom \
+        offcpu.pb.gz oom.pb.gz resident.pb.gz syscalls.json.gz tail.pb.gz tasks.pb.gz wakeups.pb.gz";
     assert_eq!(scene.run("ls -A out | xargs").stdout.trim(), files);
 
     scene.write("out.old/notes", "mine");
