@@ -74,7 +74,7 @@ fn a_recording_stays_exact_under_a_storm_and_says_what_that_cost() {
     let outcome = scene.run("sojourn record -- storm calls 2").ok();
     let metrics = scene.metrics();
     assert_eq!(metrics.calls(r#"syscall="getpgid""#), outcome.figure("count"));
-    assert_eq!(metrics.sum(OBSERVED, ""), 3.0);
+    assert_eq!(metrics.sum(OBSERVED, ""), 5.0);
     assert!(metrics.sum("sojourn_agent_kernel_cpu_seconds_total", r#"signal="syscalls""#) > 0.1);
 }
 

@@ -18,7 +18,10 @@ fn page_faults_show_who_grows_the_memory_with_or_without_bpf() {
         assert_near("the counter", scene.metrics().sum(EVENTS, r#"event="page-faults""#), faults, 0.01);
     }
     assert!(scene.table("--type page-faults").contains("# page-faults: "));
-    scene.run("sojourn report --type cycles").fails(1, "it has cpu, offcpu, wall, wakeups, tail, page-faults");
+    scene.run("sojourn report --type cycles").fails(
+        1,
+        "it has cpu, offcpu, wall, wakeups, tail, tasks, heap, alloc, growth, resident, oom, leaks, page-faults",
+    );
 }
 
 #[test]

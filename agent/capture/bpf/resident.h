@@ -9,9 +9,10 @@ enum { MAX_NESTED_LIMITS = 16 };
 #define NO_LIMIT_PAGES (1ULL << 46)
 
 // The kernel adds each CPU's or thread's changes to these counts in batches, so one can be below zero for a while.
+// The older verifier can't follow a pointer into an array of a typedef, hence the helper.
 #define RESIDENT_PAGES(mm, kind)                                                                                       \
   (bpf_core_type_exists(struct mm_rss_stat)                                                                            \
-       ? ((struct mm_struct___counted_atomically *)(mm))->rss_stat.count[kind].counter                                 \
+       ? BPF_CORE_READ((struct mm_struct___counted_atomically *)(mm), rss_stat.count[kind].counter)                    \
        : (mm)->rss_stat[kind].count)
 
 INLINE bool can_read_resident(struct mm_struct *mm) {

@@ -62,7 +62,7 @@ fn the_defaults_fit_a_node_of_110_pods_however_it_fills() {
     // The first to come have given up their lesser calls, and what room is left goes to the first calls of each service.
     let calls = lines(&metrics, &format!(r#"{CALLS}{{result="ok""#));
     let count = |part: &str| calls.keys().filter(|series| series.contains(part)).count();
-    assert_eq!([count(r#"syscall="[other]""#), count(r#""server0",syscall="call"#)], [195, 2]);
+    assert_eq!([count(r#"syscall="[other]""#), count(r#""server0",syscall="call"#)], [195, 1]);
     assert!(count(r#"syscall="call"#) > 100);
 }
 

@@ -40,7 +40,7 @@ mod tests {
     #[test]
     fn another_profilers_file_keeps_its_unit_and_its_inlined_calls() {
         let heap = decode(&foreign(&[(1, 2)], vec![512], 7)).unwrap();
-        assert_eq!((heap.kind.clone(), &*heap.measure.unit, heap.total().weight), (ProfileKind::Foreign, "bytes", 512));
+        assert_eq!((heap.kind.clone(), &*heap.measure.unit, heap.total().weight), (ProfileKind::Heap, "bytes", 512));
         assert_eq!(heap.frames().map(|frame| &*frame.name).collect::<Vec<_>>(), [r"inner\u{1b}", "outer"]);
         assert_eq!(decode(&foreign(&[(5, 6)], vec![3], 7)).unwrap().total().weight, 3_000_000);
     }

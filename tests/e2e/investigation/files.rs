@@ -12,7 +12,7 @@ fn a_type_chooses_among_a_heap_profiles_and_its_legacy_form_is_refused_with_a_co
     scene.run(&refusal.stderr.split('`').nth(1).unwrap().replace("PROGRAM FILE", "-symbolize=none legacy")).ok();
     let total = |kind: &str| scene.report(&format!("profile.pb.gz {kind}")).total();
     assert_eq!(["", "--type alloc_space", "--type alloc_objects"].map(total), [4096.0, 12288.0, 3.0]);
-    assert!(scene.table("profile.pb.gz --type alloc_space").contains("# alloc_space: 12288 bytes"));
+    assert!(scene.table("profile.pb.gz --type alloc_space").contains("# alloc_space: 12.0 KiB"));
     for kind in ["nonsense", "cpu"] {
         scene
             .run(&format!("sojourn report profile.pb.gz --type {kind}"))

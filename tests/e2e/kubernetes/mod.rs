@@ -118,7 +118,7 @@ fn one_helm_install_gives_each_pods_profiles_through_upgrades_and_outages() {
     scene.build_image("split private sleeper opens");
     scene.write("values.yaml", VALUES);
     Cluster::with(&scene, |cluster| {
-        let collector = Server::collector(&scene, "http");
+        let collector = Server::collector_of_threads(&scene);
         let proxy = collector.faulty_at(&scene, &format!("{}:4318", Cluster::ADDRESS));
         let release = Release { cluster, collector, proxy };
         cluster.run("kubectl create namespace profiling");

@@ -31,6 +31,14 @@ impl Server {
         Self::start(scene, address, &format!("collector collector.yaml | {filter}"), "Everything is ready")
     }
 
+    /// One for a cluster. It drops the samples of tasks and memory, of which Go's servers there have gigabytes as JSON.
+    pub fn collector_of_threads(scene: &Scene) -> Self {
+        let (address, types) = (&free_address(), "tasks|inuse_space|alloc_space|growth");
+        Self::configure_collector(scene, address, "http", "");
+        let filter = format!(r#"grep --line-buffered -vE '"type":"({types})"'"#);
+        Self::start(scene, address, &format!("collector collector.yaml | {filter}"), "Everything is ready")
+    }
+
     fn configure_collector(scene: &Scene, address: &str, protocol: &str, settings: &str) {
         let pipeline = "{receivers: [otlp], exporters: [print]}";
         let config = format!(
