@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"log"
+	"os"
+	"slices"
+	"strings"
 	"sync/atomic"
 
 	"go.opentelemetry.io/collector/component"
@@ -66,6 +69,9 @@ func printProfiles(_ context.Context, profiles pprofile.Profiles) error {
 		for _, scope := range resource.ScopeProfiles().All() {
 			for _, profile := range scope.Profiles().All() {
 				number := profileCount.Add(1)
+				if slices.Contains(strings.Fields(os.Getenv("DROPPED_TYPES")), text(profile.SampleType().TypeStrindex())) {
+					continue
+				}
 				for _, sample := range profile.Samples().All() {
 					err = errors.Join(err, emit(object{
 						"kind":       "sample",

@@ -33,10 +33,12 @@ impl Server {
 
     /// One for a cluster. It drops the samples of tasks and memory, of which Go's servers there have gigabytes as JSON.
     pub fn collector_of_threads(scene: &Scene) -> Self {
-        let (address, types) = (&free_address(), "tasks|inuse_space|alloc_space|growth");
-        Self::configure_collector(scene, address, "http", "");
-        let filter = format!(r#"grep --line-buffered -vE '"type":"({types})"'"#);
-        Self::start(scene, address, &format!("collector collector.yaml | {filter}"), "Everything is ready")
+        let (address, dropped) = (free_address(), "DROPPED_TYPES='tasks inuse_space alloc_space growth'");
+        Self::configure_collector(scene, &address, "http", "");
+        let line = format!("env {dropped} '{}' collector collector.yaml", prepared("backends").display());
+        let mut process = scene.shell(&line).start();
+        process.await_words("Everything is ready");
+        Self { process, address, parsed: Mutex::default() }
     }
 
     fn configure_collector(scene: &Scene, address: &str, protocol: &str, settings: &str) {
