@@ -16,7 +16,7 @@ fn a_type_chooses_among_a_heap_profiles_and_its_legacy_form_is_refused_with_a_co
     for kind in ["nonsense", "cpu"] {
         scene
             .run(&format!("sojourn report profile.pb.gz --type {kind}"))
-            .fails(1, "inuse_space, alloc_objects, alloc_space");
+            .fails(1, "choose from heap, alloc_objects, alloc, inuse_objects");
     }
 }
 
