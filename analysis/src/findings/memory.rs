@@ -117,6 +117,15 @@ fn kill(evidence: &Evidence, kills: &Profile, service: &str, entries: &Entries<'
     Finding { importance: KILL_IMPORTANCE, ..Finding::new(service, "oom", function, grown / seconds, text) }
 }
 
+/// A JVM fills its heap to the size that it was given, whatever is live.
+fn is_java(growth: &Profile, service: &str) -> bool {
+    let in_jvm =
+        Vec::from_iter(growth.frames().map(|it| it.binary.as_ref().is_some_and(|it| it.file_name() == "libjvm.so")));
+    growth
+        .stacks()
+        .any(|(stack, _)| service_of(&stack.labels) == service && stack.frames.iter().any(|id| in_jvm[id.index()]))
+}
+
 pub fn findings(evidence: &Evidence, seconds: f64) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(kills) = &evidence.oom_kills {
@@ -125,7 +134,8 @@ pub fn findings(evidence: &Evidence, seconds: f64) -> Vec<Finding> {
         );
     }
     if let Some(leaks) = &evidence.leaks {
-        let services = by_service(leaks, |its| its.get(labels::SUBJECT) == Some(Growing::Memory.name()));
+        let mut services = by_service(leaks, |its| its.get(labels::SUBJECT) == Some(Growing::Memory.name()));
+        services.retain(|service, _| !evidence.growth.as_ref().is_some_and(|growth| is_java(growth, service)));
         findings.extend(services.iter().map(|(service, its)| leak(evidence, leaks, service, its, seconds)));
     }
     findings
