@@ -72,6 +72,11 @@ pub struct Splice {
     pub frames: Vec<SharedFrame>,
 }
 
+/// A field of an object that was copied whole.
+fn word(bytes: &[u8], offset: usize) -> u64 {
+    bytemuck::pod_read_unaligned(&bytes[offset..][..8])
+}
+
 /// About how many bytes a cache holds for it.
 fn frame_weight(frame: &Frame) -> usize {
     size_of::<Frame>() + frame.name.len() + frame.file.as_ref().map_or(0, |file| file.len())

@@ -220,22 +220,15 @@ impl Aggregator {
         for PendingSample { sample, cause, stack, as_waker } in all.extract_if(.., |pending| is_ready(pending)) {
             let kernel_frames = stack.kernel.len();
             let frames = self.finish_unwinding(signal_of(&cause), stack);
-            match (as_waker, &cause) {
-                (Some(slot), _) => drop(slot.set(frames)),
-                // Their kernel stacks are only the way out, and the way to the kernel's count.
-                (_, Cause::SlowCall(_) | Cause::Growth { .. } | Cause::Allocation { .. })
-                    if frames.len() == kernel_frames =>
-                {
+            // Their kernel stacks are only the way out, or the way to our hook.
+            let skips_kernel = matches!(cause, Cause::SlowCall(_) | Cause::Growth { .. } | Cause::Allocation { .. });
+            match as_waker {
+                Some(slot) => drop(slot.set(frames)),
+                None if skips_kernel && frames.len() == kernel_frames => {
                     self.add_sample(&sample, cause, StackId::TRUNCATED)
                 }
-                _ => {
-                    let skipped =
-                        if matches!(cause, Cause::SlowCall(_) | Cause::Growth { .. } | Cause::Allocation { .. }) {
-                            kernel_frames
-                        } else {
-                            0
-                        };
-                    let stack = self.sums.intern(&frames[skipped..]);
+                None => {
+                    let stack = self.sums.intern(&frames[if skips_kernel { kernel_frames } else { 0 }..]);
                     self.add_sample(&sample, cause, stack);
                 }
             }

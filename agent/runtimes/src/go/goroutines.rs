@@ -6,6 +6,7 @@
 use super::{code::Program, types::Offsets};
 use crate::stack::{RuntimeFrame, RuntimeStack};
 use crate::tasks::{Print, Sighting, TaskList, TaskWait, Waiting};
+use crate::word;
 use foldhash::HashMap;
 use sojourn_model::{Frame, ProcessAddress, Registers, StackCopy, StackEnd, UserStack, fingerprint};
 use sojourn_process::Memory;
@@ -45,10 +46,6 @@ struct Goroutine {
     function: u64,
     labels: u64,
     channels: u64,
-}
-
-fn word(bytes: &[u8], offset: usize) -> u64 {
-    bytemuck::pod_read_unaligned(&bytes[offset..][..8])
 }
 
 impl Goroutine {

@@ -6,11 +6,11 @@ mod registry;
 pub use registry::{Published, is_built_in};
 
 use super::{code::Code, layout::Layout, notes, offsets};
-use crate::Cache;
 use crate::stack::{MAX_DEPTH, RuntimeFrame, RuntimeStack};
 use crate::tasks::{Print, Sighting, TaskList, TaskWait, Waiting};
+use crate::{Cache, word};
 use foldhash::{HashMap, HashSet};
-use objects::{Objects, Type, word};
+use objects::{Objects, Type};
 use registry::Registry;
 use sojourn_model::{Frame, fingerprint};
 use sojourn_process::Memory;

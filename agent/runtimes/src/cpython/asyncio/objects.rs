@@ -1,6 +1,7 @@
 //! Reads the few kinds of object that lead to tasks. Each is checked by its type's name first.
 
 use crate::cpython::fields::Offsets;
+use crate::word;
 use foldhash::HashMap;
 use sojourn_model::fingerprint;
 use sojourn_process::Memory;
@@ -21,10 +22,6 @@ pub enum Type {
     Set,
     Module,
     Other,
-}
-
-pub fn word(bytes: &[u8], offset: usize) -> u64 {
-    bytemuck::pod_read_unaligned(&bytes[offset..][..8])
 }
 
 pub struct Objects {
