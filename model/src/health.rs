@@ -80,12 +80,14 @@ pub enum Loss {
     UnwatchedCpu,
     /// Stacks of growing memory that found the ring full.
     GrowthSample,
-    /// Windows that went without a process's tasks or heap, as its memory didn't answer in time.
+    /// For each window, the processes whose tasks or heap didn't answer in time, or couldn't all be listed.
     Inspection,
+    /// Stacks of Java's allocations that found the ring full.
+    AllocationSample,
 }
 
 impl Loss {
-    pub const ALL: [Self; 23] = [
+    pub const ALL: [Self; 24] = [
         Self::CpuSample,
         Self::EventSample,
         Self::Throttled,
@@ -109,6 +111,7 @@ impl Loss {
         Self::UnwatchedCpu,
         Self::GrowthSample,
         Self::Inspection,
+        Self::AllocationSample,
     ];
 
     pub fn name(self) -> &'static str {
@@ -136,6 +139,7 @@ impl Loss {
             Self::UnwatchedCpu => "unwatched_cpu",
             Self::GrowthSample => "growth_sample",
             Self::Inspection => "inspection",
+            Self::AllocationSample => "allocation_sample",
         }
     }
 }

@@ -44,7 +44,7 @@ impl Overhead {
     /// What a status says of this time, if that differs from what it said at the start.
     fn describe(&self, name: &str) -> Option<String> {
         let cut = |share: f64| (share < 1.0).then(|| format!("{:.1}% of the time", 100.0 * share));
-        let [samples, waits, calls, ..] = Signal::ALL.map(|signal| cut(self.observed(signal)));
+        let [samples, waits, calls, tasks, _] = Signal::ALL.map(|signal| cut(self.observed(signal)));
         Some(match (name, waits) {
             ("cpu", _) => format!("CPU time is exact; its stacks are estimated from samples of {}", samples?),
             ("offcpu", Some(seen)) => format!(
@@ -56,6 +56,11 @@ impl Overhead {
                 calls?
             ),
             ("syscalls", Some(_)) => format!("there are too many switches: all calls are estimated from {}", calls?),
+            ("tasks", _) => format!("tasks were read for {}, and else count where they were last seen", tasks?),
+            ("memory", _) if self.observed(Signal::Memory) < 1.0 => format!(
+                "{:.0}% of Go's heap profiles were read; the others' last level stands",
+                100.0 * self.observed(Signal::Memory)
+            ),
             ("wakers", _) => {
                 format!("there are too many switches: wakers are estimated from {}", cut(self.wakeups_observed())?)
             }

@@ -60,3 +60,21 @@ fn when_the_ring_and_the_map_are_full_the_time_goes_to_lost() {
     assert_near("the shell's ledger", whole, scene.manifest()["duration_nanos"].as_f64().unwrap(), 0.01);
     assert!(scene.metrics().sum("sojourn_syscall_untimed_total", r#"syscall="[lost]""#) > 0.0);
 }
+
+#[test]
+fn growth_whose_stacks_find_the_ring_full_goes_to_lost() {
+    needs!("root");
+    let scene = Scene::with(&["sleeper", "growth"]);
+    let mut target = scene.start_behind_gate("sleeper 3000 1000; growth; echo done; read -r <&3");
+    let recorder = scene.start_recording(&format!("-p {}", target.pid()));
+    recorder.signal(Signal::STOP);
+    scene.open_gate();
+    target.await_words("done");
+    recorder.signal(Signal::CONT);
+    recorder.terminate().ok();
+
+    assert!(scene.manifest()["lost"]["growth_sample"].as_u64() > Some(0));
+    let growth = scene.report("--type growth");
+    growth.assert_share("[lost]", 0.3..);
+    assert_near("all", growth.total(), f64::from(292 << 20), 0.05);
+}

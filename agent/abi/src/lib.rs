@@ -569,6 +569,7 @@ shared! {
         /// How often we found that it had switched unseen.
         gaps: u64,
         lost_samples: u64,
+        lost_growth_pages: u64,
         lost_events: [u64; MAX_EVENTS],
         /// All of those events that the programs count, and sample by themselves.
         events: [u64; MAX_EVENTS],

@@ -85,6 +85,7 @@ int sojourn_growth(__u64 *arguments) {
     return 0;
   struct Snapshot *snapshot = take_snapshot(arguments, task, thread);
   if (!snapshot) {
+    thread->totals.lost_growth_pages += pages;
     COUNT(lost_growth_samples);
     return 0;
   }

@@ -78,6 +78,8 @@ pub struct Activity {
     pub wait_times: [WaitTime; WAIT_KINDS],
     pub runqueue: RunQueueWaits,
     pub lost_samples: u64,
+    /// The bytes that lost stacks of growth stood for.
+    pub lost_growth: u64,
     pub lost_events: [u64; MAX_SAMPLED_EVENTS],
     /// The exact count of each sampled event that has `EventTotal::ByThread`.
     pub events: [u64; MAX_SAMPLED_EVENTS],
@@ -105,6 +107,7 @@ impl Activity {
         self.blocks += other.blocks;
         self.memory = self.memory.or(other.memory);
         self.lost_samples += other.lost_samples;
+        self.lost_growth += other.lost_growth;
         add(&mut self.blocks_in_slices, &other.blocks_in_slices);
         add(&mut self.lost_events, &other.lost_events);
         add(&mut self.events, &other.events);

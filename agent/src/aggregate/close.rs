@@ -14,7 +14,7 @@ impl Aggregator {
         let WindowEnd { mut window, events, site_nanos, clock_offset, next_shed, fate } = end;
         self.add_late(fate != Fate::Delivered);
         self.add_open_waits();
-        self.add_runtimes();
+        self.add_runtimes(&mut window);
         self.memory.close_window(&mut self.sums);
         let scale = |(nth, (kind, total))| match total {
             EventTotal::Sampled { running_share: share } => {
@@ -37,6 +37,10 @@ impl Aggregator {
         window.profiles.iter_mut().for_each(|profile| profile.notes.extend(notes.clone().map(Into::into)));
         window.probes.clone_from(&self.probe_names);
         window.health.merge(&health);
+        for profile in window.profiles.iter_mut().filter(|it| it.kind == ProfileKind::Alloc) {
+            let note = "stacks of Java's allocations were lost, so the total is too low";
+            profile.notes.extend((health.lost(Loss::AllocationSample) > 0).then(|| note.into()));
+        }
         self.table.count_losses(&mut window.health);
         self.spans.count_losses(&mut window.health);
 

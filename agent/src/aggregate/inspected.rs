@@ -2,14 +2,16 @@
 
 use super::Aggregator;
 use super::keys::{Owner, SpanLink, StackKind, Threads};
-use crate::{inspect::Report, unwind::RawFrame};
-use sojourn_model::{Growing, Loss, ProfileKind, Value};
+use crate::inspect::{Coverage, Report};
+use crate::unwind::RawFrame;
+use sojourn_model::{Growing, Loss, ProfileKind, Signal, Value, Window};
 use sojourn_process::Process;
 use sojourn_runtimes::RuntimeStack;
-use std::rc::Rc;
+use std::{rc::Rc, time::Duration};
 
 impl Aggregator {
     fn add_report(&mut self, process: &Rc<Process>, report: &Report) {
+        self.coverage.merge(&report.coverage);
         let (sums, memory) = (&mut self.sums, &mut self.memory);
         let mut add = |kind, stack: &RuntimeStack, span: Option<SpanLink>, weight| {
             let stack = (weight > 0).then(|| sums.intern(&Vec::from_iter(stack.frames.iter().map(RawFrame::from))))?;
@@ -35,15 +37,49 @@ impl Aggregator {
         self.inspector.sweep().iter().for_each(|(process, report)| self.add_report(process, report));
     }
 
-    pub(super) fn add_runtimes(&mut self) {
+    pub(super) fn add_runtimes(&mut self, window: &mut Window) {
         self.add_ended_runtimes();
         let (reports, missing) = self.inspector.close_window();
-        self.sums.health.lose(Loss::Inspection, missing);
         for (process, report) in reports {
             match self.sums.selection.includes(&process) {
                 true => self.add_report(&process, &report),
                 false => self.inspector.forget(&process),
             }
         }
+        let coverage = std::mem::take(&mut self.coverage);
+        self.sums.health.lose(Loss::Inspection, missing + coverage.incomplete);
+        mark_gaps(window, coverage, missing);
+    }
+}
+
+/// `missing` processes have given no report.
+fn mark_gaps(window: &mut Window, coverage: Coverage, missing: u64) {
+    let Coverage { task_time, coasted, heaps, stale_heaps, incomplete } = coverage;
+    let shares = [
+        (Signal::Tasks, coasted.div_duration_f64(task_time.max(Duration::from_nanos(1)))),
+        (Signal::Memory, f64::from(stale_heaps) / f64::from(heaps.max(1))),
+    ];
+    for (signal, share) in shares {
+        window.overhead.unobserved_nanos[signal as usize] = (share * window.overhead.nanos as f64) as u64;
+    }
+    let (is_stale, is_late) = (stale_heaps > 0, missing > 0);
+    let notes = [
+        (
+            ProfileKind::Tasks,
+            !coasted.is_zero(),
+            "some tasks weren't read for a while, and count where they were last seen",
+        ),
+        (
+            ProfileKind::Tasks,
+            incomplete > 0,
+            "a process's list of tasks was too long or unreadable, so the total is too low",
+        ),
+        (ProfileKind::Tasks, is_late, "a process didn't answer in time, and its tasks' time counts in a later window"),
+        (ProfileKind::Heap, is_stale, "to keep the budget, some heaps are those of an earlier window"),
+        (ProfileKind::Heap, is_late, "a process didn't answer in time, and its heap is missing"),
+        (ProfileKind::Alloc, is_stale || is_late, "some allocations count in a later window, when they were read"),
+    ];
+    for (kind, _, note) in notes.into_iter().filter(|(_, applies, _)| *applies) {
+        window.profiles.iter_mut().filter(|it| it.kind == kind).for_each(|it| it.notes.extend([note.into()]));
     }
 }

@@ -24,7 +24,7 @@ pub use window::{EventScale, Output, RawWindow};
 
 use crate::drain::queue::{Consumer, Fate, Message};
 use crate::filter::ProcessFilter;
-use crate::inspect::Inspector;
+use crate::inspect::{Coverage, Inspector};
 use crate::probes::Prober;
 use crate::unwind::{self, Catalog, RuntimeStatuses, Scheduler};
 use memory::MemoryLevels;
@@ -84,6 +84,8 @@ pub struct Aggregator {
     spans: Spans,
     inspector: Inspector,
     memory: MemoryLevels,
+    /// Of the tasks and heaps in this window.
+    coverage: Coverage,
     maps: ProcessMaps,
     kernel_code: RuntimeCode,
     /// Samples that wait to be unwound, oldest first.
@@ -133,6 +135,7 @@ impl Aggregator {
             spans: Spans::new(pool.clone()),
             inspector: Inspector::new(&options, cpus, setup.idle_after, setup.runtimes.clone()),
             memory: MemoryLevels::default(),
+            coverage: Coverage::default(),
             scheduler: Scheduler::new(unwind::Settings {
                 pool,
                 frame_pointers_only,
@@ -286,7 +289,7 @@ impl Aggregator {
             Event::LongerCall { tid, since, nanos } => _ = self.sums.stacks.longer_calls.insert((tid, since), nanos),
             Event::ProbeHits(hits) => self.add_hits(&hits),
             Event::LostProbeStacks { nth, hits } if nth < self.allocation_probes => {
-                self.sums.health.lose(sojourn_model::Loss::GrowthSample, hits)
+                self.sums.health.lose(sojourn_model::Loss::AllocationSample, hits)
             }
             Event::LostProbeStacks { nth, hits } => {
                 let owner = Owner { threads: Threads::NOBODY, kind: StackKind::Probe(nth) };

@@ -3,7 +3,7 @@
 use super::keys::{StackId, StackKind, TimeKind, TimeSum};
 use super::{Aggregator, time};
 use sojourn_capture::{Activity, CallResult, Calls, ProbeHits, WaitTime, method::Totals};
-use sojourn_model::{Frame, Usage, Value, Wait};
+use sojourn_model::{Frame, ProfileKind, Usage, Value, Wait};
 use std::sync::Arc;
 
 impl Aggregator {
@@ -27,6 +27,8 @@ impl Aggregator {
         activity.memory.into_iter().for_each(|memory| self.memory.note(&process, memory));
         let lost_cpu = Value { samples: activity.lost_samples, weight: activity.lost_samples * self.period_nanos };
         self.add(&process, thread, StackKind::Cpu, StackId::LOST, None, lost_cpu);
+        let lost_growth = Value { samples: 0, weight: activity.lost_growth };
+        self.add(&process, thread, StackKind::Memory(ProfileKind::Growth), StackId::LOST, None, lost_growth);
         for (nth, count) in activity.lost_events.into_iter().enumerate() {
             self.add(&process, thread, StackKind::Event(nth), StackId::LOST, None, time(count));
         }

@@ -54,8 +54,6 @@ pub fn notes(kind: &ProfileKind, closing: &Closing, total: Option<EventTotal>) -
             .then_some("to keep the budget, waits and calls that were off the CPU for under 1 ms may be missing"),
         ProfileKind::Wakeups => (closing.overhead.wakeups_observed() < 1.0)
             .then_some("to keep the budget, wakers were seen only in time slices, and are scaled"),
-        ProfileKind::Growth | ProfileKind::Alloc => (closing.health.lost(Loss::GrowthSample) > 0)
-            .then_some("stacks of growth or of Java's allocations were lost, so totals are too low"),
         _ if kind.signal() != Some(Signal::OffCpu) => None,
         _ => {
             is_cut(Signal::OffCpu).then_some("to keep the budget, waits were seen only in time slices, and are scaled")

@@ -6,7 +6,7 @@ mod subject;
 mod trend;
 mod worker;
 
-pub use subject::Report;
+pub use subject::{Coverage, Report};
 pub use trend::{Rise, Trend};
 
 use crate::unwind::RuntimeStatuses;

@@ -7,6 +7,7 @@ use sojourn_capture::thread_cpu_nanos;
 use sojourn_model::{Signal, Signals, State};
 use sojourn_process::Memory;
 use sojourn_runtimes::{Census, Heap, HeapGroup, RuntimeStack, TaskGroup, inspect::Inspected};
+use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,6 +34,30 @@ pub struct Report {
     pub tasks: Vec<TaskGroup>,
     pub task_leaks: Vec<(Arc<RuntimeStack>, Rise)>,
     pub heap: Vec<HeapGroup>,
+    pub coverage: Coverage,
+}
+
+/// How much of what was to be read in a window was read.
+#[derive(Clone, Copy, Default)]
+pub struct Coverage {
+    /// The time that lists of tasks have accounted for, and the part of it without a look.
+    pub task_time: Duration,
+    pub coasted: Duration,
+    /// How many heaps there are, and how many of them weren't read.
+    pub heaps: u32,
+    pub stale_heaps: u32,
+    /// The processes with tasks that are missing altogether.
+    pub incomplete: u64,
+}
+
+impl Coverage {
+    pub fn merge(&mut self, other: &Self) {
+        self.task_time += other.task_time;
+        self.coasted += other.coasted;
+        self.heaps += other.heaps;
+        self.stale_heaps += other.stale_heaps;
+        self.incomplete += other.incomplete;
+    }
 }
 
 /// What one round allows each subject.
@@ -43,6 +68,14 @@ pub struct Allowance {
     pub debt: Option<f64>,
     /// What all subjects together may still spend on their first reading.
     pub burst: f64,
+}
+
+#[derive(Default)]
+struct Passes {
+    done: u32,
+    failed: u32,
+    time: Duration,
+    coasted: Duration,
 }
 
 pub struct Subject {
@@ -61,6 +94,11 @@ pub struct Subject {
     /// By the stack's fingerprint.
     trends: HashMap<u64, (Trend, Arc<RuntimeStack>, f64)>,
     began: Instant,
+    /// Since the last report.
+    passes: Passes,
+    has_read_heap: bool,
+    /// Whether the status says that its list is cut.
+    is_reported: bool,
     statuses: RuntimeStatuses,
 }
 
@@ -107,6 +145,9 @@ impl Subject {
             since_heap: (0, 0.0),
             trends: HashMap::default(),
             began: since,
+            passes: Passes::default(),
+            has_read_heap: false,
+            is_reported: false,
             statuses: statuses.clone(),
         })
     }
@@ -134,16 +175,29 @@ impl Subject {
     fn read_tasks(&mut self, allowance: &mut Allowance) {
         let bursts = allowance.burst > 0.0 && self.is_catching_up();
         let (Some(census), start, now) = (&mut self.census, cpu_seconds(), Instant::now()) else { return };
-        if !bursts && self.credit <= -allowance.debt.unwrap_or(0.0) {
-            if allowance.debt.is_some() {
-                census.coast(now - std::mem::replace(&mut self.last_pass, now));
-            }
-            return;
+        let (step, mut is_read) = (now - self.last_pass, false);
+        let may_read = bursts || self.credit > -allowance.debt.unwrap_or(0.0);
+        if may_read {
+            // A first reading gives the tasks at least as much time as their list took.
+            let mut until = (!bursts).then_some(start + self.credit);
+            let has_time = || {
+                let now = cpu_seconds();
+                now < *until.get_or_insert((start + FIRST_CENSUS_STEP).max(2.0 * now - start))
+            };
+            is_read = census.pass(&Memory::of(self.pid), step, has_time);
+            *(if is_read { &mut self.passes.done } else { &mut self.passes.failed }) += 1;
+            *(if bursts { &mut allowance.burst } else { &mut self.credit }) -= cpu_seconds() - start;
         }
-        let until = start + if bursts { FIRST_CENSUS_STEP } else { self.credit };
-        let is_read = census.pass(&Memory::of(self.pid), now - self.last_pass, || cpu_seconds() < until);
-        self.last_pass = if is_read { now } else { self.last_pass };
-        *(if bursts { &mut allowance.burst } else { &mut self.credit }) -= cpu_seconds() - start;
+        // Within a window, the next pass stands for this step too. A list that was readable until now is of a process
+        // that is ending.
+        let coasts = !is_read && allowance.debt.is_some() && (!may_read || self.passes.done == 0);
+        if coasts {
+            census.coast(step);
+            self.passes.coasted += step;
+        }
+        if is_read || coasts {
+            (self.last_pass, self.passes.time) = (now, self.passes.time + step);
+        }
     }
 
     fn read_heap(&mut self, allowance: &mut Allowance) {
@@ -158,7 +212,7 @@ impl Subject {
         } else {
             self.heap_debt += cost;
         }
-        (self.heap_cost, self.since_heap) = (Some(cost), (0, 0.0));
+        (self.heap_cost, self.since_heap, self.has_read_heap) = (Some(cost), (0, 0.0), true);
     }
 
     fn follow_trends(&mut self, tasks: &[TaskGroup]) {
@@ -186,7 +240,27 @@ impl Subject {
             Some((Arc::clone(stack), trend.rise(LEAKED_TASKS, *seconds)?))
         };
         let task_leaks = self.trends.values().filter_map(leak).collect();
-        Report { tasks, task_leaks, heap: self.heap.as_mut().map(Heap::take).unwrap_or_default() }
+        let heap = self.heap.as_mut().map(Heap::take).unwrap_or_default();
+        Report { tasks, task_leaks, heap, coverage: self.take_coverage(has_ended) }
+    }
+
+    fn take_coverage(&mut self, has_ended: bool) -> Coverage {
+        let (Passes { done, failed, time, coasted }, has_read_heap) =
+            (take(&mut self.passes), take(&mut self.has_read_heap));
+        let is_cut = self.census.as_mut().is_some_and(Census::take_cut);
+        if is_cut && !std::mem::replace(&mut self.is_reported, true) {
+            let why = "its list of tasks is too long, and those past the limit are missing";
+            self.statuses.add_remark("task_runtimes", State::Degraded, &self.version, why);
+        }
+        let has_heap = self.heap.is_some() && !has_ended;
+        Coverage {
+            task_time: time,
+            coasted,
+            heaps: has_heap.into(),
+            stale_heaps: (has_heap && !has_read_heap).into(),
+            // One failure may be that of a process that is just ending.
+            incomplete: (is_cut || (!has_ended && done == 0 && failed > 1)).into(),
+        }
     }
 
     /// About how many bytes it holds.

@@ -3,13 +3,17 @@
 use super::samples::{Function, heaviest_function, own_functions};
 use super::{Evidence, Finding, service_of};
 use crate::{describe_bytes, own::OwnCode};
-use sojourn_model::{Growing, Labels, Profile, Stack, Value, labels};
+use sojourn_model::{Frame, FrameKind, Growing, Labels, Profile, Stack, Value, labels};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// They rank as so many waiting threads do.
 const LEAK_IMPORTANCE: f64 = 2.0;
 const KILL_IMPORTANCE: f64 = 1000.0;
 const HOUR: f64 = 3600.0;
+/// Java's methods that take memory outside its heap.
+const OFF_HEAP: [&str; 3] = ["Unsafe.setMemory", "Unsafe.allocateMemory", "DirectByteBuffer.<init>"];
+/// A JVM leaks if this part of what it keeps is native memory.
+const LEAST_NATIVE_SHARE: f64 = 0.5;
 
 type Entries<'a> = Vec<(&'a Stack, Value)>;
 /// Bytes, by the innermost function of the program's own.
@@ -31,16 +35,26 @@ fn charge<'a>(profile: &'a Profile, entries: &[(&Stack, Value)], service: &str) 
 }
 
 /// The growth of these entries' processes. Merged windows may have dropped a pid, and then the service stands for it.
-fn growth_of<'a>(evidence: &'a Evidence, entries: &Entries<'_>, service: &str) -> Charged<'a> {
+fn growth_of<'a>(growth: &'a Profile, entries: &Entries<'_>, service: &str) -> Entries<'a> {
     let pids: BTreeSet<_> = entries.iter().map(|(stack, _)| stack.labels.get(labels::PROCESS_PID)).collect();
     let is_theirs = |its: &Labels| {
         let pid = its.get(labels::PROCESS_PID);
         service_of(its) == service && (pid.is_none() || pids.contains(&None) || pids.contains(&pid))
     };
-    let of = |growth: &'a Profile| {
-        charge(growth, &by_service(growth, is_theirs).remove(service).unwrap_or_default(), service)
-    };
-    evidence.growth.as_ref().map(of).unwrap_or_default()
+    by_service(growth, is_theirs).remove(service).unwrap_or_default()
+}
+
+/// Whether the memory is the JVM's own, such as its heap, and not a native library's or a direct buffer's.
+fn is_managed_by_jvm(growth: &Profile, stack: &Stack) -> bool {
+    let frames = || stack.frames.iter().map(|&id| growth.frame(id));
+    let native = Vec::from_iter(frames().take_while(|frame| frame.kind != FrameKind::Jvm));
+    let is_in_jvm = |frame: &&Frame| frame.binary.as_ref().is_some_and(|binary| binary.file_name() == "libjvm.so");
+    let is_off_heap = |frame: &Frame| OFF_HEAP.iter().any(|name| frame.name.contains(name));
+    (native.is_empty() || native.iter().any(is_in_jvm)) && !stack.frames.is_empty() && !frames().any(is_off_heap)
+}
+
+fn bytes_of(entries: &Entries<'_>) -> f64 {
+    entries.iter().map(|(_, value)| value.weight as f64).sum()
 }
 
 /// The function that keeps about `kept` bytes, and a sentence on it. A heap profile knows that. Growth shows only who
@@ -89,10 +103,17 @@ fn headroom(evidence: &Evidence, process: &Labels, rate: f64) -> Option<String> 
     Some(format!(" It holds {}{}.", describe_bytes(resident), limit.map(until).unwrap_or_default()))
 }
 
-fn leak(evidence: &Evidence, leaks: &Profile, service: &str, entries: &Entries<'_>, seconds: f64) -> Finding {
-    let rate = entries.iter().map(|(_, value)| value.weight as f64).sum::<f64>() / HOUR;
-    let (function, cause) =
-        culprit(charge(leaks, entries, service), &growth_of(evidence, entries, service), rate * seconds);
+/// `None` for a JVM that fills its heap, as it does whatever is live.
+fn leak(evidence: &Evidence, leaks: &Profile, service: &str, entries: &Entries<'_>, seconds: f64) -> Option<Finding> {
+    let (mut rate, mut growth) = (bytes_of(entries) / HOUR, Vec::new());
+    if let Some(profile) = &evidence.growth {
+        let all = growth_of(profile, entries, service);
+        let kept = bytes_of(&all).min(rate * seconds).max(1.0);
+        let (managed, native): (Entries<'_>, _) = all.into_iter().partition(|it| is_managed_by_jvm(profile, it.0));
+        rate *= Some(1.0 - bytes_of(&managed) / kept).filter(|&share| share >= LEAST_NATIVE_SHARE)?;
+        growth = charge(profile, &native, service);
+    }
+    let (function, cause) = culprit(charge(leaks, entries, service), &growth, rate * seconds);
     let fastest = entries.iter().max_by_key(|(_, value)| value.weight);
     let headroom =
         fastest.and_then(|(stack, value)| headroom(evidence, &stack.labels, value.weight.max(1) as f64 / HOUR));
@@ -101,12 +122,12 @@ fn leak(evidence: &Evidence, leaks: &Profile, service: &str, entries: &Entries<'
         describe_bytes((60.0 * rate) as u64),
         headroom.unwrap_or_default()
     );
-    Finding { importance: LEAK_IMPORTANCE, ..Finding::new(service, "leak", function, rate, text) }
+    Some(Finding { importance: LEAK_IMPORTANCE, ..Finding::new(service, "leak", function, rate, text) })
 }
 
 fn kill(evidence: &Evidence, kills: &Profile, service: &str, entries: &Entries<'_>, seconds: f64) -> Finding {
-    let (growth, peaks) =
-        (growth_of(evidence, entries, service), entries.iter().map(|it| it.1.weight as f64).sum::<f64>());
+    let growth = evidence.growth.as_ref().map(|it| charge(it, &growth_of(it, entries, service), service));
+    let (growth, peaks) = (growth.unwrap_or_default(), bytes_of(entries));
     let (function, cause) = culprit(charge(kills, entries, service), &growth, peaks);
     let (count, largest) = (entries.len(), entries.iter().max_by_key(|(_, value)| value.weight));
     let (peak, limit) = largest.map_or((0, None), |(stack, value)| (value.weight, limit_of(&stack.labels)));
@@ -117,15 +138,6 @@ fn kill(evidence: &Evidence, kills: &Profile, service: &str, entries: &Entries<'
     Finding { importance: KILL_IMPORTANCE, ..Finding::new(service, "oom", function, grown / seconds, text) }
 }
 
-/// A JVM fills its heap to the size that it was given, whatever is live.
-fn is_java(growth: &Profile, service: &str) -> bool {
-    let in_jvm =
-        Vec::from_iter(growth.frames().map(|it| it.binary.as_ref().is_some_and(|it| it.file_name() == "libjvm.so")));
-    growth
-        .stacks()
-        .any(|(stack, _)| service_of(&stack.labels) == service && stack.frames.iter().any(|id| in_jvm[id.index()]))
-}
-
 pub fn findings(evidence: &Evidence, seconds: f64) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(kills) = &evidence.oom_kills {
@@ -134,9 +146,8 @@ pub fn findings(evidence: &Evidence, seconds: f64) -> Vec<Finding> {
         );
     }
     if let Some(leaks) = &evidence.leaks {
-        let mut services = by_service(leaks, |its| its.get(labels::SUBJECT) == Some(Growing::Memory.name()));
-        services.retain(|service, _| !evidence.growth.as_ref().is_some_and(|growth| is_java(growth, service)));
-        findings.extend(services.iter().map(|(service, its)| leak(evidence, leaks, service, its, seconds)));
+        let services = by_service(leaks, |its| its.get(labels::SUBJECT) == Some(Growing::Memory.name()));
+        findings.extend(services.iter().filter_map(|(service, its)| leak(evidence, leaks, service, its, seconds)));
     }
     findings
 }

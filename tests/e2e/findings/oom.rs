@@ -1,4 +1,4 @@
-//! Processes that are killed for lack of memory, under a default agent.
+//! Processes that leak, or are killed for lack of memory, under a default agent.
 
 use super::site::*;
 use crate::support::*;
@@ -39,4 +39,24 @@ fn a_process_that_is_killed_within_15_s_has_its_leaking_function_in_a_finding() 
         assert!(timeline["oom_kills"].as_array().unwrap().iter().any(|kill| kill["service"] == service), "{timeline}");
     }
     assert_eq!(agent.metrics().sum("sojourn_oom_kills_total", ""), 2.0);
+}
+
+#[test]
+fn a_jvm_that_keeps_native_memory_leaks_and_one_that_fills_its_heap_does_not() {
+    needs!("root", "curl", "java", "javac");
+    let mut site = Site::new(Scene::new());
+    site.scene.run(&format!("javac -d . '{}'", workload("java/Hoard.java").display())).ok();
+    for job in ["garbage", "buffers"] {
+        site.serve(job, &format!("java -XX:+UseSerialGC -Xmn1g -Xmx2g Hoard {job}"));
+    }
+    let agent = site.start_agent();
+    agent.await_windows(4);
+
+    let leaks = agent.history("type=leaks");
+    assert!(leaks.under("garbage") > 0.0 && leaks.under("buffers") > 0.0, "both grow: {leaks:?}");
+    let findings: Vec<Value> = serde_json::from_str(&agent.body("/api/v1/findings?from=-25s")).unwrap();
+    let (function, average) = ("Hoard.keepBuffer", Some(f64::from(2 << 20)));
+    let expected = Expected { service: "buffers", reason: "leak", function, words: "only grows", average };
+    assert_eq!(expected.mismatch(&findings, 0.3), None, "{:?}", agent.history("type=growth&from=-25s"));
+    assert!(findings.iter().all(|it| it["service"] != "garbage" || it["reason"] != "leak"), "{findings:?}");
 }

@@ -22,7 +22,7 @@ async def work() -> None:
 
 
 async def fetch_rates() -> None:
-    await asyncio.sleep(0.2)
+    await asyncio.sleep(0.03)
 
 
 async def handle() -> None:

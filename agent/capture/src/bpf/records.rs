@@ -18,7 +18,7 @@ pub enum Record<'a> {
     LongerCall(&'a abi::LongerCall),
 }
 
-fn bytes_of_pages(pages: u64) -> u64 {
+pub fn bytes_of_pages(pages: u64) -> u64 {
     pages.saturating_mul(rustix::param::page_size() as u64)
 }
 

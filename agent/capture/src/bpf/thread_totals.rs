@@ -198,6 +198,7 @@ impl ThreadTotals {
             }),
             runqueue,
             lost_samples: growth(&mut old.lost_samples, totals.lost_samples),
+            lost_growth: records::bytes_of_pages(growth(&mut old.lost_growth_pages, totals.lost_growth_pages)),
             lost_events: growths(&mut old.lost_events, totals.lost_events),
             events: growths(&mut old.events, totals.events),
             lost_calls: [

@@ -5,7 +5,7 @@
 
 use super::{code::Program, types::Offsets};
 use crate::stack::{RuntimeFrame, RuntimeStack};
-use crate::tasks::{Print, Sighting, TaskList, TaskWait, Waiting};
+use crate::tasks::{Listing, Print, Sighting, TaskList, TaskWait, Waiting};
 use crate::word;
 use foldhash::HashMap;
 use sojourn_model::{Frame, ProcessAddress, Registers, StackCopy, StackEnd, UserStack, fingerprint};
@@ -218,11 +218,11 @@ impl Pending {
 }
 
 impl TaskList for Goroutines {
-    fn refresh(&mut self, memory: &Memory) -> Option<usize> {
+    fn refresh(&mut self, memory: &Memory) -> Option<Listing> {
         // The runtime sets the address first, so in this order the list is at least that long.
         let [length, list] = self.program.build.goroutines.map(|at| memory.read::<u64>(self.program.address(at)));
         self.list = list?;
-        Some(length.filter(|&length| length <= MAX_GOROUTINES)? as usize)
+        Some(Listing { length: length.filter(|&length| length <= MAX_GOROUTINES)? as usize, is_cut: false })
     }
 
     fn look(&mut self, memory: &Memory, slots: &[(usize, Print)]) -> Vec<Sighting> {

@@ -39,8 +39,9 @@ impl Print {
         Self(task.map_or(0, |id| (id % 255 + 1) << 24) as u32 | (state as u32 & 0xff_ffff) | 1)
     }
 
-    fn task(self) -> u32 {
-        self.0 >> 24
+    /// Whether both are of one task, as far as they can tell.
+    pub fn is_of_same_task(self, other: Self) -> bool {
+        self.0 >> 24 == other.0 >> 24
     }
 }
 
@@ -53,10 +54,17 @@ pub(crate) struct Sighting {
     pub waited: Duration,
 }
 
+pub(crate) struct Listing {
+    /// How many slots there are now.
+    pub length: usize,
+    /// There are more tasks, which have no slot and weren't counted.
+    pub is_cut: bool,
+}
+
 /// A runtime's tasks. Each keeps its slot while it lives.
 pub(crate) trait TaskList: Send {
-    /// How many slots there are now. `None` if that can't be read.
-    fn refresh(&mut self, memory: &Memory) -> Option<usize>;
+    /// `None` if the list can't be read.
+    fn refresh(&mut self, memory: &Memory) -> Option<Listing>;
 
     /// Those of these slots that no longer have this print.
     fn look(&mut self, memory: &Memory, slots: &[(usize, Print)]) -> Vec<Sighting>;
@@ -92,6 +100,8 @@ pub struct Census {
     is_complete: bool,
     /// How many slots the last pass had no time to add.
     unseen: usize,
+    /// Whether a listing was cut in this window.
+    is_cut: bool,
 }
 
 impl Census {
@@ -110,11 +120,17 @@ impl Census {
             long_seconds,
             is_complete: false,
             unseen: 0,
+            is_cut: false,
         }
     }
 
     pub fn is_complete(&self) -> bool {
         self.is_complete
+    }
+
+    /// Whether tasks were missing from a list since the last call.
+    pub fn take_cut(&mut self) -> bool {
+        std::mem::take(&mut self.is_cut)
     }
 
     pub fn has_unseen(&self) -> bool {
@@ -130,7 +146,8 @@ impl Census {
     /// Accounts for the `step` since the last pass. It scans further blocks while `has_time`. Gives whether the tasks could
     /// be read.
     pub fn pass(&mut self, memory: &Memory, step: Duration, mut has_time: impl FnMut() -> bool) -> bool {
-        let Some(length) = self.list.refresh(memory) else { return false };
+        let Some(Listing { length, is_cut }) = self.list.refresh(memory) else { return false };
+        self.is_cut |= is_cut;
         let (step, known) = (step.min(LONGEST_STEP), self.slots.len());
         self.clock += step;
         self.look(memory, Vec::from_iter(self.watched.keys().copied()), step, step);
@@ -189,7 +206,7 @@ impl Census {
         let since = (self.clock.as_secs() as u16).wrapping_sub(waited.as_secs().min(self.long_seconds.into()) as u16);
         let group = self.groups.enter(waiting);
         let old = std::mem::replace(&mut self.slots[slot], Slot { print, group, since });
-        self.groups.leave(old.group, old.print.task() != print.task());
+        self.groups.leave(old.group, !old.print.is_of_same_task(print));
         let room = if self.groups.is_rare(group) { MAX_WATCHED } else { MAX_WATCHED / 2 };
         if let Some(has_changed) = self.watched.get_mut(&slot) {
             *has_changed = true;

@@ -15,8 +15,8 @@ struct World {
 struct Fake(Arc<Mutex<World>>);
 
 impl TaskList for Fake {
-    fn refresh(&mut self, _: &Memory) -> Option<usize> {
-        Some(self.0.lock().unwrap().tasks.len())
+    fn refresh(&mut self, _: &Memory) -> Option<Listing> {
+        Some(Listing { length: self.0.lock().unwrap().tasks.len(), is_cut: false })
     }
 
     fn look(&mut self, _: &Memory, slots: &[(usize, Print)]) -> Vec<Sighting> {

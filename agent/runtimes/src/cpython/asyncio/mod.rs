@@ -7,7 +7,7 @@ pub use registry::{Published, is_built_in};
 
 use super::{code::Code, layout::Layout, notes, offsets};
 use crate::stack::{MAX_DEPTH, RuntimeFrame, RuntimeStack};
-use crate::tasks::{Print, Sighting, TaskList, TaskWait, Waiting};
+use crate::tasks::{Listing, Print, Sighting, TaskList, TaskWait, Waiting};
 use crate::{Cache, word};
 use foldhash::{HashMap, HashSet};
 use objects::{Objects, Type};
@@ -23,6 +23,8 @@ const TASK_WORDS: usize = 20;
 const AWAITING: i8 = -1;
 const ATTEMPTS: usize = 3;
 const MAX_CACHED: usize = 2048;
+/// So many of the tasks that may soon end are read as soon as they are listed.
+const MAX_EARLY: usize = 256;
 
 /// A coroutine's code object, and how far into that its instruction lies.
 type Await = (u64, i32);
@@ -57,6 +59,10 @@ pub struct Tasks {
     coroutine_in_task: Option<u64>,
     /// The task in each slot, or 0.
     slots: Vec<u64>,
+    /// The slots that had another task at their last look than at the one before.
+    changing: Vec<usize>,
+    /// By their slot. They hold for one pass.
+    early: HashMap<usize, Sighting>,
     codes: Cache<(u64, u32), Code>,
     /// The fingerprints of code objects. They hold for one pass.
     prints: HashMap<u64, Option<u32>>,
@@ -77,7 +83,7 @@ impl Tasks {
         let [code, instruction, locals, top] =
             [own.frame_code, own.frame_instruction, fixed.frame_locals, fixed.frame_top].map(in_frame);
         let of = CoroutineOffsets { state: fixed.generator_state as usize, code, instruction, locals, top };
-        let (slots, prints, stacks) = Default::default();
+        let (slots, changing, early, prints, stacks) = Default::default();
         let (objects, codes) = (Objects::new(layout.offsets), Cache::new(CODE_BYTES));
         let coroutine_in_task = published.map(|published| published.coroutine);
         let is_sound = of.locals < 4096 && [of.state, code, instruction, top].iter().all(|at| at + 8 <= of.locals);
@@ -89,6 +95,8 @@ impl Tasks {
             objects,
             coroutine_in_task,
             slots,
+            changing,
+            early,
             codes,
             prints,
             stacks,
@@ -186,19 +194,34 @@ impl Tasks {
 }
 
 impl TaskList for Tasks {
-    fn refresh(&mut self, memory: &Memory) -> Option<usize> {
+    fn refresh(&mut self, memory: &Memory) -> Option<Listing> {
         self.prints.clear();
         let interpreters = self.layout.recipe(self.bias).interpreters;
-        let mut new = HashSet::from_iter(self.registry.tasks(memory, &mut self.objects, interpreters)?);
+        let (listed, is_cut) = self.registry.tasks(memory, &mut self.objects, interpreters)?;
+        let (mut new, mut brief) = (HashSet::from_iter(listed), std::mem::take(&mut self.changing));
         self.slots.iter_mut().filter(|task| !new.remove(task)).for_each(|task| *task = 0);
-        let mut new = new.into_iter();
-        self.slots.iter_mut().filter(|task| **task == 0).zip(&mut new).for_each(|(slot, task)| *slot = task);
-        self.slots.extend(new);
-        Some(self.slots.len())
+        let known = self.slots.len();
+        let free = Vec::from_iter((0..known).filter(|&slot| self.slots[slot] == 0).chain(known..).take(new.len()));
+        self.slots.resize(known.max(free.last().map_or(0, |last| last + 1)), 0);
+        free.iter().zip(new).for_each(|(&slot, task)| self.slots[slot] = task);
+        // A task that ends before its turn would be missed, as the one that takes its place isn't listed.
+        brief.extend(free);
+        brief.truncate(MAX_EARLY);
+        brief.sort_unstable();
+        brief.dedup();
+        self.early =
+            brief.into_iter().filter_map(|slot| Some((slot, self.see(memory, slot, Print::default())?))).collect();
+        Some(Listing { length: self.slots.len(), is_cut })
     }
 
     fn look(&mut self, memory: &Memory, slots: &[(usize, Print)]) -> Vec<Sighting> {
-        slots.iter().filter_map(|&(slot, known)| self.see(memory, slot, known)).collect()
+        let look = |&(slot, known): &(usize, Print)| {
+            let seen = self.early.remove(&slot).or_else(|| self.see(memory, slot, known))?;
+            let is_replaced = known != Print::default() && !known.is_of_same_task(seen.print);
+            self.changing.extend((is_replaced && self.changing.len() < MAX_EARLY).then_some(slot));
+            (seen.print != known).then_some(seen)
+        };
+        slots.iter().filter_map(look).collect()
     }
 
     fn forget(&mut self) {

@@ -8,7 +8,7 @@ use sojourn_process::Memory;
 
 const MAX_TYPES: usize = 256;
 const MAX_DICT_ENTRIES: u64 = 1 << 15;
-const MAX_SET_ENTRIES: u64 = 1 << 19;
+const MAX_SET_ENTRIES: u64 = 1 << 18;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Type {
@@ -112,14 +112,14 @@ impl Objects {
         places.into_iter().flatten().filter_map(word).find(|&value| self.type_of(memory, value) == Type::Set)
     }
 
-    /// What the weak references in a set refer to.
-    pub fn referents(&self, memory: &Memory, set: u64) -> Option<Vec<u64>> {
+    /// What the weak references in a set refer to, and whether its table was too large to be read whole.
+    pub fn referents(&self, memory: &Memory, set: u64) -> Option<(Vec<u64>, bool)> {
         const REMOVED: u64 = u64::MAX;
         let [.., mask, table]: [u64; 6] = memory.read(set)?;
-        let entries = (mask < MAX_SET_ENTRIES).then(|| memory.bytes(table, 16 * (mask as usize + 1)))??;
+        let entries = memory.bytes(table, 16 * mask.saturating_add(1).min(MAX_SET_ENTRIES) as usize)?;
         let keys = entries.chunks(16).filter(|entry| word(entry, 8) != REMOVED).map(|entry| word(entry, 0));
         let (fields, mut found) = (keys.filter(|&key| key != 0).map(|key| key.wrapping_add(self.header())), Vec::new());
         memory.read_objects(&Vec::from_iter(fields), 8, |_, bytes| found.push(word(bytes, 0)));
-        Some(found)
+        Some((found, mask >= MAX_SET_ENTRIES))
     }
 }

@@ -7,6 +7,7 @@ use sojourn_process::Memory;
 
 const MAX_TASKS: usize = 100_000;
 const MAX_STATES: usize = 4096;
+const MAX_BREAKS: usize = 1024;
 const MAX_OFFSET: u64 = 1 << 20;
 const MAX_SEARCH: u64 = 32 << 20;
 
@@ -50,6 +51,21 @@ fn states(memory: &Memory, first: Option<u64>, next: u64) -> impl Iterator<Item 
     std::iter::successors(first, move |&state| memory.pointer(state, next)).take(MAX_STATES)
 }
 
+/// Adds the nodes of a circular list. Gives whether it came to the list's end.
+fn follow(memory: &Memory, head: u64, nodes: &mut Vec<u64>) -> Option<bool> {
+    let (first, mut breaks) = (nodes.len(), 0);
+    while nodes.len() <= MAX_TASKS {
+        match memory.pointer(*nodes[first..].last().unwrap_or(&head), 0) {
+            Some(next) if next == head => return Some(true),
+            Some(next) => nodes.push(next),
+            // That task has just ended, and the one before it now leads past it.
+            None if nodes.len() > first && breaks < MAX_BREAKS => (_, breaks) = (nodes.pop(), breaks + 1),
+            None => return None,
+        }
+    }
+    Some(false)
+}
+
 impl Registry {
     pub fn weak_set() -> Self {
         Self::WeakSet { set: None, may_search: true }
@@ -61,26 +77,22 @@ impl Registry {
         }
     }
 
-    /// `interpreters` is the address of the pointer to the first. `None` if a list broke off under our hands.
-    pub fn tasks(&mut self, memory: &Memory, objects: &mut Objects, interpreters: u64) -> Option<Vec<u64>> {
+    /// `interpreters` is the address of the pointer to the first. Gives the tasks, and whether there are more.
+    pub fn tasks(&mut self, memory: &Memory, objects: &mut Objects, interpreters: u64) -> Option<(Vec<u64>, bool)> {
         let of = objects.of;
         let mut interpreters = states(memory, Some(memory.pointer(interpreters, 0)?), of.interpreter_next);
         match self {
             Self::Lists(Published { node, in_interpreter, in_thread, .. }) => {
-                let mut tasks = Vec::new();
+                let (mut nodes, mut is_cut) = (Vec::new(), false);
                 for interpreter in interpreters {
                     let threads = states(memory, memory.pointer(interpreter, of.interpreter_threads), of.thread_next);
                     for head in
                         threads.map(|it| it.wrapping_add(*in_thread)).chain([interpreter.wrapping_add(*in_interpreter)])
                     {
-                        let mut link = memory.pointer(head, 0)?;
-                        while link != head {
-                            tasks.push(link.wrapping_sub(*node));
-                            link = memory.pointer(link, 0).filter(|_| tasks.len() <= MAX_TASKS)?;
-                        }
+                        is_cut |= !follow(memory, head, &mut nodes)?;
                     }
                 }
-                Some(tasks)
+                Some((nodes.into_iter().map(|link| link.wrapping_sub(*node)).collect(), is_cut))
             }
             Self::WeakSet { set, may_search } => {
                 if set.is_none() && std::mem::take(may_search) {
@@ -96,7 +108,7 @@ impl Registry {
                         objects.data_of_weak_set(memory, tasks)
                     });
                 }
-                set.map_or(Some(Vec::new()), |set| objects.referents(memory, set).filter(|all| all.len() <= MAX_TASKS))
+                set.map_or(Some(Default::default()), |set| objects.referents(memory, set))
             }
         }
     }
