@@ -33,7 +33,7 @@ fn exporters(config: &Config) -> Result<(impl FnMut(Window) + use<>, Receiver<u6
     let (mut metrics, (sender, samples)) = (Metrics::new(config.max_series, config.series_expiry, 0), mpsc::channel());
     let sink = move |window: Window| {
         let (exported, resource) = (window.profiles.iter().filter(|it| it.kind.is_exported()), Labels::default());
-        exported.clone().for_each(|profile| drop(black_box(otlp::encode_profiles(profile, &resource))));
+        drop(black_box(otlp::encode_profiles(exported.clone(), &resource)));
         black_box(pyroscope::encode(exported));
         store.add(&window);
         metrics.add(&window);

@@ -13,13 +13,15 @@ enum {
   // The host may have so many times a process's stacks before all grow sparser.
   HOST_STACKS_FACTOR = 16,
   PHASE_BITS = 24,
+  // With each window, a process's stacks become denser by so many steps.
+  RECOVERED_STEPS = 2,
 };
 
 struct growth {
   __s64 pages;
   // The progress to its next stack, as a fraction. It starts at random, so a short life has its fair chance.
   __u32 phase;
-  // Its stacks in that window.
+  // Its recent stacks, as of that window.
   __u32 stacks;
   __u64 window;
 };
@@ -32,6 +34,14 @@ struct {
   __type(value, struct growth);
 } growths SEC(".maps");
 
+// The count at each CPU's last event. Most events leave it as it is, as the kernel adds to it in batches.
+struct {
+  __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+  __uint(max_entries, 1);
+  __type(key, __u32);
+  __type(value, __s64);
+} last_resident SEC(".maps");
+
 // How many pages a stack stands for, if these earn one. Each few stacks double that, so a fast process gets few more
 // than a slow one.
 GLOBAL __u64 earned_pages(struct growth *growth, __u64 pages) {
@@ -39,8 +49,9 @@ GLOBAL __u64 earned_pages(struct growth *growth, __u64 pages) {
   if (!growth || !control)
     return 0;
   if (growth->window != control->window) {
+    __u64 recovered = (control->window - growth->window) * RECOVERED_STEPS * settings.growth_stacks_per_step;
     growth->window = control->window;
-    growth->stacks = 0;
+    growth->stacks = elapsed(recovered, lesser(growth->stacks, MOST_GROWTH_STEPS * settings.growth_stacks_per_step));
   }
   __u64 steps = greater(growth->stacks, control->growth_stacks / HOST_STACKS_FACTOR) / settings.growth_stacks_per_step;
   __u64 bits = LEAST_GROWTH_BITS + lesser(steps, MOST_GROWTH_STEPS);
@@ -54,12 +65,21 @@ GLOBAL __u64 earned_pages(struct growth *growth, __u64 pages) {
 }
 
 // How many pages the current thread has just added. Other threads' changes only move the count.
-INLINE __u64 pages_to_report(struct mm_struct *mm, __u64 address, struct task_struct *task) {
+INLINE __u64 pages_to_report(__u64 *arguments) {
+  struct mm_struct *mm = (struct mm_struct *)arguments[0];
+  __u32 only = 0;
   __s64 pages = RESIDENT_PAGES(mm, MM_ANONPAGES) + RESIDENT_PAGES(mm, MM_SHMEMPAGES);
+  __s64 *last = bpf_map_lookup_elem(&last_resident, &only);
+  // If another process happens to have the same count, its change is found at its next event.
+  if (!last || (pages && *last == pages))
+    return 0;
+  *last = pages;
+  __u64 address = 0;
+  bpf_probe_read_kernel(&address, sizeof(address), arguments);
   struct growth *growth = bpf_map_lookup_elem(&growths, &address);
   if (growth && growth->pages == pages)
     return 0;
-  struct thread *thread = targeted(task);
+  struct thread *thread = targeted(bpf_get_current_task_btf());
   bool is_own = thread && thread->mm == address;
   if (!growth) {
     struct growth first = {.pages = pages, .phase = bpf_get_prandom_u32() >> (32 - PHASE_BITS)};
@@ -76,11 +96,12 @@ int sojourn_growth(__u64 *arguments) {
   __u32 kind = arguments[1];
   if (kind != MM_ANONPAGES && kind != MM_SHMEMPAGES)
     return 0;
+  __u64 pages = 0;
+  METERED(METER_GROWTH, pages = pages_to_report(arguments));
+  if (!pages)
+    return 0;
   struct task_struct *task = bpf_get_current_task_btf();
-  __u64 address = 0, pages = 0;
-  bpf_probe_read_kernel(&address, sizeof(address), arguments);
-  METERED(METER_GROWTH, pages = pages_to_report((struct mm_struct *)arguments[0], address, task));
-  struct thread *thread = pages ? bpf_task_storage_get(&threads, task, 0, 0) : 0;
+  struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
   if (!thread)
     return 0;
   struct Snapshot *snapshot = take_snapshot(arguments, task, thread);

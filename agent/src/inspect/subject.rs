@@ -14,9 +14,10 @@ use std::time::{Duration, Instant};
 /// The most CPU time that it can save up, and what one pass may spend on tasks that it has yet to see.
 const MAX_CREDIT: f64 = 0.01;
 const FIRST_CENSUS_STEP: f64 = 0.02;
-/// Between windows' ends the heap is read every so many passes, if that takes at most this part of its time. So a process
-/// that is killed has a recent reading.
+/// Between windows' ends the heap is read after so many passes, if the process has grown by that factor and it takes at
+/// most this part of its time. So a process that is killed for its memory has a recent reading.
 const PASSES_PER_HEAP: u32 = 2;
+const HEAP_GROWTH: f64 = 1.1;
 const HEAP_SHARE: f64 = 0.25;
 /// Readings of the heap are paid off with this part of the income, so that a large heap leaves time for the tasks.
 const REPAID_SHARE: f64 = 0.5;
@@ -91,6 +92,8 @@ pub struct Subject {
     /// What the last reading of the heap took, and the passes and the income since.
     heap_cost: Option<f64>,
     since_heap: (u32, f64),
+    /// The most resident pages that it has had at a reading.
+    peak_pages: u64,
     /// By the stack's fingerprint.
     trends: HashMap<u64, (Trend, Arc<RuntimeStack>, f64)>,
     began: Instant,
@@ -143,6 +146,7 @@ impl Subject {
             last_heap: now,
             heap_cost: None,
             since_heap: (0, 0.0),
+            peak_pages: 0,
             trends: HashMap::default(),
             began: since,
             passes: Passes::default(),
@@ -166,10 +170,21 @@ impl Subject {
         (self.heap_debt, self.credit) = (self.heap_debt - repaid, self.credit - repaid);
         self.read_tasks(allowance);
         let is_cheap = |cost| self.since_heap.0 >= PASSES_PER_HEAP && cost <= HEAP_SHARE * self.since_heap.1;
-        if allowance.debt.is_some_and(|debt| self.heap_debt < debt) || self.heap_cost.is_none_or(is_cheap) {
+        if allowance.debt.is_some_and(|debt| self.heap_debt < debt)
+            || self.heap_cost.is_none_or(|cost| is_cheap(cost) && self.has_grown())
+        {
             self.read_heap(allowance);
         }
         unused
+    }
+
+    fn resident_pages(&self) -> u64 {
+        let text = std::fs::read_to_string(format!("/proc/{}/statm", self.pid)).unwrap_or_default();
+        text.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0)
+    }
+
+    fn has_grown(&self) -> bool {
+        self.heap.is_some() && self.resident_pages() as f64 > HEAP_GROWTH * self.peak_pages as f64
     }
 
     fn read_tasks(&mut self, allowance: &mut Allowance) {
@@ -212,6 +227,7 @@ impl Subject {
         } else {
             self.heap_debt += cost;
         }
+        self.peak_pages = self.peak_pages.max(self.resident_pages());
         (self.heap_cost, self.since_heap, self.has_read_heap) = (Some(cost), (0, 0.0), true);
     }
 

@@ -8,8 +8,8 @@ use indexmap::{IndexMap, IndexSet};
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
 use opentelemetry_proto::tonic::profiles::v1development as proto;
 use prost::Message;
-use sojourn_model::{BinaryInfo, FrameId, FrameKind, Labels, Link, Profile, ProfileKind, Stack, labels};
-use std::{collections::HashMap, hash::Hash};
+use sojourn_model::{BinaryInfo, FrameId, FrameKind, Labels, Link, Profile, ProfileKind, Signal, Stack, labels};
+use std::{borrow::Cow, collections::HashMap, hash::Hash};
 
 /// Well within the 4 MiB that gRPC servers take, and Pyroscope's burst of 2 MB.
 const REQUEST_BYTES: usize = 1 << 20;
@@ -29,9 +29,40 @@ struct Process {
     earlier: usize,
 }
 
-/// Gzipped requests that together hold the profile.
-pub fn encode_profiles(profile: &Profile, configured: &Labels) -> Vec<Vec<u8>> {
-    let (parts, mut counts) = (split(profile, REQUEST_BYTES), HashMap::<Attributes, usize>::new());
+/// Gzipped requests that together hold a window's profiles. Those of tasks and memory are mostly small and of the same
+/// functions, so they share their requests.
+pub fn encode_profiles<'a>(profiles: impl Iterator<Item = &'a Profile>, configured: &Labels) -> Vec<Vec<u8>> {
+    let is_shared = |profile: &&Profile| matches!(profile.kind.signal(), Some(Signal::Tasks | Signal::Memory));
+    let (shared, alone): (Vec<_>, Vec<_>) = profiles.partition(is_shared);
+    alone.chunks(1).chain([&*shared]).flat_map(|group| encode_together(group, configured)).collect()
+}
+
+/// Each request has a part of each profile that has one left.
+fn encode_together(profiles: &[&Profile], configured: &Labels) -> Vec<Vec<u8>> {
+    let parts = Vec::from_iter(profiles.iter().map(|profile| split(profile, REQUEST_BYTES / profiles.len())));
+    let described = Vec::from_iter(parts.iter().map(|parts| describe(parts, configured)));
+    let request = |nth: usize| {
+        let (mut dictionary, mut resource_profiles) = (Dictionary::default(), Vec::new());
+        for (parts, described) in parts.iter().zip(&described).filter(|(parts, _)| nth < parts.len()) {
+            let (processes, places) = &described.parts[nth];
+            resource_profiles.extend(add(&mut dictionary, &parts[nth], described, processes, places));
+        }
+        pack(ExportProfilesServiceRequest { resource_profiles, dictionary: Some(dictionary.finish()) })
+    };
+    (0..parts.iter().map(Vec::len).max().unwrap_or(0)).map(request).collect()
+}
+
+/// Of one profile.
+struct Description {
+    type_name: String,
+    /// For each part, its processes, and each stack's place among those.
+    parts: Vec<(Vec<Process>, Vec<usize>)>,
+    /// The number of parts of each resource.
+    counts: HashMap<Attributes, usize>,
+}
+
+fn describe(parts: &[Cow<'_, Profile>], configured: &Labels) -> Description {
+    let mut counts = HashMap::<Attributes, usize>::new();
     let mut describe = |labels: &Labels| {
         let [resource, of_profile] = Attributes::of_process(labels, configured);
         let count = counts.entry(resource.clone()).or_default();
@@ -50,8 +81,9 @@ pub fn encode_profiles(profile: &Profile, configured: &Labels) -> Vec<Vec<u8>> {
         let places: Vec<_> = part.stacks().map(place).collect();
         (Vec::from_iter(processes.into_values()), places)
     };
-    let processes: Vec<_> = parts.iter().map(|part| processes_of(part)).collect();
-    parts.iter().zip(&processes).map(|(part, (its, places))| pack(request(part, its, places, &counts))).collect()
+    let type_name = parts.first().map(|part| crate::type_name(part).into()).unwrap_or_default();
+    let parts = parts.iter().map(|part| processes_of(part)).collect();
+    Description { type_name, parts, counts }
 }
 
 pub(super) fn pack(mut request: ExportProfilesServiceRequest) -> Vec<u8> {
@@ -203,15 +235,14 @@ impl<'a> Dictionary<'a> {
     }
 }
 
-/// `places` has each stack's place in `processes`, and `counts` the number of parts of each resource.
-fn request(
-    profile: &Profile,
-    processes: &[Process],
+/// Adds one part of a profile.
+fn add<'a>(
+    dictionary: &mut Dictionary<'a>,
+    profile: &'a Profile,
+    Description { type_name, counts, .. }: &'a Description,
+    processes: &'a [Process],
     places: &[usize],
-    counts: &HashMap<Attributes, usize>,
-) -> ExportProfilesServiceRequest {
-    let type_name = crate::type_name(profile);
-    let mut dictionary = Dictionary::default();
+) -> Vec<proto::ResourceProfiles> {
     dictionary.locations.0.reserve(profile.frames().len());
     dictionary.stacks.0.reserve(places.len());
     let (mut locations, mut of_labels) = (LocationCache::new(profile), foldhash::HashMap::default());
@@ -237,7 +268,7 @@ fn request(
         *samples.entry(key).or_default() += if is_cpu { value.samples } else { value.weight };
     }
 
-    let measure = dictionary.value_type(&type_name, &profile.measure.unit);
+    let measure = dictionary.value_type(type_name, &profile.measure.unit);
     let (sample_type, period_type, period) = match profile.kind {
         ProfileKind::Cpu => (dictionary.value_type("samples", "count"), measure, profile.period_nanos as i64),
         ProfileKind::OffCpu => (measure, None, 0),
@@ -274,10 +305,7 @@ fn request(
             ..Default::default()
         }
     });
-    ExportProfilesServiceRequest {
-        resource_profiles: resource_profiles.collect(),
-        dictionary: Some(dictionary.finish()),
-    }
+    resource_profiles.collect()
 }
 
 #[cfg(test)]
@@ -352,7 +380,7 @@ mod tests {
 
     #[test]
     fn no_two_parts_of_a_process_have_the_same_time_and_one_that_is_whole_keeps_its_own() {
-        let mut bodies = encode_profiles(&crowded(), &Labels::default());
+        let mut bodies = encode_together(&[&crowded()], &Labels::default());
         assert_eq!(Vec::from_iter(rows(&bodies).into_iter().map(|row| row.1)), [1000, 3500, 6000, 8500, 1000]);
         for _ in 0..3 {
             bodies = bodies
@@ -370,7 +398,7 @@ mod tests {
             #[prost(int64, repeated, tag = "2")]
             values: Vec<i64>,
         }
-        let whole = encode_profiles(&crowded(), &Labels::default()).pop().unwrap();
+        let whole = encode_together(&[&crowded()], &Labels::default()).pop().unwrap();
         for body in super::super::halve::profiles_by_process(&whole).unwrap().iter().chain([&whole]) {
             let request = ExportProfilesServiceRequest::decode(&*crate::unpack(body).unwrap()).unwrap();
             let samples = request.resource_profiles[0].scope_profiles[0].profiles[0].samples.iter();
@@ -382,7 +410,7 @@ mod tests {
     proptest! {
         #[test]
         fn the_dictionary_leads_back_to_every_stack_however_often_a_request_is_halved(profile in testing::profile(), times in 0..5) {
-            let mut bodies = encode_profiles(&profile, &Labels::default());
+            let mut bodies = encode_together(&[&profile], &Labels::default());
             for _ in 0..times {
                 bodies = bodies.into_iter().flat_map(|body| super::super::halve::profiles(&body).unwrap_or(vec![body])).collect();
             }

@@ -73,7 +73,7 @@ impl Outlets {
         let all = parts.flat_map(|window| window.profiles.iter().map(|profile| (profile, window.part)));
         let exported = all.filter(|(profile, _)| profile.kind.is_exported() && !profile.is_empty());
         let exported: Vec<_> = exported.map(|(profile, part)| for_export(profile, part, config)).collect();
-        self.profiles.push(exported.iter().flat_map(|profile| otlp::encode_profiles(profile, &config.otlp.resource)));
+        self.profiles.push(otlp::encode_profiles(exported.iter().map(|profile| &**profile), &config.otlp.resource));
         if self.pushes.has_route() {
             self.pushes.push(pyroscope::encode(exported.iter().map(|profile| &**profile)));
         }

@@ -52,8 +52,7 @@ fn more_asyncio_tasks_than_can_be_listed_or_read_in_time_are_marked() {
     assert_eq!(status["features"].to_string().matches("its list of tasks is too long").count(), 2, "{status}");
     assert!(status["lost"]["inspection"].as_u64() >= Some(2), "{status}");
     for pid in pids.split(',') {
-        let its = scene.run(&format!("sojourn report data --type tasks --format folded --selector process_pid={pid}"));
-        let its = Stacks::parse(&its.ok().stdout);
+        let its = scene.report(&format!(r#"data --type tasks --selector 'process_pid="{pid}"'"#));
         assert!(its.under("park;Event.wait") > 0.0 && its.total() > 50_000.0 * SECOND, "{its:?}");
     }
     let table = scene.run("sojourn report data --type tasks").ok().stdout;

@@ -7,7 +7,6 @@ use std::{sync::Arc, time::Duration};
 
 /// Past half of these, a new group has no span. Past all, its stack is `[lost]`.
 const MAX_GROUPS: usize = 4096;
-const RARE: u32 = 256;
 /// So many tasks must have ended in one window, as one may be any task.
 const LEAST_ENDINGS: u32 = 2;
 
@@ -123,8 +122,8 @@ impl Groups {
         self.add_task(waiting, true)
     }
 
-    pub fn is_rare(&mut self, id: GroupId) -> bool {
-        self.get(id).is_some_and(|group| group.count <= RARE)
+    pub fn count(&mut self, id: GroupId) -> Option<u32> {
+        self.get(id).map(|group| group.count)
     }
 
     pub fn transfer(&mut self, from: GroupId, to: GroupId, time: Duration) {

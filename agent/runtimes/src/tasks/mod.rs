@@ -24,8 +24,14 @@ const MAX_TASKS: usize = 1 << 20;
 const BLOCK: usize = 256;
 /// A scan of all tasks takes at least so many passes.
 const LEAST_PASSES: usize = 5;
+/// And so many, once no scan has found a change for this long.
+const PASSES_WHILE_QUIET: usize = 150;
+const QUIET: Duration = Duration::from_secs(10);
 /// So many tasks are looked at in every pass. Half of that room is for those at a rare stack.
 const MAX_WATCHED: usize = 512;
+const RARE: u32 = 256;
+/// Of the tasks that the first scan finds at one stack, so many are watched.
+const RARE_AT_FIRST: u32 = 8;
 /// A longer time between two passes, as when the agent was stopped, isn't made up for.
 const LONGEST_STEP: Duration = Duration::from_secs(120);
 
@@ -95,6 +101,8 @@ pub struct Census {
     groups: Groups,
     /// The sum of the passes' steps.
     clock: Duration,
+    /// When a scan last found a change.
+    last_change: Duration,
     long_seconds: u16,
     /// Whether every slot has been seen once.
     is_complete: bool,
@@ -107,7 +115,7 @@ pub struct Census {
 impl Census {
     /// A wait that has lasted `long` is marked so.
     pub(crate) fn new(list: Box<dyn TaskList>, long: Duration) -> Self {
-        let (slots, scanned, watched, groups, clock) = Default::default();
+        let (slots, scanned, watched, groups, clock, last_change) = Default::default();
         let long_seconds = long.as_secs().clamp(1, (u16::MAX / 2).into()) as u16;
         Self {
             list,
@@ -117,6 +125,7 @@ impl Census {
             watched,
             groups,
             clock,
+            last_change,
             long_seconds,
             is_complete: false,
             unseen: 0,
@@ -162,7 +171,8 @@ impl Census {
         }
         self.is_complete |= self.slots.len() >= length.min(MAX_TASKS);
 
-        for nth in 0..known.div_ceil(BLOCK * LEAST_PASSES) {
+        let passes = if self.clock - self.last_change < QUIET { LEAST_PASSES } else { PASSES_WHILE_QUIET };
+        for nth in 0..known.div_ceil(BLOCK * passes) {
             if nth > 0 && !has_time() {
                 break;
             }
@@ -184,15 +194,17 @@ impl Census {
         let age = self.clock - std::mem::replace(&mut self.scanned[range.start / BLOCK], self.clock);
         let others = range.clone().filter(|slot| !self.watched.contains_key(slot)).collect();
         self.watched.extract_if(range, |_, has_changed| !std::mem::take(has_changed)).for_each(drop);
-        self.look(memory, others, age, step);
+        if self.look(memory, others, age, step) {
+            self.last_change = self.clock;
+        }
     }
 
-    /// They were last seen `age` ago.
-    fn look(&mut self, memory: &Memory, slots: Vec<usize>, age: Duration, step: Duration) {
+    /// They were last seen `age` ago. Gives whether any has changed.
+    fn look(&mut self, memory: &Memory, slots: Vec<usize>, age: Duration, step: Duration) -> bool {
         let known = Vec::from_iter(slots.iter().map(|&slot| (slot, self.slots[slot].print)));
-        for sighting in self.list.look(memory, &known) {
-            self.note(sighting, age, step);
-        }
+        let sightings = self.list.look(memory, &known);
+        let has_changed = !sightings.is_empty();
+        sightings.into_iter().for_each(|sighting| self.note(sighting, age, step));
         let now = self.clock.as_secs() as u16;
         for slot in slots {
             let Slot { group, since, .. } = &mut self.slots[slot];
@@ -200,6 +212,7 @@ impl Census {
                 *group = self.groups.lengthen(*group);
             }
         }
+        has_changed
     }
 
     fn note(&mut self, Sighting { slot, print, waiting, waited }: Sighting, age: Duration, step: Duration) {
@@ -207,10 +220,11 @@ impl Census {
         let group = self.groups.enter(waiting);
         let old = std::mem::replace(&mut self.slots[slot], Slot { print, group, since });
         self.groups.leave(old.group, !old.print.is_of_same_task(print));
-        let room = if self.groups.is_rare(group) { MAX_WATCHED } else { MAX_WATCHED / 2 };
+        let alike = self.groups.count(group).unwrap_or(u32::MAX);
+        let room = if alike <= RARE { MAX_WATCHED } else { MAX_WATCHED / 2 };
         if let Some(has_changed) = self.watched.get_mut(&slot) {
             *has_changed = true;
-        } else if self.is_complete && self.watched.len() < room {
+        } else if (self.is_complete || alike <= RARE_AT_FIRST) && self.watched.len() < room {
             // An unwatched task counts where it was seen until the next scan. This one won't, so it counts there since
             // the last scan. Else short waits of tasks that seldom run would get too little time.
             self.watched.insert(slot, true);

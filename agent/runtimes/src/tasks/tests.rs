@@ -78,11 +78,11 @@ fn a_few_busy_tasks_among_many_parked_ones_are_seen_in_every_pass() {
             world.tasks[nth as usize * 12_000] = (nth, second + 1, if nth == second % 8 { "holds" } else { "waits" });
         }
     };
-    run(&fake, &mut census, 40, 15, take_turns);
+    run(&fake, &mut census, 60, 15, take_turns);
     fake.0.lock().unwrap().looks = 0;
     let groups = run(&fake, &mut census, 10, 15, take_turns);
     assert_eq!(["waits", "holds", "parked"].map(|name| seconds_at(&groups, name)), [70.0, 10.0, 999_920.0]);
-    assert!(fake.0.lock().unwrap().looks < 42_000);
+    assert!(fake.0.lock().unwrap().looks < 8000);
 }
 
 #[test]
