@@ -45,12 +45,14 @@ test: test-tools
 test-versions: test-tools
 	TEST_RELEASE=- scripts/test runtimes::
 
-# The guests' tests on Debian 12's two kernels.
+# The guests' tests on Debian 12's two kernels, and the fallback on Debian 11's.
 test-kernels: test-tools dist
 	scripts/unpack-kernel $(TOOLS)/linux-6.12 linux-image-6.12-cloud-amd64
 	for folder in $(TOOLS) $(TOOLS)/linux-6.12; do \
 	  TEST_KERNEL=$$folder/vmlinuz TEST_GUEST_PROGRAM=$$(echo $(CURDIR)/target/dist/sojourn-*) scripts/test --include-ignored guest || exit; \
 	done
+	SUITE=bullseye scripts/unpack-kernel $(TOOLS)/linux-5.10 linux-image-cloud-amd64
+	TEST_KERNEL=$(TOOLS)/linux-5.10/vmlinuz TEST_GUEST_PROGRAM=$(STATIC)/sojourn scripts/test --ignored old_kernel::
 
 # The build for arm64, in a guest.
 test-arm64: test-tools

@@ -94,6 +94,9 @@ capture:
   subjects: false
   # Whether the type `alloc` has HotSpot's allocations too. That puts two uprobes into each JVM's library.
   java_allocations: false
+  # Whether to give up CAP_SYS_ADMIN for good once capture has started. Where perf events need it, the agent then exits
+  # for a new CPU or new settings of capture, and its supervisor must start it again.
+  drop_sys_admin: false
 
 # Which further waits count as waiting for work.
 idle:

@@ -70,6 +70,8 @@ pub struct Config {
     /// Whether the slowest waits and calls name their file or peer.
     pub subjects: bool,
     pub java_allocations: bool,
+    /// Whether `run` gives up `CAP_SYS_ADMIN` once capture has started.
+    pub drop_sys_admin: bool,
     pub idle: IdleRules,
     pub symbols: Symbols,
     pub store: Retention,
@@ -168,6 +170,7 @@ impl Default for Config {
             wakers: true,
             subjects: false,
             java_allocations: false,
+            drop_sys_admin: false,
             idle: IdleRules { after: Duration::from_secs(60), functions: Vec::new(), never_functions: Vec::new() },
             symbols: Symbols { debuginfod_urls: Vec::new(), cache_dir: None, cache_bytes: 1 << 30, runtimes: true },
             store: Retention { max_bytes: 256 << 20, max_age: Duration::from_secs(24 * 3600) },

@@ -98,6 +98,7 @@ pub(crate) static ROWS: &[Row<Config>] = &[
     switch!("capture.wakers", wakers),
     switch!("capture.subjects", subjects),
     switch!("capture.java_allocations", java_allocations),
+    switch!("capture.drop_sys_admin", drop_sys_admin),
     time!("idle.after", idle.after, TEN_YEARS),
     row(
         "idle.functions",

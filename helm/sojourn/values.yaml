@@ -72,7 +72,10 @@ resources:
     memory: 128Mi
 
 security:
-  # Add SYS_ADMIN for nodes whose kernel.perf_event_paranoid is above 2, as on Debian and Ubuntu, and for probes.
+  # The agent starts with SYS_ADMIN, and gives it up once its perf events are open. Debian's and Ubuntu's kernels and
+  # CRI-O's seccomp profile refuse those without it.
+  sysAdminAtStart: true
+  # The agent keeps these. Probes need SYS_ADMIN.
   extraCapabilities: []
   seccompProfile:
     type: RuntimeDefault
@@ -85,22 +88,26 @@ security:
 
 # For a canary, name a label that only one node has.
 nodeSelector: {}
+# Fargate and virtual nodes are always left out, as no DaemonSet can run there.
 affinity: {}
 tolerations:
   - operator: Exists
-# With none, the agent never pushes a workload off a full node.
+# A PriorityClass of yours. Unset, the chart makes one of this value, so that a full node makes room by evicting a pod
+# of lower priority. With 0 it makes none, and a full node goes without an agent.
 priorityClassName: ""
+priority: 1000
 podLabels: {}
 podAnnotations: {}
 
 rollout:
-  # How many nodes at a time, as a number or as in 10%.
-  maxUnavailable: 1
+  # How many nodes at a time, as a number or as in 10%. With auto, a tenth of them, besides those that aren't ready.
+  maxUnavailable: auto
   # How long a new agent must be ready before the next node follows.
   minReadySeconds: 15
 
 serviceAccount:
-  # An account of yours that may list and watch all pods. With it, the chart makes no account and no role.
+  # An account of yours that may list and watch all pods. With it, the chart makes nothing outside its
+  # namespace, and no account or role.
   existing: ""
 
 # These two need the Prometheus Operator. Give them the labels that your Prometheus selects.
@@ -108,6 +115,8 @@ podMonitor:
   enabled: false
   interval: 30s
   labels: {}
+  # For config.http.tls, as a PodMonitor's own, such as {serverName: sojourn, ca: {secret: {name: tls, key: ca.crt}}}.
+  tlsConfig: {}
 alerts:
   enabled: false
   labels: {}

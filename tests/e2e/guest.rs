@@ -135,7 +135,7 @@ fn the_distributions_kernel_gives_the_same_answers_and_its_refusals_are_explaine
     findings("refused_doctor").assert("perf_event_paranoid", "failed", "refuses perf events to all but root", cure);
     Stacks::parse(&part("cured")).of("split").assert_share("split;_start;*;main;*;spin", 0.8..);
 
-    findings("no_admin").assert("cpu", "failed", "lacks CAP_SYS_ADMIN", "security.extraCapabilities");
+    findings("no_admin").assert("cpu", "failed", "lacks CAP_SYS_ADMIN", "security.sysAdminAtStart");
     findings("doctor").assert("apparmor", "ok", "", "");
     findings("apparmor").assert("apparmor", "degraded", "the AppArmor profile contained", "unconfined");
 

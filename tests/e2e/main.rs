@@ -29,6 +29,7 @@ mod limits;
 mod list;
 mod listener;
 mod memory;
+mod old_kernel;
 mod opt_out;
 mod page;
 mod probes;

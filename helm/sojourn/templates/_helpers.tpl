@@ -43,6 +43,7 @@ metadata:
 {{- define "sojourn.config" -}}
 {{- $config := dict "data_dir" "/var/lib/sojourn" "listen" (printf "0.0.0.0:%d" (int .Values.http.port))
       "symbols" (dict "cache_dir" "/var/lib/sojourn/debuginfod") }}
+{{- if include "sojourn.dropsSysAdmin" . }}{{ $_ := set $config "capture" (dict "drop_sys_admin" true) }}{{ end }}
 {{- with .Values.selection }}
   {{- $_ := set $config "kubernetes" (dict "namespaces" .namespaces "exclude_namespaces" .excludeNamespaces
         "pod_selector" .podSelector "consent" .consent "host_processes" .hostProcesses) }}
@@ -60,4 +61,48 @@ metadata:
 
 {{- define "sojourn.scheme" -}}
 {{- dig "http" "tls" "cert_file" "" (.Values.config | default dict) | empty | ternary "http" "https" }}
+{{- end }}
+
+{{/* Not empty if the agent has SYS_ADMIN only while it starts. */}}
+{{- define "sojourn.dropsSysAdmin" -}}
+{{- $kept := .Values.security.extraCapabilities | default list }}
+{{- if and .Values.security.sysAdminAtStart (not (has "SYS_ADMIN" $kept)) (not (has "CAP_SYS_ADMIN" $kept)) }}true{{ end }}
+{{- end }}
+
+{{/* The name of the PriorityClass that the chart makes, if it makes one. A class's value can't be changed. */}}
+{{- define "sojourn.priorityClass" -}}
+{{- if and .Values.priority (not .Values.priorityClassName) (not .Values.serviceAccount.existing) -}}
+{{ include "sojourn.globalName" . }}.{{ int .Values.priority }}
+{{- end }}
+{{- end }}
+
+{{/* The user's affinity, each of whose alternatives also leaves out the nodes that aren't machines. */}}
+{{- define "sojourn.affinity" -}}
+{{- $real := list (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate"))
+      (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet")) }}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $affinity := deepCopy (.Values.affinity | default dict) }}
+{{- $terms := dig "nodeAffinity" $required "nodeSelectorTerms" list $affinity | default (list dict) }}
+{{- range $terms }}{{ $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $real) }}{{ end }}
+{{- mergeOverwrite $affinity (dict "nodeAffinity" (dict $required (dict "nodeSelectorTerms" $terms))) | toYaml }}
+{{- end }}
+
+{{/*
+A node without a ready agent counts against this limit, so with too low a one a dead node stops every upgrade. Only
+`helm install` and `helm upgrade` can see the nodes, and whoever may not make a role may not be allowed to.
+*/}}
+{{- define "sojourn.maxUnavailable" -}}
+{{- if ne (toString .Values.rollout.maxUnavailable) "auto" -}}
+  {{ .Values.rollout.maxUnavailable }}
+{{- else }}
+  {{- $nodes := list }}
+  {{- if not .Values.serviceAccount.existing }}{{ $nodes = (lookup "v1" "Node" "" "").items | default list }}{{ end }}
+  {{- $ready := 0 }}
+  {{- range $nodes }}
+    {{- range dig "status" "conditions" list . }}
+      {{- if and (eq .type "Ready") (eq .status "True") }}{{ $ready = add1 $ready }}{{ end }}
+    {{- end }}
+  {{- end }}
+  {{- if $nodes }}{{ add (sub (len $nodes) $ready) (div (add $ready 9) 10) }}{{ else }}25%{{ end }}
+{{- end }}
 {{- end }}

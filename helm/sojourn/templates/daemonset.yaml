@@ -15,7 +15,7 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      maxUnavailable: {{ .Values.rollout.maxUnavailable }}
+      maxUnavailable: {{ include "sojourn.maxUnavailable" . | trim }}
       # Two agents can't share the node's folder.
       maxSurge: 0
   template:
@@ -29,10 +29,12 @@ spec:
       enableServiceLinks: false
       {{- $nodes := dict "kubernetes.io/os" "linux" "kubernetes.io/arch" "amd64" }}
       nodeSelector: {{- merge $nodes (.Values.nodeSelector | default dict) | toYaml | nindent 8 }}
-      {{- range $key, $value := pick .Values "affinity" "tolerations" "priorityClassName" }}
-      {{- with $value }}
-      {{ $key }}: {{- toYaml . | nindent 8 }}
+      affinity: {{- include "sojourn.affinity" . | trim | nindent 8 }}
+      {{- with .Values.tolerations }}
+      tolerations: {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- with .Values.priorityClassName | default (include "sojourn.priorityClass" .) }}
+      priorityClassName: {{ quote . }}
       {{- end }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}
@@ -85,10 +87,14 @@ spec:
                 - DAC_READ_SEARCH # Reads other users' variables and private files.
                 - SYSLOG # Reads the kernel's addresses, to name its frames.
                 - CHECKPOINT_RESTORE # Opens libraries that were deleted.
+                {{- if include "sojourn.dropsSysAdmin" . }}
+                # The agent gives it up once its perf events are open.
+                - SYS_ADMIN
+                {{- end }}
                 {{- range .Values.security.extraCapabilities }}
                 - {{ trimPrefix "CAP_" . }}
                 {{- end }}
-            {{- range $key, $value := omit .Values.security "extraCapabilities" (ternary "" "appArmorProfile" $hasAppArmorField) }}
+            {{- range $key, $value := omit .Values.security "sysAdminAtStart" "extraCapabilities" (ternary "" "appArmorProfile" $hasAppArmorField) }}
             {{- with $value }}
             {{ $key }}: {{- toYaml . | nindent 14 }}
             {{- end }}

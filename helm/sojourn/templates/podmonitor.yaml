@@ -9,6 +9,9 @@ spec:
     - port: http
       scheme: {{ include "sojourn.scheme" . }}
       interval: {{ .Values.podMonitor.interval }}
+      {{- with .Values.podMonitor.tlsConfig }}
+      tlsConfig: {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- if dig "http" "token_for_metrics" false (.Values.config | default dict) }}
       authorization:
         credentials: {{- toYaml .Values.http.tokenSecret | nindent 10 }}

@@ -12,6 +12,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+  # No other of OpenShift's own constraints admits hostPID together with added capabilities.
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [privileged]
+    verbs: [use]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

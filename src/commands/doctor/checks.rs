@@ -16,7 +16,8 @@ pub fn all(host: &Host) -> Vec<Status> {
         host.lockdown.as_ref().map_or("unknown, as securityfs isn't mounted".into(), |mode| format!("mode {mode}"));
     let [capabilities, host_pid, apparmor, selinux] = host.confinements();
     vec![
-        check("kernel", host.version_problem(), State::Failed, &host.release),
+        // Vendors backport features, so only the signals' trials tell whether it is new enough.
+        Status::new("kernel", State::Ok, &host.release),
         check("user_memory", hazard, State::Degraded, "BPF can read it safely"),
         capabilities,
         paranoid(host),

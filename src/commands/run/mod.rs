@@ -37,7 +37,7 @@ pub struct Arguments {
     /// On-CPU samples a second [default: 19]
     #[arg(short = 'F', long = "freq", value_name = "HZ")]
     frequency: Option<String>,
-    /// What to capture [default: cpu,offcpu,syscalls]
+    /// What to capture [default: cpu,offcpu,syscalls,tasks,memory]
     #[arg(long, value_name = "LIST")]
     signals: Option<String>,
     /// Extra perf events to take stacks on, such as page-faults
@@ -128,8 +128,14 @@ async fn run(mut source: Source, config: Config) -> anyhow::Result<()> {
         }
     }
     tracing::info!("closing the last window");
-    let hub = running.hub.clone();
+    let (hub, restart_cause) = (running.hub.clone(), running.restart_cause);
     let stopped = spawn_blocking(|| running.stop()).await?;
     hub.outlets.flush(FLUSH_TIME).await;
-    stopped
+    stopped?;
+    match restart_cause {
+        None => Ok(()),
+        Some(cause) => anyhow::bail!(
+            "{cause}, and new perf events need CAP_SYS_ADMIN here, which this agent has given up: start it again"
+        ),
+    }
 }

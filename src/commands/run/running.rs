@@ -3,7 +3,7 @@
 use super::{hub::Hub, outlets::Routes};
 use crate::commands::{self, config::data_dir};
 use anyhow::{Context, anyhow, ensure};
-use sojourn_agent::{Agent, Host, Target, host_name};
+use sojourn_agent::{Agent, Host, Target, host, host_name};
 use sojourn_config::{Config, Http};
 use sojourn_exporters::otlp::Health;
 use sojourn_model::{Status, probe::ProbeState};
@@ -19,6 +19,10 @@ pub struct Running {
     health: Option<Health>,
     http: watch::Sender<Http>,
     server: Option<JoinHandle<Infallible>>,
+    /// It has given up the capability that this host wants for perf events, so only a new agent can start a capture.
+    is_last_capture: bool,
+    /// Why it has to exit for that, if so.
+    pub restart_cause: Option<&'static str>,
 }
 
 fn target(config: &Config) -> anyhow::Result<Target> {
@@ -62,9 +66,18 @@ impl Running {
         hub.configure(config.clone(), routes);
         commands::raise_descriptor_limit();
         let http = watch::Sender::new(config.http.clone());
-        let mut running =
-            Self { hub: hub.into(), config: config.clone(), agent: None, health: None, http, server: None };
+        let mut running = Self {
+            hub: hub.into(),
+            config: config.clone(),
+            agent: None,
+            health: None,
+            http,
+            server: None,
+            is_last_capture: false,
+            restart_cause: None,
+        };
         running.capture(&config, target)?;
+        running.drop_privileges()?;
         running.report_health()?;
         tracing::info!("keeping windows in {}", running.hub.store().display());
         running.serve(socket)?;
@@ -113,6 +126,18 @@ impl Running {
         Ok(())
     }
 
+    fn drop_privileges(&mut self) -> anyhow::Result<()> {
+        if !self.config.drop_sys_admin {
+            return Ok(());
+        }
+        let was_refused = Host::read().refuses_perf;
+        if host::drop_sys_admin().context("cannot give up CAP_SYS_ADMIN")? {
+            self.is_last_capture = !was_refused && Host::read().refuses_perf;
+            tracing::info!("gave up CAP_SYS_ADMIN");
+        }
+        Ok(())
+    }
+
     fn report_health(&mut self) -> anyhow::Result<()> {
         self.health = None;
         let (hub, otlp) = (self.hub.clone(), &self.config.otlp);
@@ -151,6 +176,10 @@ impl Running {
 
     /// Rings, counters and the budget are all made for the CPUs of the moment.
     pub fn take_in_new_cpus(&mut self) {
+        if self.is_last_capture {
+            self.restart_cause = Some("a CPU has come online");
+            return;
+        }
         match self.capture_anew(&self.config.clone()) {
             Ok(()) => tracing::info!("a CPU has come online, so capture has started anew"),
             Err(error) => tracing::warn!("a CPU has come online, but capture can't start anew for it: {error:#}"),
@@ -161,9 +190,15 @@ impl Running {
     pub fn take_up(&mut self, config: Config) -> anyhow::Result<()> {
         let (old, new) = (self.config.clone(), Arc::new(config));
         ensure!(data_dir(&new) == data_dir(&old), "data_dir: it changes only with a restart");
+        ensure!(new.drop_sys_admin == old.drop_sys_admin, "capture.drop_sys_admin: it changes only with a restart");
         let routes = Routes::new(&new, &host_name(&new.kubernetes))?;
         let socket = (new.listen != old.listen).then(|| bind(new.listen)).transpose().context("listen")?;
         if !capture_alike(&old, &new) {
+            if self.is_last_capture {
+                target(&new).context("target")?;
+                self.restart_cause = Some("the settings of capture have changed");
+                return Ok(());
+            }
             self.capture_anew(&new)?;
         }
         self.hub.configure(new.clone(), routes);
@@ -174,7 +209,7 @@ impl Running {
     }
 
     pub fn captures(&self) -> bool {
-        self.agent.as_ref().is_some_and(|agent| !agent.has_crashed())
+        self.restart_cause.is_none() && self.agent.as_ref().is_some_and(|agent| !agent.has_crashed())
     }
 
     /// Returns once the last window and the agent's health are in the queues.

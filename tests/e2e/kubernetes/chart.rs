@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-fn render(scene: &Scene, flags: &str) -> Outcome {
+pub fn render(scene: &Scene, flags: &str) -> Outcome {
     scene.run(&format!("helm template sojourn '{}' {flags}", in_checkout("helm/sojourn").display()))
 }
 
@@ -18,7 +18,9 @@ http: {tokenSecret: {name: readers, key: token}}
 image: {repository: 'registry.example/sojourn', tag: 20261225}
 selection: {podSelector: 'tier in (web,db)', hostProcesses: false}
 config: {metrics: {max_series: 2000000}, otlp: {tls: {ca_file: /ca}}, http: {token_for_metrics: true}}
-podMonitor: {enabled: true}
+podMonitor: {enabled: true, tlsConfig: {serverName: agents.example}}
+affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [
+  {matchExpressions: [{key: pool, operator: Exists}]}, {matchExpressions: [{key: zone, operator: Exists}]}]}}}
 alerts: {enabled: true}",
     );
     let map = render(&scene, "-f values.yaml -s templates/configmap.yaml").ok().stdout;
@@ -41,6 +43,25 @@ alerts: {enabled: true}",
     {
         assert!(all.contains(words), "{words}: {all}");
     }
+    assert!(all.contains("serverName: agents.example") && all.contains("key: pool") && all.contains("key: zone"));
+    assert_eq!(all.matches("- fargate").count(), 2, "{all}");
+    let openshift = render(&scene, "--api-versions security.openshift.io/v1").ok().stdout;
+    assert!(openshift.contains("securitycontextconstraints") && !all.contains("securitycontextconstraints"));
+    for (flags, is_granted, is_dropped) in [
+        ("", true, true),
+        ("--set security.sysAdminAtStart=false", false, false),
+        ("--set 'security.extraCapabilities={SYS_ADMIN}'", true, false),
+    ] {
+        let text = render(&scene, flags).ok().stdout;
+        assert_eq!(
+            (text.matches("- SYS_ADMIN").count(), text.contains("drop_sys_admin")),
+            (is_granted.into(), is_dropped)
+        );
+    }
+    let confined = render(&scene, "--set serviceAccount.existing=ours").ok().stdout;
+    assert!(
+        !confined.contains("riorityClass") && !confined.contains("ClusterRole") && all.contains("kind: PriorityClass")
+    );
     let old = render(&scene, "--kube-version 1.29.0").ok().stdout;
     assert!(old.contains("beta.kubernetes.io/agent: unconfined") && !old.contains("appArmorProfile"));
     render(&scene, "--set pyroscope.uri=http://p").fails(1, "uri");

@@ -1,6 +1,7 @@
 //! The chart and the image on a real kubelet, containerd and API server. One cluster serves all steps, as it is slow to start.
 
 mod chart;
+mod debian_guest;
 mod grafana;
 mod outage;
 mod pods;
@@ -36,15 +37,16 @@ impl Release<'_> {
     fn helm(&self, verb: &str, settings: &str) {
         let (chart, port) = (in_checkout("helm/sojourn"), self.proxy.address.rsplit(':').next().unwrap());
         let ours = format!("--set otlp.endpoint=http://{}:{port} --set hostFolder=$PWD/host", Cluster::ADDRESS);
-        self.cluster.run(&format!(
-            "helm {verb} sojourn '{}' -n profiling -f values.yaml {ours} {settings} &&
-             kubectl -n profiling rollout status daemonset/sojourn",
-            chart.display()
-        ));
+        self.cluster
+            .run(&format!("helm {verb} sojourn '{}' -n profiling -f values.yaml {ours} {settings}", chart.display()));
+    }
+
+    fn await_rollout(&self) {
+        self.cluster.run("kubectl -n profiling rollout status daemonset/sojourn");
     }
 
     fn pod(&self) -> Value {
-        self.cluster.first("-n profiling pods")
+        self.cluster.first("-n profiling pods --field-selector spec.nodeName=node")
     }
 
     fn url(&self) -> String {
@@ -125,6 +127,7 @@ fn one_helm_install_gives_each_pods_profiles_through_upgrades_and_outages() {
         cluster.run("kubectl label namespace profiling pod-security.kubernetes.io/enforce=privileged");
         cluster.run("kubectl -n profiling create secret generic backend --from-literal token=sesame");
         release.helm("install", "");
+        release.await_rollout();
         let flags = ["", "--enable-feature native-histograms"];
         let servers = flags.map(|flags| Prometheus::start(&scene, &release.url(), flags, ""));
         cluster.apply(&include_str!("workloads.yaml").replace("VERSION", env!("CARGO_PKG_VERSION")));
@@ -137,7 +140,7 @@ fn one_helm_install_gives_each_pods_profiles_through_upgrades_and_outages() {
         pods::an_opt_out_holds_and_can_be_taken_back(&release);
         pods::a_deleted_pod_goes_at_once_and_takes_its_series(&release);
         pods::the_agent_stayed_within_its_limit(&release);
-        outage::an_upgrade_keeps_what_was_queued(&release);
+        outage::an_upgrade_passes_a_dead_node_and_keeps_what_was_queued(&release);
         outage::nothing_is_guessed_or_lost_while_the_api_server_is_down(&release);
         release.await_cpu("k8s.cronjob.name=report service.name=report");
         outage::uninstalling_leaves_no_program_and_every_window_has_arrived(&release);

@@ -4,17 +4,35 @@ use super::{Release, metrics_at, start_static_pod};
 use std::collections::BTreeSet;
 
 const FOLDER: &str = "host/profiling.sojourn";
+/// No kubelet serves these.
+const NODES: &str = "
+{apiVersion: v1, kind: Node, metadata: {name: dead, labels: {kubernetes.io/os: linux, kubernetes.io/arch: amd64}}}
+---
+apiVersion: v1
+kind: Node
+metadata: {name: virtual, labels: {kubernetes.io/os: linux, kubernetes.io/arch: amd64, type: virtual-kubelet}}
+";
 
-pub fn an_upgrade_keeps_what_was_queued(release: &Release<'_>) {
+pub fn an_upgrade_passes_a_dead_node_and_keeps_what_was_queued(release: &Release<'_>) {
     let (scene, before) = (release.cluster.scene, release.pod()["metadata"]["uid"].take());
     scene.replace("fault", "503");
+    release.cluster.apply(NODES);
+    let wanted = || release.cluster.first("-n profiling daemonsets")["status"]["desiredNumberScheduled"].take();
+    release.cluster.await_that("the dead node is to have an agent, and the virtual one isn't", || wanted() == 2);
+    release.cluster.run("kubectl delete node virtual");
+    assert_eq!(wanted(), 2);
     let stored = scene.windows_in(FOLDER).len();
     release.cluster.await_that("windows wait in the queue", || scene.windows_in(FOLDER).len() > stored + 1);
     release.helm(
         "upgrade",
         "--set config.labels.stage=upgraded --set 'selection.namespaces={default}' --set selection.hostProcesses=false",
     );
-    assert_ne!(release.pod()["metadata"]["uid"], before);
+    release.cluster.await_that("the live node has a new agent", || {
+        let pod = release.pod();
+        pod["metadata"]["uid"] != before && pod["status"]["containerStatuses"][0]["ready"] == true
+    });
+    release.cluster.run("kubectl delete node dead");
+    release.await_rollout();
     assert!(!scene.windows_in(FOLDER).is_subset(&release.collector.windows()));
     scene.replace("fault", "");
     release.await_cpu("stage=upgraded k8s.deployment.name=shop");
@@ -70,7 +88,7 @@ pub fn uninstalling_leaves_no_program_and_every_window_has_arrived(release: &Rel
         "helm uninstall sojourn -n profiling --wait && kubectl -n profiling wait --for delete pod --all --timeout 60s",
     );
     cluster.await_that("its programs are gone", || loaded() == 0);
-    assert!(!cluster.run("kubectl get clusterroles,clusterrolebindings").contains("sojourn"));
+    assert!(!cluster.run("kubectl get clusterroles,clusterrolebindings,priorityclasses").contains("sojourn"));
 
     let (stored, arrived) = (cluster.scene.windows_in(FOLDER), release.collector.windows());
     println!("{} windows", stored.len());

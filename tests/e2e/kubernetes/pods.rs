@@ -70,6 +70,10 @@ pub fn the_agent_has_what_it_needs_and_shows_no_profile_to_other_pods(release: &
         let text = release.cluster.run(&format!("kubectl -n profiling exec daemonset/sojourn -- {line}"));
         assert!(text.contains("[.] spin"), "{command}: {text}");
     }
+    let sets =
+        release.cluster.on_node(&format!("sh -c 'grep -h CapPrm /proc/{}/task/*/status | sort -u'", release.pid()));
+    assert_eq!(sets, "CapPrm:\t000001c400080004\n", "the six, without CAP_SYS_ADMIN");
+    assert_eq!(release.pod()["spec"]["priority"], 1000);
     let account = "--as system:serviceaccount:profiling:sojourn";
     let allowed = format!("for verb in watch list get; do kubectl auth can-i -A $verb pods {account} || true; done");
     assert_eq!(release.cluster.run(&allowed), "yes\nyes\nno\n");

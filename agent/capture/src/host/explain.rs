@@ -50,7 +50,7 @@ fn seccomp(call: &str) -> Cause {
     Cause::new(
         format!("a seccomp filter is in force, and {call} was refused"),
         format!(
-            "allow {call} in the seccomp profile (the chart's security.seccompProfile) or the unit's SystemCallFilter"
+            "allow {call} in the seccomp profile or the unit's SystemCallFilter; in the chart, set security.seccompProfile.type to Unconfined"
         ),
     )
 }
@@ -91,12 +91,6 @@ impl Host {
             .then(|| Cause::new(reason, "boot with lockdown=integrity"))
     }
 
-    pub fn version_problem(&self) -> Option<Cause> {
-        let (major, minor) = OLDEST_BPF_KERNEL;
-        let reason = format!("kernel {} is too old for our BPF programs", self.release);
-        (self.version < (major, minor, 0)).then(|| Cause::new(reason, format!("boot kernel {major}.{minor} or newer")))
-    }
-
     pub fn proc_problem(&self) -> Option<Cause> {
         let cure = "mount /proc in this PID namespace, as `unshare --pid --fork --mount-proc` does";
         (!self.own_proc).then(|| Cause::new("/proc is missing, or belongs to another PID namespace", cure))
@@ -116,8 +110,8 @@ impl Host {
 
     pub fn user_read_hazard(&self) -> Cause {
         Cause::new(
-            format!("reading user memory from BPF can deadlock kernel {}", self.release),
-            "boot kernel 6.1.36, 6.3.10, 6.4 or newer; if yours has the fix, set capture.user_memory to always",
+            format!("reading user memory from BPF may deadlock kernel {}", self.release),
+            "boot kernel 6.1.36, 6.3.10, 6.4, RHEL 9.6 or newer; if yours has the fix, set capture.user_memory to always",
         )
     }
 
@@ -128,10 +122,12 @@ impl Host {
             .or_else(|| self.lockdown_problem())
             .or_else(|| (refused && self.seccomp).then(|| seccomp("bpf()")))
             .or_else(|| self.confinement.selinux_problem().filter(|_| errno(error) == Some(libc::EACCES)))
-            .or_else(|| self.version_problem())
             .unwrap_or_else(|| {
+                let (major, minor) = OLDEST_BPF_KERNEL;
                 let cure = if refused {
                     "check that the kernel has CONFIG_BPF_SYSCALL, and that SELinux or AppArmor allows bpf()"
+                } else if self.version < (major, minor, 0) {
+                    &format!("boot a kernel with the BPF features of Linux {major}.{minor}; this one is {}", self.release)
                 } else {
                     "check that lockdown is not in confidentiality mode, and the kernel has CONFIG_BPF_EVENTS and CONFIG_FTRACE_SYSCALLS"
                 };
@@ -147,10 +143,11 @@ impl Host {
                 format!("{}, and kernel.perf_event_paranoid is {level}", cause.reason),
                 format!("{}; or name your own processes, with -p or `record -- COMMAND`", cause.cure),
             )),
-            // Debian's and Ubuntu's extra levels yield only to CAP_SYS_ADMIN.
+            // Debian's and Ubuntu's extra levels yield only to CAP_SYS_ADMIN. Other kernels take them as 2.
+            _ if !self.refuses_perf => None,
             (level @ 3.., None) if !is_admin => Some(Cause::new(
                 format!("kernel.perf_event_paranoid is {level}, and this process lacks CAP_SYS_ADMIN"),
-                "set it to 2, or grant that capability; in the chart, add SYS_ADMIN to security.extraCapabilities",
+                "set it to 2, or grant that capability; in the chart, set security.sysAdminAtStart to true",
             )),
             (level @ 3.., _) if !is_admin => Some(Cause::new(
                 format!("kernel.perf_event_paranoid is {level}, which refuses perf events to all but root"),

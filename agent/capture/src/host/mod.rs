@@ -2,17 +2,19 @@
 
 mod confinement;
 mod explain;
+mod privileges;
 mod usercopy;
 
 pub use explain::Cause;
+pub use privileges::drop_sys_admin;
 
 use rustix::thread::{CapabilitySet, capabilities};
 use std::{fs, io::BufRead, io::BufReader, os::unix::fs::MetadataExt, path::Path};
 
 pub(crate) const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 const FIRST_PID_NAMESPACE: u32 = 0xefff_fffc;
-/// It has `bpf_task_pt_regs`, the newest helper that we use.
-pub const OLDEST_BPF_KERNEL: (u32, u32) = (5, 15);
+/// It has `bpf_task_pt_regs`, the newest helper that we use. A vendor's older kernel may have that too.
+const OLDEST_BPF_KERNEL: (u32, u32) = (5, 15);
 
 #[derive(Clone, Debug)]
 pub struct Host {
@@ -26,6 +28,8 @@ pub struct Host {
     pub in_pid_namespace: bool,
     /// Absent if the kernel has no perf events.
     pub paranoid: Option<i32>,
+    /// Whether a trial of the most harmless perf event was refused.
+    pub refuses_perf: bool,
     pub kptr_restrict: Option<i32>,
     pub seccomp: bool,
     /// The mode, if securityfs is mounted to tell.
@@ -67,6 +71,7 @@ impl Host {
             },
             in_pid_namespace: pid_namespace().is_ok_and(|inode| inode != FIRST_PID_NAMESPACE),
             paranoid: text("/proc/sys/kernel/perf_event_paranoid").trim().parse().ok(),
+            refuses_perf: crate::perf::is_refused(),
             kptr_restrict: text("/proc/sys/kernel/kptr_restrict").trim().parse().ok(),
             seccomp: field("Seccomp:").is_some_and(|mode| mode != "0"),
             lockdown: lockdown.split(['[', ']']).nth(1).map(str::to_owned),
@@ -80,7 +85,8 @@ impl Host {
 
     /// Whether a BPF program that reads user memory could freeze this host.
     pub fn user_reads_can_deadlock(&self) -> bool {
-        usercopy::is_affected(self.version) && !usercopy::hardening_is_off()
+        (usercopy::is_affected(self.version) || usercopy::may_be_backported(&self.release))
+            && !usercopy::hardening_is_off()
     }
 }
 

@@ -25,6 +25,14 @@ pub(super) fn is_affected(version: Version) -> bool {
     ((5, 19, 0)..(6, 1, 36)).contains(&version) || ((6, 2, 0)..(6, 3, 10)).contains(&version)
 }
 
+/// Red Hat backports both the check and its fix, and keeps the version. RHEL 9.0 is older than the check, and from 9.6
+/// its BPF is that of Linux 6.12. Of the builds between those, and of RHEL 8, we don't know.
+pub(super) fn may_be_backported(release: &str) -> bool {
+    let build = |series| release.strip_prefix(series)?.split('.').next()?.parse::<u32>().ok();
+    release.contains(".el")
+        && (build("4.18.0-").is_some() || build("5.14.0-").is_some_and(|it| (71..570).contains(&it)))
+}
+
 /// True only if the kernel's config can be read, and says so.
 pub(super) fn hardening_is_off() -> bool {
     procfs::kernel_config().is_ok_and(|config| !config.is_empty() && !config.contains_key("CONFIG_HARDENED_USERCOPY"))
@@ -55,6 +63,21 @@ mod tests {
             ("5.15.0-91-generic", "#101-Ubuntu SMP", "Ubuntu 5.15.0-91.101-generic 5.15.131\n", false),
         ] {
             assert_eq!(is_affected(upstream_version(release, uname_version, signature)), affected, "{release}");
+        }
+    }
+
+    #[test]
+    fn red_hats_builds_that_may_have_the_check_without_its_fix_are_not_trusted() {
+        for (release, is_unknown) in [
+            ("4.18.0-553.16.1.el8_10.x86_64", true),
+            ("5.14.0-70.13.1.el9_0.x86_64", false),
+            ("5.14.0-362.8.1.el9_3.x86_64", true),
+            ("5.14.0-503.el9.aarch64", true),
+            ("5.14.0-570.12.1.el9_6.x86_64", false),
+            ("5.15.0-200.131.27.el9uek.x86_64", false),
+            ("5.14.0-1054-oem", false),
+        ] {
+            assert_eq!(may_be_backported(release), is_unknown, "{release}");
         }
     }
 }

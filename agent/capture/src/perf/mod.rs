@@ -18,9 +18,14 @@ pub use sampling::{BpfSampler, Sampled, sample_into_rings, sample_leaves};
 pub use side_band::follow_processes;
 pub use tracefs::Tracefs;
 
-use perf_event::{Builder, events::Hardware};
+use perf_event::{Builder, events::Hardware, events::Software};
 
 /// Whether the CPU's own counters can be opened.
 pub fn try_hardware_counters() -> std::io::Result<()> {
     Builder::new(Hardware::INSTRUCTIONS).build().map(drop)
+}
+
+/// Whether this thread may not even watch its own user-mode code.
+pub fn is_refused() -> bool {
+    Builder::new(Software::DUMMY).build().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
 }
