@@ -8,6 +8,7 @@ export CARGO_TARGET_DIR := $(CURDIR)/target
 
 BENCHMARKS := bench-host bench-events bench-throughput bench-crowd bench-history bench-stacks bench-large bench-export bench-page
 .PHONY: run build dist image check test test-tools test-versions test-kernels test-arm64 test-busy test-soak test-pyroscope lint test-install bench $(BENCHMARKS)
+OWN = $(shell dpkg --print-architecture)
 STATIC := $(CARGO_TARGET_DIR)/x86_64-unknown-linux-musl/release
 
 # Pass flags as in: make run ARGS='--pyroscope-url http://127.0.0.1:4040'
@@ -18,15 +19,17 @@ build:
 	scripts/install-packages build
 	cargo build --release --locked
 
-# The static binary and the Debian package, in target/dist.
+# The static binary and the Debian package, in target/dist. With ARCHITECTURES=arm64, those for arm64 too.
 dist:
-	scripts/install-packages build dist
-	scripts/dist
+	scripts/install-packages build dist $(if $(filter-out $(OWN),$(ARCHITECTURES)),cross)
+	scripts/dist $(ARCHITECTURES)
 
-# The container image, as target/dist/image.tar.
+# The container image, as target/dist/image.tar. On arm64 it is for that alone.
+image: ARCHITECTURES ?= $(sort $(OWN) arm64)
 image: dist
 	scripts/install-packages image
-	scripts/image Dockerfile target/dist "localhost/sojourn:$$(target/dist/sojourn-* --version | cut -d' ' -f2)" target/dist/image.tar
+	scripts/image Dockerfile target/dist "localhost/sojourn:$$(target/dist/sojourn-* --version | cut -d' ' -f2)" \
+	  target/dist/image.tar $(ARCHITECTURES)
 
 test-tools:
 	scripts/install-packages build test browser
@@ -51,16 +54,18 @@ test-kernels: test-tools dist
 	for folder in $(TOOLS) $(TOOLS)/linux-6.12; do \
 	  TEST_KERNEL=$$folder/vmlinuz TEST_GUEST_PROGRAM=$$(echo $(CURDIR)/target/dist/sojourn-*) scripts/test --include-ignored guest || exit; \
 	done
-	SUITE=bullseye scripts/unpack-kernel $(TOOLS)/linux-5.10 linux-image-cloud-amd64
-	TEST_KERNEL=$(TOOLS)/linux-5.10/vmlinuz TEST_GUEST_PROGRAM=$(STATIC)/sojourn scripts/test --ignored old_kernel::
+	[ -e $(TOOLS)/linux-5.10/boot ] || scripts/unpack-debian bullseye amd64 $(TOOLS)/linux-5.10 linux-image-cloud-amd64+
+	TEST_KERNEL=$$(echo $(TOOLS)/linux-5.10/boot/vmlinuz-*) TEST_GUEST_PROGRAM=$(STATIC)/sojourn scripts/test --ignored old_kernel::
 
 # The build for arm64, in a guest.
-test-arm64: test-tools
+test-arm64: test-tools image
 	scripts/install-packages arm64
 	scripts/prepare-arm64 $(TOOLS)/arm64
 	rustup target add aarch64-unknown-linux-gnu
-	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc cargo build --locked --target aarch64-unknown-linux-gnu
-	scripts/test --ignored arm64:: --nocapture
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+	  CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu' \
+	  cargo test --locked --target aarch64-unknown-linux-gnu -p sojourn-machine -p sojourn-context --lib
+	scripts/test --ignored arm64:: --test-threads 2
 
 # A minute beside each storm, ten beside both, and the shop without one.
 test-busy: test-tools dist

@@ -1,7 +1,6 @@
 //! One function's samples, by source line and by instruction.
 
 use crate::{describe_weight, header::warning, own::from_own_line, table::file_name};
-use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter};
 use sojourn_model::{BinaryInfo, Build, Code, Frame, FunctionCode, Profile, Value};
 use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt, sync::Arc};
@@ -153,27 +152,23 @@ impl<'a> Annotation<'a> {
     }
 
     fn disassemble(&self, out: &mut fmt::Formatter<'_>, start: u64, function: &FunctionCode) -> fmt::Result {
-        let (mut decoder, mut formatter) =
-            (Decoder::with_ip(64, &function.bytes, function.address, DecoderOptions::NONE), GasFormatter::new());
-        let options = formatter.options_mut();
-        options.set_first_operand_char_index(7);
-        options.set_uppercase_hex(false);
-        options.set_rip_relative_addresses(true);
-        options.set_branch_leading_zeros(false);
-        while decoder.can_decode() {
-            let (from, instruction, mut text) = (decoder.position() as u64, decoder.decode(), String::new());
-            formatter.format(&instruction, &mut text);
+        for (place_in_code, text) in
+            sojourn_machine::disassemble(function.architecture, &function.bytes, function.address)
+        {
+            let (from, to) = (place_in_code.start as u64, place_in_code.end as u64);
             // A caller's offset is that of the call's last byte.
             let (mut weights, mut line) = (Weights::default(), None);
-            for (_, (sampled, frame)) in
-                self.instructions.range(start.saturating_add(from)..start.saturating_add(decoder.position() as u64))
-            {
+            for (_, (sampled, frame)) in self.instructions.range(start.saturating_add(from)..start.saturating_add(to)) {
                 weights.children += sampled.children;
                 weights.own += sampled.own;
                 line = frame.file.as_ref().map(|file| place(Some((file, frame.line))));
             }
-            let row =
-                format!(" {} {:9x}  {text:40}  {}", self.shares(weights), instruction.ip(), line.unwrap_or_default());
+            let row = format!(
+                " {} {:9x}  {text:40}  {}",
+                self.shares(weights),
+                function.address.wrapping_add(from),
+                line.unwrap_or_default()
+            );
             writeln!(out, "{}", row.trim_end())?;
         }
         Ok(())
@@ -201,7 +196,11 @@ mod tests {
         profile.add(Labels::default(), [first, call], Value { samples: 75, weight: 75 });
         profile.add(Labels::default(), [other, call, call], Value { samples: 25, weight: 25 });
         let code = Code {
-            functions: [(Build::from(&*binary), [(0x10, FunctionCode { address, bytes })].into())].into(),
+            functions: [(
+                Build::from(&*binary),
+                [(0x10, FunctionCode { architecture: Default::default(), address, bytes })].into(),
+            )]
+            .into(),
             source: [("/a.c".into(), [(3, "sum += n;".into())].into())].into(),
         };
         Annotation::all(&profile, resolve(&profile, "wal").unwrap())[0].with(&code).to_string()

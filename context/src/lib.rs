@@ -3,7 +3,7 @@
 //! It publishes the process context of OTEP 4719 and the thread context of OTEP 4947. The program's build script must
 //! export the symbol `otel_thread_ctx_v1`, as the README shows.
 
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod linux;
 
 use opentelemetry::{Key, Value};
@@ -16,11 +16,11 @@ use std::io;
 ///
 /// # Errors
 ///
-/// If the kernel gives no memory that a profiler could find, and on any system but Linux on x86-64. The program can go
-/// on as before.
+/// If the kernel gives no memory that a profiler could find, and on any system but Linux on x86-64 or arm64. The program
+/// can go on as before.
 pub fn publish<'a>(resource: impl IntoIterator<Item = (&'a Key, &'a Value)>) -> io::Result<()> {
     std::cfg_select! {
-        all(target_os = "linux", target_arch = "x86_64") => { linux::publish(resource) }
+        all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")) => { linux::publish(resource) }
         _ => {
             drop(resource);
             Err(io::ErrorKind::Unsupported.into())

@@ -2,7 +2,7 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
-use sojourn_model::{Build, Code, FunctionCode, text};
+use sojourn_model::{Architecture, Build, Code, FunctionCode, text};
 use std::{collections::BTreeMap, sync::Arc};
 
 pub(crate) const FILE: &str = "code.json.gz";
@@ -28,12 +28,15 @@ struct Function {
     offset: u64,
     address: u64,
     base64: String,
+    #[serde(default)]
+    architecture: Architecture,
 }
 
 pub(crate) fn encode(code: &Code) -> Vec<u8> {
     let function = |(&offset, it): (&u64, &FunctionCode)| Function {
         offset,
         address: it.address,
+        architecture: it.architecture,
         base64: STANDARD.encode(&it.bytes),
     };
     let binaries = code.functions.iter().map(|(build, functions)| {
@@ -54,10 +57,14 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Code, String> {
     let mut code = Code { source, ..Code::default() };
     for Binary { path, size, build_id, functions } in binaries {
         let known = code.functions.entry(Build { path, size, build_id }).or_default();
-        for Function { offset, address, base64 } in functions {
+        for Function { offset, address, base64, architecture } in functions {
             known.insert(
                 offset,
-                FunctionCode { address, bytes: STANDARD.decode(base64).map_err(|error| error.to_string())? },
+                FunctionCode {
+                    architecture,
+                    address,
+                    bytes: STANDARD.decode(base64).map_err(|error| error.to_string())?,
+                },
             );
         }
     }
@@ -72,7 +79,7 @@ mod tests {
     proptest! {
         #[test]
         fn code_comes_back_whole_or_not_at_all(functions: BTreeMap<u64, (u64, Vec<u8>)>, line in "[ -~]{0,40}", cut: prop::sample::Index) {
-            let functions = functions.into_iter().map(|(at, (address, bytes))| (at, FunctionCode { address, bytes }));
+            let functions = functions.into_iter().map(|(at, (address, bytes))| (at, FunctionCode { architecture: Architecture::Arm64, address, bytes }));
             let code = Code {
                 functions: [(Build { path: "/a".into(), size: 1, build_id: None }, functions.collect())].into(),
                 source: [("/a.c".into(), [(7, line.into())].into())].into(),

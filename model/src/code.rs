@@ -1,6 +1,7 @@
 //! The machine code of sampled functions, which a recording keeps so that it outlasts a rebuild.
 
-use crate::BinaryInfo;
+use crate::{BinaryInfo, IS_ARM64};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -18,8 +19,21 @@ impl From<&BinaryInfo> for Build {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Architecture {
+    #[default]
+    X86_64,
+    Arm64,
+}
+
+impl Architecture {
+    pub const NATIVE: Self = if IS_ARM64 { Self::Arm64 } else { Self::X86_64 };
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FunctionCode {
+    pub architecture: Architecture,
     /// Of its first byte, as the file's headers give it.
     pub address: u64,
     pub bytes: Vec<u8>,

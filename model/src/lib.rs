@@ -31,7 +31,7 @@ mod window;
 
 pub use address::{FileOffset, ProcessAddress};
 pub use change::{Change, Inode, Region};
-pub use code::{Build, Code, FunctionCode};
+pub use code::{Architecture, Build, Code, FunctionCode};
 pub use estimate::Estimate;
 pub use health::{Count, Health, Loss, StackEnd};
 pub use histogram::{Counts, Histogram};

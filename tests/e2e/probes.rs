@@ -8,27 +8,27 @@ use std::os::unix::fs::FileExt;
 const PYTHON: &str = "/usr/bin/python3";
 
 /// One probe's part of the JSON.
-struct Found(Value);
+pub struct Found(Value);
 
 impl Found {
-    fn all<const N: usize>(json: &str) -> [Self; N] {
+    pub fn all<const N: usize>(json: &str) -> [Self; N] {
         let all: Value = serde_json::from_str(json).unwrap_or_else(|error| panic!("{error}: {json}"));
         std::array::from_fn(|nth| Self(all["probes"][nth].clone()))
     }
 
     /// The hits, and those of them that have a duration.
-    fn counts(&self) -> (f64, f64) {
+    pub fn counts(&self) -> (f64, f64) {
         (self.0["count"].as_f64().unwrap(), self.0["latency"]["count"].as_f64().unwrap_or(0.0))
     }
 
-    fn groups(&self) -> Value {
+    pub fn groups(&self) -> Value {
         let name = |group: &Value| {
             Vec::from_iter(group["values"].as_object().unwrap().values().flat_map(Value::as_str)).join(" ")
         };
         self.0["groups"].as_array().unwrap().iter().map(|group| (name(group), group["count"].clone())).collect()
     }
 
-    fn stacks(&self) -> Stacks {
+    pub fn stacks(&self) -> Stacks {
         let line = |stack: &Value| {
             let frames = Vec::from_iter(stack["frames"].as_array().unwrap().iter().rev().flat_map(Value::as_str));
             format!("{} {}\n", frames.join(";"), stack["count"])

@@ -127,6 +127,18 @@ func churn() {
 	}
 }
 
+//go:noinline
+func spinInSpan(context.Context) {
+	for {
+	}
+}
+
+//go:noinline
+func spinOutside() {
+	for {
+	}
+}
+
 func main() {
 	seconds, _ := strconv.Atoi(os.Args[1])
 	count, _ := strconv.Atoi(append(os.Args, "0")[3])
@@ -138,6 +150,9 @@ func main() {
 		waits()
 	case "churn":
 		go churn()
+	case "spin":
+		go pprof.Do(context.Background(), pprof.Labels("span_id", "00000000000000b2"), spinInSpan)
+		go spinOutside()
 	case "heap":
 		fillCache(100 << 20)
 		makeGarbage(400 << 20)

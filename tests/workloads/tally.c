@@ -32,6 +32,10 @@ int main(int argc, char **argv) {
   write_word((long long *)memory, count);
   for (long long i = 0; i < count; i++)
     syscall(SYS_getppid);
+#ifdef __aarch64__
+  __asm__ volatile("1: subs %0, %0, #1; b.ne 1b" : "+r"(rounds) : : "cc");
+#else
   __asm__ volatile("1: dec %0; jnz 1b" : "+r"(rounds) : : "cc");
+#endif
   return 0;
 }

@@ -6,7 +6,6 @@ shared! {
     const SPAN_TLS_FIXED: u32 = 1;
     const SPAN_TLS_GLIBC: u32 = 2;
     const SPAN_TLS_MUSL: u32 = 3;
-    const SPAN_TABLE_IN_THREAD: u64 = 8;
 
     /// The forms of Go's labels, and how much of each is read.
     const SPAN_GO_MAP: u32 = 1;

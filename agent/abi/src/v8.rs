@@ -19,7 +19,6 @@ shared! {
 
     /// The rest is the same in all releases that we know. The heap is made of chunks of this size and alignment.
     const V8_CHUNK: u64 = 256 << 10;
-    const V8_CODE_ALIGNMENT: u64 = 64;
     const V8_MAP_TYPE: u64 = 12;
     const V8_ARRAY_DATA: u64 = 16;
     const V8_STRING_DATA: u64 = 16;

@@ -4,7 +4,6 @@
 //! deadline, in a job that is lent the [`Elf`]. It is a bounded `pread`: nothing is mapped, so a truncated file can't
 //! raise `SIGBUS`, and a large one costs no memory.
 
-pub mod arm64;
 mod binary;
 mod cache;
 mod claim;

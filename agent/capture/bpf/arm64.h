@@ -29,6 +29,14 @@ enum {
   STACK_IN_SIGNAL_FRAME = 144,
   SP_IN_SIGNAL_FRAME = 560,
   GOROUTINE_REGISTER_OFFSET = 28 * 8,
+  // From the thread pointer to the pointer to the table of thread-local blocks.
+  TLS_TABLE_IN_GLIBC = 0,
+  TLS_TABLE_IN_MUSL = -8,
+  // The C library's own record of a thread ends at the thread pointer, and is smaller than this.
+  MAX_THREAD_RECORD = 4096,
+  V8_CODE_ALIGNMENT = 32,
+  // So far below its frame pointer, V8's entry frame holds that of the exit frame before it.
+  V8_LAST_EXIT = 24,
   STATE_32_BIT = 0x10,
   // It returns whatever the interrupted code had in its register, which is no result.
   SYSCALL_RT_SIGRETURN = 139,
@@ -81,6 +89,21 @@ INLINE __u64 third_argument(struct registers *registers) { return registers->x[2
 INLINE __u64 frame_pointer(struct registers *registers) { return registers->x[29]; }
 
 INLINE __u64 goroutine_register(struct registers *registers) { return registers->x[28]; }
+
+INLINE __u64 link_register(struct registers *registers) { return registers->x[30]; }
+
+INLINE __u64 without_signature(__u64 return_address) { return return_address & ((1ULL << USER_ADDRESS_BITS) - 1); }
+
+// For a thread that is about to return, or has just been called. `registers` is an address in the kernel.
+INLINE __u64 return_address_of_leaf(__u64 registers, __u64 sp) {
+  __u64 address = 0;
+  (void)sp;
+  bpf_probe_read_kernel(&address, sizeof(address), &((struct registers *)registers)->x[30]);
+  return without_signature(address);
+}
+
+// Whether `pthread_self` gives `id` on the thread with this TLS base.
+INLINE bool is_thread(__u64 id, __u64 tls) { return id && tls - id < MAX_THREAD_RECORD; }
 
 // As of the thread's birth or its last switch, since user code sets it by itself.
 INLINE __u64 tls_base(struct task_struct *task) { return task->thread.uw.tp_value; }

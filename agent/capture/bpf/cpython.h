@@ -19,9 +19,9 @@ INLINE __u32 python_number(__u64 address, const __u32 size) {
   return number;
 }
 
-// The innermost frame of `thread`, if that is the current thread's state. With glibc and musl, its id is the TLS base.
+// The innermost frame of `thread`, if that is the current thread's state.
 INLINE __u64 python_frame(struct Python *python, __u64 thread, __u64 tls) {
-  if (python_field(thread, python->thread_id) != tls)
+  if (!is_thread(python_field(thread, python->thread_id), tls))
     return 0;
   if (python->thread_frame)
     return python_field(thread, python->thread_frame);

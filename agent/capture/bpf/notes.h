@@ -7,7 +7,7 @@
 // The current thread, in a form that a global function can take.
 struct subject_of_notes {
   __u64 has_recipe;
-  __u64 tls, ip, sp, frame_pointer;
+  __u64 tls, ip, sp, frame_pointer, link;
   // What the reader left here at this thread's last snapshot, or 0. It may be from before an exec.
   __u64 state;
 };

@@ -59,10 +59,10 @@ GLOBAL __u64 tag_of_call(struct firing *firing, struct Site *site) {
   if (site->frame == FRAME_CONTEXT)
     return as_tag(mix(owner, context));
   __u64 sp = kernel_word(context + __builtin_offsetof(struct registers, sp));
-  if (site->frame == FRAME_POPPED)
+  if (!HAS_LINK_REGISTER && site->frame == FRAME_POPPED)
     sp -= sizeof(sp);
   if (settings.read_user_memory && site->frame == FRAME_CALLER)
-    owner = mix(owner, user_word(sp));
+    owner = mix(owner, return_address_of_leaf(context, sp));
   if (settings.read_user_memory && site->frame == FRAME_GOROUTINE) {
     // A goroutine changes threads, and its stack is moved. A frame's distance from the top stays.
     __u64 goroutine = kernel_word(context + GOROUTINE_REGISTER_OFFSET);

@@ -12,6 +12,7 @@ INLINE struct subject_of_notes subject_of_notes(struct task_struct *task, struct
       .ip = registers->ip,
       .sp = registers->sp,
       .frame_pointer = frame_pointer(registers),
+      .link = link_register(registers),
       .state = thread->runtime_state,
   };
 }

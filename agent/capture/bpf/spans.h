@@ -34,7 +34,7 @@ INLINE __u64 block_of(struct SpanRecipe *recipe, __u64 tls) {
     return tls;
   // glibc's entries are two words, and their count lies before the first. musl's count is its first entry.
   bool is_glibc = recipe->tls_form == SPAN_TLS_GLIBC;
-  __u64 table = user_word(tls + SPAN_TABLE_IN_THREAD), width = is_glibc ? 16 : 8;
+  __u64 table = user_word(tls + (is_glibc ? TLS_TABLE_IN_GLIBC : TLS_TABLE_IN_MUSL)), width = is_glibc ? 16 : 8;
   if (recipe->tls_module > user_word(is_glibc ? table - width : table))
     return 0;
   __u64 block = user_word(table + recipe->tls_module * width);

@@ -17,8 +17,6 @@ enum {
   V8_EXIT_MARK = 6,
   V8_MARKS_END = 96,
   V8_MAX_EXIT_FRAME = 256,
-  // So far below its frame pointer, an entry frame holds that of the exit frame before it.
-  V8_LAST_EXIT = 64,
 };
 
 INLINE bool v8_is_exit_mark(__u64 word) { return lies_in(word, V8_EXIT_MARK, V8_MARKS_END) && word % 2 == 0; }
@@ -110,7 +108,7 @@ GLOBAL int v8_step(struct Notes *notes) {
   if (!read_user(work->words, 32, frame - 16))
     return 1;
   __u64 function = work->words[0], mark = work->words[1], caller = work->words[2];
-  work->address = work->words[3];
+  work->address = without_signature(work->words[3]);
   if (lies_in(caller, frame + 16, frame + V8_MAX_FRAME))
     work->frame = caller;
   if (mark == V8_ENTRY_MARK || mark == V8_CONSTRUCT_ENTRY_MARK) {
@@ -149,7 +147,7 @@ INLINE int note_v8(struct Notes *notes, struct subject_of_notes *subject) {
   work->search_end = subject->sp + lesser(subject->tls - subject->sp, V8_MAX_SEARCH);
   v8_note_interrupted(notes, subject->ip);
   work->frame = lies_in(subject->frame_pointer, subject->sp, subject->sp + V8_MAX_FRAME) ? subject->frame_pointer : 0;
-  work->address = v8_return_address(work, subject->sp);
+  work->address = HAS_LINK_REGISTER ? without_signature(subject->link) : v8_return_address(work, subject->sp);
 #pragma clang loop unroll(disable)
   for (__u32 step = 0; step < V8_MAX_STEPS; step++)
     if (!v8_step(notes))

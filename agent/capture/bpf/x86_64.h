@@ -28,6 +28,12 @@ enum {
   FPU_POINTER_BELOW_FPU = 224,
   SP_BELOW_FPU = 288,
   GOROUTINE_REGISTER_OFFSET = __builtin_offsetof(struct registers, r14),
+  // From the thread pointer to the pointer to the table of thread-local blocks.
+  TLS_TABLE_IN_GLIBC = 8,
+  TLS_TABLE_IN_MUSL = 8,
+  V8_CODE_ALIGNMENT = 64,
+  // So far below its frame pointer, V8's entry frame holds that of the exit frame before it.
+  V8_LAST_EXIT = 64,
   TS_COMPAT = 0x2,
   TIF_NEED_FPU_LOAD = 1 << 19,
   TIF_NEED_FPU_LOAD_BEFORE_6_18 = 1 << 14,
@@ -85,6 +91,24 @@ INLINE __u64 third_argument(struct registers *registers) { return registers->dx;
 INLINE __u64 frame_pointer(struct registers *registers) { return registers->bp; }
 
 INLINE __u64 goroutine_register(struct registers *registers) { return registers->r14; }
+
+INLINE __u64 link_register(struct registers *registers) {
+  (void)registers;
+  return 0;
+}
+
+INLINE __u64 without_signature(__u64 return_address) { return return_address; }
+
+// For a thread that is about to return, or has just been called. `registers` is an address in the kernel.
+INLINE __u64 return_address_of_leaf(__u64 registers, __u64 sp) {
+  __u64 address = 0;
+  (void)registers;
+  bpf_probe_read_user(&address, sizeof(address), (void *)sp);
+  return address;
+}
+
+// Whether `pthread_self` gives `id` on the thread with this TLS base.
+INLINE bool is_thread(__u64 id, __u64 tls) { return id == tls; }
 
 INLINE __u64 tls_base(struct task_struct *task) { return task->thread.fsbase; }
 

@@ -325,10 +325,6 @@ impl Starter<'_> {
         if self.options.probes.specs.is_empty() {
             return Ok(None);
         }
-        if sojourn_model::IS_ARM64 {
-            self.sources.probes = Some(Err("probes are supported only on x86-64".into()));
-            return Ok(None);
-        }
         let (reads_user_memory, cpu) = (self.no_user_reads.is_none(), self.online.first().copied().unwrap_or(0));
         let (tables, started) = probes::start(programs, self.options, self.host, reads_user_memory, cpu)?;
         self.sources.probes = Some(Ok(started));

@@ -23,7 +23,7 @@ fn inspect(elf: &Elf) -> Build {
     if elf.layout.is_go {
         return Build::Go(go::Build::of(elf).map(Arc::new));
     }
-    let layout = (!sojourn_model::IS_ARM64).then(|| Layout::of(elf).ok()).flatten().map(Arc::new);
+    let layout = Layout::of(elf).ok().map(Arc::new);
     Build::Python {
         has_asyncio: layout.is_some() && asyncio::is_built_in(elf),
         layout,

@@ -41,9 +41,7 @@ impl Inspector {
             return Ok(*known);
         }
         let found = binary.prepare(|elf| Sources { tls: tls::inspect(elf), go: go::inspect(elf) })?;
-        // Both are read as x86-64 has them, so on arm64 they are there but can't be had.
-        let unread = Sources { tls: found.tls.map(|_| None), go: found.go.map(|_| None) };
-        Ok(*known.insert(if sojourn_model::IS_ARM64 { unread } else { found }))
+        Ok(*known.insert(found))
     }
 }
 

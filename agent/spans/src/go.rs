@@ -1,6 +1,5 @@
 //! Where a goroutine has its pprof labels. The offset differs between releases, so it is read from the code that sets it.
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register};
 use sojourn_abi::spans::{SPAN_GO_LIST, SPAN_GO_MAP};
 use sojourn_binary::Elf;
 
@@ -21,12 +20,7 @@ pub struct Labels {
 
 /// Of the one field that the code stores a register in.
 fn stored_field(code: &[u8]) -> Option<u64> {
-    let stores = Decoder::new(64, code, DecoderOptions::NONE).into_iter().filter(|it| {
-        let is_store =
-            it.mnemonic() == Mnemonic::Mov && it.op0_kind() == OpKind::Memory && it.op1_register().is_gpr64();
-        is_store && it.memory_base().is_gpr64() && ![Register::RSP, Register::RBP].contains(&it.memory_base())
-    });
-    let mut offsets = stores.map(|it| it.memory_displacement64()).filter(|offset| OFFSETS.contains(offset));
+    let mut offsets = sojourn_machine::go::stored_fields(code).into_iter().filter(|offset| OFFSETS.contains(offset));
     let first = offsets.next()?;
     (first % 8 == 0 && offsets.all(|other| other == first)).then_some(first)
 }
@@ -72,6 +66,7 @@ mod tests {
     use proptest::prelude::*;
 
     #[test]
+    #[cfg(target_arch = "x86_64")]
     fn the_field_is_the_one_store_that_is_not_to_the_stack() {
         // mov [rsp+0x100], rax; mov [r11], rax; mov [r14+0x168], rax; mov [rcx+0x170], rax
         let [spill, barrier, field, other]: [&[u8]; 4] =

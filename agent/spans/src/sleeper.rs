@@ -1,12 +1,13 @@
 //! Reads the span of a thread that sleeps. `spans.h` does the same for one that runs.
 
 use sojourn_abi::spans::*;
+use sojourn_machine::go::GOROUTINE_REGISTER;
+use sojourn_machine::linking::{TLS_DIRECTION, TLS_TABLE};
 use sojourn_model::{Link, Registers};
 use sojourn_process::Memory;
 
-/// Go keeps its goroutine in this register, and among the first thread-local words.
-const GOROUTINE_REGISTER: usize = 14;
-const TLS_WORDS: u64 = 32;
+/// Go keeps its goroutine in a register, and among so many of the first thread-local words.
+const TLS_WORDS: i64 = 32;
 const M_IN_G: u64 = 48;
 /// From Go 1.25, and before.
 const RUNNING_IN_M: [u64; 2] = [184, 192];
@@ -19,15 +20,15 @@ pub fn span(memory: &Memory, recipe: &SpanRecipe, tls: u64, registers: &Register
 }
 
 fn from_record(memory: &Memory, recipe: &SpanRecipe, tls: u64) -> Option<Link> {
-    let in_table = |count_below: u64, width: u64| {
-        let table = memory.pointer(tls, SPAN_TABLE_IN_THREAD)?;
+    let in_table = |pointer: i64, count_below: u64, width: u64| {
+        let table = memory.pointer(tls.wrapping_add_signed(pointer), 0)?;
         memory.read::<u64>(table.wrapping_sub(count_below)).filter(|&count| recipe.tls_module <= count)?;
         memory.pointer(table, recipe.tls_module * width).filter(|&block| block != u64::MAX)
     };
     let block = match recipe.tls_form {
         SPAN_TLS_FIXED => tls,
-        SPAN_TLS_GLIBC => in_table(16, 16)?,
-        SPAN_TLS_MUSL => in_table(0, 8)?,
+        SPAN_TLS_GLIBC => in_table(TLS_TABLE[0], 16, 16)?,
+        SPAN_TLS_MUSL => in_table(TLS_TABLE[1], 0, 8)?,
         _ => return None,
     };
     let record: [u8; 25] = memory.read(memory.pointer(block.wrapping_add(recipe.tls_offset), 0)?)?;
@@ -38,7 +39,7 @@ fn from_record(memory: &Memory, recipe: &SpanRecipe, tls: u64) -> Option<Link> {
 fn goroutine(memory: &Memory, tls: u64, registers: &Registers) -> Option<u64> {
     let within =
         |m: u64, offset: u64| memory.pointer(m, offset).filter(|&g| g != m && memory.pointer(g, M_IN_G) == Some(m));
-    let words = (1..=TLS_WORDS).filter_map(|nth| memory.pointer(tls.wrapping_sub(8 * nth), 0));
+    let words = (1..=TLS_WORDS).filter_map(|nth| memory.pointer(tls.wrapping_add_signed(8 * TLS_DIRECTION * nth), 0));
     let mut candidates = words.chain([registers.0[GOROUTINE_REGISTER]]).filter_map(|g| memory.pointer(g, M_IN_G));
     let m = candidates.find(|&m| within(m, 0).is_some())?;
     RUNNING_IN_M.into_iter().find_map(|offset| within(m, offset))

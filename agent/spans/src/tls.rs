@@ -1,9 +1,10 @@
-//! Where each thread has its copy of `otel_thread_ctx_v1`, on x86-64.
+//! Where each thread has its copy of `otel_thread_ctx_v1`.
 
 use object::elf::{self, FileHeader64, ProgramHeader64, Rela64, Sym64};
 use object::{LittleEndian as LE, Pod, pod};
 use sojourn_abi::spans::{SPAN_TLS_FIXED, SPAN_TLS_GLIBC, SPAN_TLS_MUSL};
 use sojourn_binary::Elf;
+use sojourn_machine::linking::{is_tls_distance, tls_of_program};
 use sojourn_process::Memory;
 use sojourn_symbols::exported;
 
@@ -18,7 +19,7 @@ const MAX_MODULE: u64 = 2048;
 /// How a file's own code reaches the symbol. A `slot` is the address in the file of what the loader fills in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// In a program, so far below the thread pointer.
+    /// In a program, at this distance from the thread pointer.
     Fixed(u64),
     /// Initial-exec: the slot has the distance from the thread pointer.
     Distance { slot: u64 },
@@ -37,19 +38,15 @@ fn record<T: Pod>(elf: &Elf, table: u64, index: u64) -> Option<T> {
     Some(*pod::from_bytes(&bytes).ok()?.0)
 }
 
-/// A program's block ends as near below the thread pointer as its alignment allows.
-fn below_thread_pointer(address: u64, size: u64, alignment: u64, offset: u64) -> Option<u64> {
-    let end = address.checked_add(size)?.checked_next_multiple_of(alignment.max(1))?;
-    (end - address).checked_sub(offset).filter(|distance| (8..MAX_OFFSET).contains(distance))
-}
-
 fn in_program(elf: &Elf, offset: u64) -> Option<Access> {
     let header: FileHeader64<LE> = record(elf, 0, 0)?;
     let segment = |nth: u16| record::<ProgramHeader64<LE>>(elf, header.e_phoff.get(LE), nth.into());
     let mut segments = (0..header.e_phnum.get(LE).min(MAX_SEGMENTS)).map_while(segment);
     let block = segments.find(|segment| segment.p_type.get(LE) == elf::PT_TLS)?;
     let [address, size, alignment] = [block.p_vaddr, block.p_memsz, block.p_align].map(|field| field.get(LE));
-    below_thread_pointer(address, size, alignment, offset).map(Access::Fixed)
+    Some(tls_of_program(address, size, alignment)?.wrapping_add(offset))
+        .filter(|&it| is_tls_distance(it))
+        .map(Access::Fixed)
 }
 
 fn in_library(elf: &Elf, offset: u64) -> Option<Access> {
@@ -64,13 +61,13 @@ fn in_library(elf: &Elf, offset: u64) -> Option<Access> {
     let mut access = |row: &Rela64<LE>| {
         let (slot, index, addend) = (row.r_offset.get(LE), row.r_sym(LE, false), row.r_addend.get(LE) as u64);
         let access = match row.r_type(LE, false) {
-            elf::R_X86_64_TPOFF64 => Access::Distance { slot },
-            elf::R_X86_64_TLSDESC => Access::Descriptor { slot },
-            elf::R_X86_64_DTPMOD64 if index == 0 => {
+            elf::R_X86_64_TPOFF64 | elf::R_AARCH64_TLS_TPREL => Access::Distance { slot },
+            elf::R_X86_64_TLSDESC | elf::R_AARCH64_TLSDESC => Access::Descriptor { slot },
+            elf::R_X86_64_DTPMOD64 | elf::R_AARCH64_TLS_DTPMOD if index == 0 => {
                 own_module = Some(Access::Module { slot, offset: Some(offset) });
                 return None;
             }
-            elf::R_X86_64_DTPMOD64 => Access::Module { slot, offset: None },
+            elf::R_X86_64_DTPMOD64 | elf::R_AARCH64_TLS_DTPMOD => Access::Module { slot, offset: None },
             _ => return None,
         };
         if index == 0 { addend == offset } else { is_ours(index) }.then_some(access)
@@ -97,14 +94,13 @@ pub fn inspect(elf: &Elf) -> Option<Option<Access>> {
 impl Access {
     /// The form, the module and the offset of a recipe. `None` until the loader has filled the slot in.
     pub fn resolve(self, memory: &Memory, bias: u64, is_glibc: bool) -> Option<(u32, u64, u64)> {
-        let fixed =
-            |distance: u64| (8..MAX_OFFSET).contains(&distance.wrapping_neg()).then_some((SPAN_TLS_FIXED, 0, distance));
+        let fixed = |distance: u64| is_tls_distance(distance).then_some((SPAN_TLS_FIXED, 0, distance));
         let dynamic = |[module, offset]: [u64; 2]| {
             let form = if is_glibc { SPAN_TLS_GLIBC } else { SPAN_TLS_MUSL };
             ((1..=MAX_MODULE).contains(&module) && offset < MAX_OFFSET).then_some((form, module, offset))
         };
         match self {
-            Self::Fixed(distance) => fixed(distance.wrapping_neg()),
+            Self::Fixed(distance) => fixed(distance),
             Self::Distance { slot } => fixed(memory.read(slot.wrapping_add(bias))?),
             Self::Descriptor { slot } => {
                 let [_, argument]: [u64; 2] = memory.read(slot.wrapping_add(bias))?;
@@ -132,7 +128,8 @@ mod tests {
         for access in [descriptor, module, Access::Distance { slot: 0 }] {
             assert_eq!(resolve(access, [0, 0]), None);
         }
-        assert_eq!(resolve(descriptor, [1, -24i64 as u64]), Some((SPAN_TLS_FIXED, 0, -24i64 as u64)));
+        let distance = (24 * sojourn_machine::linking::TLS_DIRECTION) as u64;
+        assert_eq!(resolve(descriptor, [1, distance]), Some((SPAN_TLS_FIXED, 0, distance)));
         assert_eq!(resolve(descriptor, [1, pair.as_ptr() as u64]), Some((SPAN_TLS_GLIBC, 3, 16)));
         assert_eq!(resolve(module, [MAX_MODULE + 1, 0]), None);
     }
@@ -140,13 +137,9 @@ mod tests {
     proptest! {
         #[test]
         fn a_block_keeps_its_alignment_and_leaves_less_than_that_unused(address in 0..1u64 << 40, size in 8..5000u64, power in 0..13u32) {
-            let distance = below_thread_pointer(address, size, 1 << power, 0).unwrap();
-            prop_assert!((address + distance).is_multiple_of(1 << power) && (size..size + (1 << power)).contains(&distance));
-        }
-
-        #[test]
-        fn any_header_gives_a_bounded_distance_or_none(address: u64, size: u64, alignment: u64, offset: u64) {
-            prop_assert!(below_thread_pointer(address, size, alignment, offset).is_none_or(|distance| distance < MAX_OFFSET));
+            let distance = tls_of_program(address, size, 1 << power).unwrap();
+            let unused = (distance as i64).unsigned_abs() - if sojourn_model::IS_ARM64 { 16 } else { size };
+            prop_assert!(address.wrapping_sub(distance).is_multiple_of(1 << power) && unused < 1 << power);
         }
     }
 }

@@ -31,7 +31,7 @@ impl Parameters {
         Self { arguments, result: Some(result), untyped }
     }
 
-    /// By the System V convention, up to the first struct. Where that and all after it lie depends on its members.
+    /// By the C convention, up to the first struct. Where that and all after it lie depends on its members.
     fn declared(signature: &Signature) -> Self {
         let Self { arguments: registers, result, mut untyped } = Self::untyped(Convention::C);
         let (mut registers, mut arguments) = (registers.into_iter(), Vec::new());

@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 use sojourn_binary::{Binary, Files, QUICK};
-use sojourn_model::{BinaryInfo, Build, Code, FileOffset, FunctionCode};
+use sojourn_model::{Architecture, BinaryInfo, Build, Code, FileOffset, FunctionCode};
 use sojourn_unwind::Unwinder;
 use std::sync::Arc;
 
@@ -34,13 +34,12 @@ impl CodeCollector {
 }
 
 fn read(unwinder: &mut Unwinder, binary: &Arc<Binary>, offset: FileOffset) -> Option<(u64, FunctionCode)> {
-    // Only x86-64 can be disassembled.
-    let layout = binary.layout().filter(|_| !sojourn_model::IS_ARM64)?;
+    let layout = binary.layout()?;
     let range = unwinder.function(binary, layout.address_of(offset)?)?;
     let length = range.end.checked_sub(range.start).filter(|&length| length <= MAX_FUNCTION_BYTES)?;
     let FileOffset(start) = layout.offset_of(range.start)?;
     let bytes = binary.read(QUICK, move |elf| elf.content.read(start, length as usize)).ok()??;
-    Some((start, FunctionCode { address: range.start, bytes }))
+    Some((start, FunctionCode { architecture: Architecture::NATIVE, address: range.start, bytes }))
 }
 
 /// The identity of the ELF file with this content, and its functions at these offsets.

@@ -2,8 +2,7 @@
 
 use parking_lot::Mutex;
 use sojourn_binary::{Binary, BinaryId, Elf, Unavailable};
-use sojourn_model::IS_ARM64;
-use sojourn_runtimes::{Build, Cache, FAMILIES, Family};
+use sojourn_runtimes::{Build, Cache, FAMILIES};
 use sojourn_symbols::exported;
 use std::sync::Arc;
 
@@ -36,8 +35,7 @@ pub fn is_likely(name: &[u8]) -> bool {
 fn inspect(elf: &Elf) -> Inspected {
     let found = exported::starting_with(elf, &FAMILIES.map(|family| family.marker));
     let present = FAMILIES.iter().filter(|family| found.keys().any(|name| name.starts_with(family.marker)));
-    let inspect = |family: &Family| if IS_ARM64 { Err("a build for arm64".into()) } else { (family.inspect)(elf) };
-    present.map(|family| (family.name, inspect(family))).collect()
+    present.map(|family| (family.name, (family.inspect)(elf))).collect()
 }
 
 impl Builds {

@@ -5,13 +5,11 @@ use crate::table::{self, Address};
 use foldhash::HashMap;
 use object::elf::{R_AARCH64_IRELATIVE, R_X86_64_IRELATIVE, Rela64, Sym64};
 use object::{LittleEndian as LE, pod};
-use sojourn_binary::{Elf, Pages, Section, arm64::Instruction};
+use sojourn_binary::{Elf, Section};
+use sojourn_machine::{Code, linking};
 use sojourn_model::IS_ARM64;
 use std::sync::Arc;
 
-/// `jmp *offset(%rip)`
-const JUMP: [u8; 2] = [0xff, 0x25];
-const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 const MAX_RELOCATION_BYTES: u64 = 64 << 20;
 /// Each of these costs a pass over the symbols.
 const MAX_CHOSEN_AT_LOAD: usize = 32;
@@ -20,29 +18,8 @@ const MAX_CHOSEN_AT_LOAD: usize = 32;
 fn slot(elf: &Elf, address: u64) -> Option<u64> {
     let holding = |name| elf.layout.section(name).filter(|it| it.offset_of(address).is_some()).map(|it| (name, it));
     let (name, stubs) = [".plt", ".plt.sec", ".plt.got"].into_iter().find_map(holding)?;
-    let pages = elf.pages(stubs);
-    if IS_ARM64 {
-        return slot_on_arm64(&pages, stubs.address, (address - stubs.address) & !3);
-    }
-    let is_short = name == ".plt.got" && pages.array(0)? != ENDBR64;
-    let start = (address - stubs.address) / if is_short { 8 } else { 16 } * if is_short { 8 } else { 16 };
-    // It may come after `endbr64`, and after the prefix `bnd`.
-    let end = [0, 4, 5].into_iter().map(|at| start + at).find(|&at| pages.array(at) == Some(JUMP))? + 6;
-    Some(stubs.address.wrapping_add(end).wrapping_add_signed((pages.u32(end - 4)? as i32).into()))
-}
-
-/// A stub finds the slot's page, loads from it, and ends with a jump. Its length varies with the protections it has.
-fn slot_on_arm64(stubs: &Pages, base: u64, offset: u64) -> Option<u64> {
-    const MAX_STUB_BYTES: u64 = 32;
-    let decode = |at: u64| Some(Instruction::decode(stubs.u32(at)?, base.wrapping_add(at)));
-    let jump = (offset..offset + MAX_STUB_BYTES).step_by(4).find(|&at| decode(at).is_none_or(|it| it.ends_a_path()))?;
-    decode(jump)?;
-    (1..MAX_STUB_BYTES / 4).filter_map(|back| jump.checked_sub(4 * back)).find_map(|at| {
-        match (decode(at)?, decode(at + 4)?) {
-            (Instruction::Set { value, .. }, Instruction::Load(load)) => Some(value.wrapping_add_signed(load.offset)),
-            _ => None,
-        }
-    })
+    let read = |at, length| elf.content.read(stubs.offset_of(at)?, length);
+    linking::slot_of_stub(&Code::new(stubs.address..stubs.address.checked_add(stubs.size)?, 3, read), name, address)
 }
 
 /// One for each address.

@@ -1,9 +1,9 @@
 //! A walk by frame pointers alone, as in perf's `--call-graph fp`.
 
-use crate::rule::{FP, PC, SP};
 use crate::step::{Known, Memory};
 use crate::{Call, MAX_FRAMES, Spot, Unwound};
 use sojourn_binary::Place;
+use sojourn_machine::rule::{FP, PC, SP};
 use sojourn_model::{ProcessAddress, StackEnd, UserStack};
 
 /// It reads no file, so it can't tell that a function without a frame pointer hides its caller.

@@ -1,8 +1,8 @@
 //! Rules from Go's function table, and the runtime's passages between a goroutine's stack and its thread's own.
 
-use crate::rule::{FP, PC, Recovery, Rule, SP, Value};
 use crate::step::{Known, Memory};
 use sojourn_binary::Elf;
+use sojourn_machine::rule::{FP, PC, Recovery, Rule, SP, Value};
 use sojourn_model::{IS_ARM64, Registers, StackEnd};
 use std::ops::Range;
 

@@ -2,7 +2,8 @@
 
 use crate::Call;
 use sojourn_binary::Place;
-use sojourn_model::{SharedFrame, StackEnd};
+use sojourn_machine::{Caller, Exit};
+use sojourn_model::{Registers, SharedFrame, StackEnd, UserStack};
 
 /// Where a frame stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +13,28 @@ pub struct Cursor {
     pub fp: Option<u64>,
     /// It was stopped at `pc`. Otherwise that is a return address.
     pub was_interrupted: bool,
+}
+
+impl Cursor {
+    /// Only the innermost frame has them all.
+    pub fn register(self, number: usize, stack: &UserStack<'_>) -> Option<u64> {
+        let all = &stack.registers.0;
+        let is_leaf = self.was_interrupted
+            && self.pc == all[Registers::PROGRAM_COUNTER]
+            && self.sp == all[Registers::STACK_POINTER];
+        match number {
+            Registers::STACK_POINTER => Some(self.sp),
+            Registers::FRAME_POINTER => self.fp,
+            _ => all.get(number).copied().filter(|_| is_leaf),
+        }
+    }
+
+    /// Its caller.
+    pub fn follow(self, exit: Exit, stack: &UserStack<'_>) -> Result<Self, StackEnd> {
+        let Caller { pc, sp, fp } =
+            exit.follow(|number| self.register(number, stack), |address| stack.word(address))?;
+        Ok(Self { pc, sp, fp, was_interrupted: false })
+    }
 }
 
 #[derive(Clone, Debug)]

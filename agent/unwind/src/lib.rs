@@ -9,7 +9,6 @@ mod chain;
 mod code;
 mod go;
 mod guest;
-mod rule;
 mod step;
 mod tables;
 mod walk;

@@ -1,8 +1,8 @@
 //! One step up the stack.
 
 use crate::cfi::Bytes;
-use crate::rule::{FP, PC, Recovery, Rule, SP, Value};
 use gimli::{Encoding, EvaluationResult, Expression, Format, LittleEndian};
+use sojourn_machine::rule::{FP, PC, Recovery, Rule, SP, Value};
 use sojourn_model::{IS_ARM64, ProcessAddress, Registers, StackEnd, UserStack};
 use std::cell::Cell;
 

@@ -2,11 +2,12 @@
 
 use crate::budget::{Budget, timed};
 use crate::cfi::{self, Entry, Form, Index};
-use crate::code::{self, Landing, Reading};
+use crate::code;
 use crate::go::{GoFrames, GoRule};
-use crate::rule::Rule;
 use foldhash::HashMap;
 use sojourn_binary::{Binary, PerAddress, QUICK, Unavailable, Weigh};
+use sojourn_machine::frames::{Landing, MAX_ENTRY_CODE, Reading};
+use sojourn_machine::rule::Rule;
 use sojourn_model::FileOffset;
 use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
@@ -169,7 +170,7 @@ impl Tables {
     /// Whether it lies in the code at the file's entry point, which often has no unwind data.
     pub fn is_entry_code(&mut self, binary: &Arc<Binary>, address: u64) -> bool {
         let entry = binary.layout().map_or(0, |layout| layout.entry);
-        if entry == 0 || address.wrapping_sub(entry) >= code::MAX_ENTRY_CODE {
+        if entry == 0 || address.wrapping_sub(entry) >= MAX_ENTRY_CODE {
             return false;
         }
         self.entry_code = self.entry_code.take().or_else(|| binary.read(QUICK, code::entry_code).ok());

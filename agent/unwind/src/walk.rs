@@ -1,13 +1,13 @@
 //! One walk up one stack: which way to try from each frame, and when to believe its result.
 
-use crate::code::Landing;
 use crate::go::{GoCaller, GoRule, Parked};
 use crate::guest::is_in_elf;
-use crate::rule::{FP, PC, Rule, SP};
 use crate::step::{Changes, Known, Memory};
 use crate::tables::{Guide, Way};
 use crate::{Call, Cursor, Found, Guest, MAX_FRAMES, Run, Spot, Unwinder, Unwound};
 use sojourn_binary::{Binary, Place};
+use sojourn_machine::frames::Landing;
+use sojourn_machine::rule::{FP, PC, Rule, SP};
 use sojourn_model::{FileOffset, IS_ARM64, ProcessAddress, Registers, SharedFrame, StackEnd, UserStack};
 use std::sync::Arc;
 

@@ -32,17 +32,35 @@ thread_local! {
     };
 }
 
-fn point_to(record: &Record) {
-    // SAFETY: it stores one word in this thread's own copy of the symbol above, which is a word long.
+/// The address of this thread's copy of the symbol.
+fn symbol() -> *mut *const Record {
+    let address;
+    // SAFETY: it reads only the thread pointer, and the symbol's distance from that, which the loader has filled in.
     unsafe {
+        #[cfg(target_arch = "x86_64")]
         asm!(
-            "mov {offset}, qword ptr [rip + otel_thread_ctx_v1@GOTTPOFF]",
-            "mov qword ptr fs:[{offset}], {record}",
-            offset = out(reg) _,
-            record = in(reg) std::ptr::from_ref(record),
-            options(nostack, preserves_flags),
+            "mov {0}, qword ptr [rip + otel_thread_ctx_v1@GOTTPOFF]",
+            "add {0}, qword ptr fs:[0]",
+            out(reg) address,
+            options(nostack, readonly),
+        );
+        #[cfg(target_arch = "aarch64")]
+        asm!(
+            "adrp {0}, :gottprel:otel_thread_ctx_v1",
+            "ldr {0}, [{0}, #:gottprel_lo12:otel_thread_ctx_v1]",
+            "mrs {1}, tpidr_el0",
+            "add {0}, {0}, {1}",
+            out(reg) address,
+            out(reg) _,
+            options(nostack, readonly),
         );
     }
+    address
+}
+
+fn point_to(record: &Record) {
+    // SAFETY: the symbol is an aligned word that only this thread writes.
+    unsafe { symbol().write_volatile(record) }
 }
 
 /// A profiler reads while the thread is interrupted, so only the compiler's order matters.
@@ -86,12 +104,8 @@ mod tests {
 
     /// The span that a profiler would find.
     fn published() -> Option<u64> {
-        let record: *const [u8; 28];
-        // SAFETY: it reads the symbol, which is null or points to this thread's record.
-        let record = unsafe {
-            asm!("mov {0}, qword ptr [rip + otel_thread_ctx_v1@GOTTPOFF]", "mov {0}, qword ptr fs:[{0}]", out(reg) record);
-            *record.as_ref()?
-        };
+        // SAFETY: the symbol is null, or points to this thread's record.
+        let record = unsafe { *symbol().read_volatile().cast::<[u8; 28]>().as_ref()? };
         (record[24] == 1).then(|| {
             assert_eq!((&record[..16], &record[25..]), (&7u128.to_be_bytes()[..], &[1, 0, 0][..]));
             u64::from_be_bytes(record[16..24].try_into().unwrap())

@@ -81,7 +81,7 @@ fn describe(parts: &[Cow<'_, Profile>], configured: &Labels) -> Description {
         let places: Vec<_> = part.stacks().map(place).collect();
         (Vec::from_iter(processes.into_values()), places)
     };
-    let type_name = parts.first().map(|part| crate::type_name(part).into()).unwrap_or_default();
+    let type_name = parts.first().map(|part| crate::type_name(part)).unwrap_or_default();
     let parts = parts.iter().map(|part| processes_of(part)).collect();
     Description { type_name, parts, counts }
 }

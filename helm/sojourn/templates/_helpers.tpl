@@ -76,10 +76,11 @@ metadata:
 {{- end }}
 {{- end }}
 
-{{/* The user's affinity, each of whose alternatives also leaves out the nodes that aren't machines. */}}
+{{/* The user's affinity, each of whose alternatives also leaves out the nodes that can't run the agent. */}}
 {{- define "sojourn.affinity" -}}
 {{- $real := list (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate"))
-      (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet")) }}
+      (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet"))
+      (dict "key" "kubernetes.io/arch" "operator" "In" "values" (list "amd64" "arm64")) }}
 {{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
 {{- $affinity := deepCopy (.Values.affinity | default dict) }}
 {{- $terms := dig "nodeAffinity" $required "nodeSelectorTerms" list $affinity | default (list dict) }}

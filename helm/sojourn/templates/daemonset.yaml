@@ -27,7 +27,7 @@ spec:
       automountServiceAccountToken: true
       hostPID: true
       enableServiceLinks: false
-      {{- $nodes := dict "kubernetes.io/os" "linux" "kubernetes.io/arch" "amd64" }}
+      {{- $nodes := dict "kubernetes.io/os" "linux" }}
       nodeSelector: {{- merge $nodes (.Values.nodeSelector | default dict) | toYaml | nindent 8 }}
       affinity: {{- include "sojourn.affinity" . | trim | nindent 8 }}
       {{- with .Values.tolerations }}

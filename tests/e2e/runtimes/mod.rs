@@ -61,7 +61,7 @@ impl Scene {
 
 /// At least 95% of the samples must show one of two chains, at 70% and 30% of those within 3 points.
 #[track_caller]
-fn assert_split(busy: &Stacks, heavy: &str, light: &str) {
+pub fn assert_split(busy: &Stacks, heavy: &str, light: &str) {
     busy.assert_share(heavy, 0.67..=0.73);
     busy.assert_share(light, 0.27..=0.33);
     let shown = (busy.under(heavy) + busy.under(light)) / busy.total();

@@ -2,3 +2,5 @@
 
 mod publishers;
 mod services;
+
+pub use publishers::span;

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// A selector for the workload's span with this number, or for none.
-fn span(number: u8) -> String {
+pub fn span(number: u8) -> String {
     let [trace, span] = [(16 * number, 16), (number, 8)].map(|(byte, count)| format!("{byte:02x}").repeat(count));
     if number == 0 { r#"span_id="""#.into() } else { format!(r#"trace_id="{trace}",span_id="{span}""#) }
 }

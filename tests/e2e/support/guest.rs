@@ -1,7 +1,7 @@
 //! The distribution's own kernel in QEMU.
 
 use super::{Parts, Run, Scene, copy_libraries, in_checkout, prepared};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// In seconds.
 const TIMEOUT: u32 = 500;
@@ -52,9 +52,9 @@ impl Guest {
     }
 
     /// As [`run`](Self::run), with the build for arm64. The scene's folder `root` must hold the script's programs.
-    pub fn run_arm64(scene: &Scene, script: &str) -> Parts {
+    pub fn run_arm64(scene: &Scene, qemu_flags: &str, script: &str) -> Parts {
         scene.write("init", format!("{}{script}part end; sleep 1; poweroff -f\n", PROLOGUE.replace("ttyS1", "ttyS0")));
-        let (tools, agent) = (prepared("arm64"), in_checkout("target/aarch64-unknown-linux-gnu/debug/sojourn"));
+        let (tools, agent) = (prepared("arm64"), in_checkout("target/aarch64-unknown-linux-musl/release/sojourn"));
         let (tools, agent) = (tools.display(), agent.display());
         scene
             .run(&format!(
@@ -63,10 +63,10 @@ impl Guest {
             ))
             .ok();
         // With signed return addresses, and a second serial port.
-        let machine = "-M virt -cpu max,pauth-impdef=on -m 2G -nic none -display none -no-reboot -serial stdio \
+        let machine = "-M virt -cpu max,pauth-impdef=on -m 3G -nic none -display none -no-reboot -serial stdio \
                        -chardev file,id=second,path=output -device pci-serial,chardev=second";
         let boot = format!("-kernel '{tools}/vmlinuz' -initrd initramfs -append 'console=ttyAMA0 quiet panic=-1'");
-        Self::watch(scene, &format!("qemu-system-aarch64 {machine} {boot}"))
+        Self::watch(scene, &format!("qemu-system-aarch64 {machine} {qemu_flags} {boot}"))
     }
 
     fn watch(scene: &Scene, emulator: &str) -> Parts {
@@ -75,6 +75,9 @@ impl Guest {
 
         let output = scene.read("output");
         println!("{console}{output:.4000}");
+        if let Some(name) = std::thread::current().name() {
+            let _only_for_reading = std::fs::write(Path::new(env!("CARGO_TARGET_TMPDIR")).join(name), &output);
+        }
         let last = output.rsplit("=== ").next().unwrap();
         assert!(last.starts_with("end") && !console.to_lowercase().contains("call trace"), "it ended in {last:.4000}");
         Parts(output)

@@ -1,9 +1,9 @@
 //! Which release a file is, and where that keeps things.
 
 use super::{fields::Offsets, offsets};
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use sojourn_abi::cpython::Python;
 use sojourn_binary::Elf;
+use sojourn_machine::{Flow, instructions};
 use sojourn_symbols::exported::{self, Symbol};
 use std::ops::Range;
 
@@ -32,9 +32,8 @@ fn word(elf: &Elf, address: u64) -> Option<u64> {
 /// Only the loop's own jumps tell where its cold part is, as a stripped file has no symbol for it.
 fn cold_part(elf: &Elf, hot: Symbol) -> Option<Range<u64>> {
     let bytes = elf.content.read(elf.layout.offset_of(hot.address)?.0, hot.size.min(MAX_LOOP_BYTES) as usize)?;
-    let jumps = Decoder::with_ip(64, &bytes, hot.address, DecoderOptions::NONE).into_iter();
-    let jumps = jumps.filter(|jump| jump.flow_control() == FlowControl::ConditionalBranch);
-    let targets = jumps.map(|jump| jump.near_branch_target());
+    let branches = instructions(&bytes, hot.address).map(|it| it.flow());
+    let targets = branches.filter_map(|flow| if let Flow::Branch(target) = flow { Some(target) } else { None });
     let outside: Vec<_> = targets.filter(|target| target.wrapping_sub(hot.address) >= hot.size).collect();
     Some(*outside.iter().min()?..outside.iter().max()?.saturating_add(1))
 }

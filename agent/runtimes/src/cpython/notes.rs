@@ -131,7 +131,9 @@ pub fn take(python: &Python, memory: &Memory, tls: u64) -> (Vec<u64>, bool) {
     let interpreters = reader.list(memory.pointer(python.interpreters, 0), python.interpreter_next);
     let threads =
         interpreters.flat_map(|it| reader.list(reader.field(it, python.interpreter_threads), python.thread_next));
-    let mut ours = threads.take(PYTHON_MAX_STATES).filter(|&it| reader.field(it, python.thread_id) == Some(tls));
+    let mut ours = threads.take(PYTHON_MAX_STATES).filter(|&it| {
+        reader.field(it, python.thread_id).is_some_and(|id| sojourn_machine::linking::is_thread(id, tls))
+    });
     let Some((thread, frame)) = ours.find_map(|thread| Some((thread, reader.innermost_frame(thread)?))) else {
         return (Vec::new(), false);
     };

@@ -1,8 +1,7 @@
 //! Finds the runtime's variables and types, by the functions that refer to them.
 
-use iced_x86::{Decoder, DecoderOptions};
 use sojourn_binary::{Binary, Elf, GoFunction, Place};
-use sojourn_model::{IS_ARM64, ProcessAddress};
+use sojourn_model::ProcessAddress;
 use std::sync::Arc;
 
 const OLDEST_RELEASE: u32 = 19;
@@ -37,9 +36,7 @@ pub struct Build {
 fn references(elf: &Elf, function: &GoFunction<'_>) -> Option<Vec<u64>> {
     let length = (function.end - function.start).min(MAX_FUNCTION_BYTES) as usize;
     let code = elf.content.read(elf.layout.offset_of(function.start)?.0, length)?;
-    let instructions = Decoder::with_ip(64, &code, function.start, DecoderOptions::NONE).into_iter();
-    let addresses = instructions.filter(|it| it.is_ip_rel_memory_operand()).map(|it| it.ip_rel_memory_address());
-    Some(addresses.take(MAX_REFERENCES).collect())
+    Some(sojourn_machine::go::references(&code, function.start).into_iter().take(MAX_REFERENCES).collect())
 }
 
 impl Build {
@@ -47,9 +44,6 @@ impl Build {
     pub fn of(elf: &Elf) -> Result<Self, String> {
         let release = sojourn_spans::go_release(elf).filter(|&release| release >= OLDEST_RELEASE);
         let release = release.ok_or(format!("Go before 1.{OLDEST_RELEASE}, or without its build information"))?;
-        if IS_ARM64 {
-            return Err("Go for arm64".into());
-        }
         Self::read(elf, release).ok_or(format!("an unusual build of Go 1.{release}"))
     }
 

@@ -8,6 +8,7 @@ use crate::stack::{RuntimeFrame, RuntimeStack};
 use crate::tasks::{Listing, Print, Sighting, TaskList, TaskWait, Waiting};
 use crate::word;
 use foldhash::HashMap;
+use sojourn_machine::go::CHAIN_BELOW_STACK;
 use sojourn_model::{Frame, ProcessAddress, Registers, StackCopy, StackEnd, UserStack, fingerprint};
 use sojourn_process::Memory;
 use sojourn_unwind::{Call, Unwinder};
@@ -42,6 +43,7 @@ struct Goroutine {
     stack_pointer: u64,
     program_counter: u64,
     frame_pointer: u64,
+    link: u64,
     creator: u64,
     function: u64,
     labels: u64,
@@ -58,6 +60,7 @@ impl Goroutine {
             stack_pointer: word(g, of.stack_pointer),
             program_counter: word(g, of.program_counter),
             frame_pointer: word(g, of.frame_pointer),
+            link: word(g, of.link),
             creator: word(g, of.creator),
             function: word(g, of.function),
             labels: word(g, of.labels),
@@ -82,8 +85,8 @@ impl Goroutine {
     /// The used part of its stack.
     fn extent(&self) -> (u64, usize) {
         let [low, high] = self.stack;
-        let is_within = (low..high).contains(&self.stack_pointer);
-        (self.stack_pointer, if is_within { (high - self.stack_pointer).min(MAX_STACK_BYTES) as usize } else { 0 })
+        let start = self.stack_pointer.wrapping_sub(CHAIN_BELOW_STACK);
+        (start, if (low..high).contains(&start) { (high - start).min(MAX_STACK_BYTES) as usize } else { 0 })
     }
 
     /// The chain of frame pointers, which stands for the whole stack if it is whole: how many frames it has, and its hash.
@@ -91,7 +94,7 @@ impl Goroutine {
         let (mut hash, mut frame, mut count) =
             (fingerprint(&(self.program_counter, self.creator, stack.len())), self.frame_pointer, 1);
         while frame != 0 {
-            let at = usize::try_from(frame.checked_sub(self.stack_pointer)?).ok()?;
+            let at = usize::try_from(frame.checked_sub(self.extent().0)?).ok()?;
             let link = stack.get(at..at.checked_add(16)?)?;
             frame = Some(word(link, 0)).filter(|&next| next == 0 || next > frame)?;
             (hash, count) = (fingerprint(&(hash, at, word(link, 8))), count + 1);
@@ -132,7 +135,8 @@ impl Goroutines {
             goroutine.program_counter.wrapping_sub((goroutine.program_counter != goroutine.function).into());
         registers.0[Registers::STACK_POINTER] = goroutine.stack_pointer;
         registers.0[Registers::FRAME_POINTER] = goroutine.frame_pointer;
-        let copies = vec![StackCopy { base: ProcessAddress(goroutine.stack_pointer), bytes: bytes.into(), holes: 0 }];
+        Registers::LINK.into_iter().for_each(|link| registers.0[link] = goroutine.link);
+        let copies = vec![StackCopy { base: ProcessAddress(goroutine.extent().0), bytes: bytes.into(), holes: 0 }];
         let unwound =
             self.unwinder.walk(&UserStack { registers, copies, ..UserStack::default() }, |at| self.program.locate(at));
         let (walked, mut frames) =

@@ -58,6 +58,7 @@ pub(super) struct Offsets {
     pub stack_pointer: usize,
     pub program_counter: usize,
     pub frame_pointer: usize,
+    pub link: usize,
     pub status: usize,
     pub id: usize,
     /// A byte that counts how often it has stopped running.
@@ -99,6 +100,7 @@ impl Offsets {
             stack_pointer: used(register("sp"))?,
             program_counter: used(register("pc"))?,
             frame_pointer: used(register("bp"))?,
+            link: used(register("lr"))?,
             status: used(g.offset("atomicstatus"))?,
             id: used(g.offset("goid"))?,
             runs: used(g.offset("trackingSeq"))?,

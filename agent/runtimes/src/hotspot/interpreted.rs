@@ -1,11 +1,11 @@
 //! The interpreter's frames.
 
-use super::exits::Exit;
-use super::interpreter::Stage;
 use super::methods::Method;
 use super::sites::stub_frame;
-use super::walk::{Next, R11, R13, RBX, RDI, Walk};
+use super::walk::{Next, Walk};
 use crate::Cursor;
+use sojourn_machine::Exit;
+use sojourn_machine::hotspot::{self, BYTECODE, FIXED_BYTES, POOL_CACHE, Stage};
 use sojourn_model::StackEnd;
 use std::sync::Arc;
 
@@ -14,9 +14,6 @@ const CALLERS_SP: i64 = -8;
 /// Set only while it calls a Java method.
 const SP_AT_CALL: i64 = -16;
 const METHOD: i64 = -24;
-const POOL_CACHE: i64 = -48;
-const BYTECODE: i64 = -64;
-const FIXED_BYTES: u64 = 72;
 
 impl Walk<'_> {
     /// The frame's method, whether that is proved, and its bytecode's address. The three words must agree.
@@ -64,7 +61,8 @@ impl Walk<'_> {
         }
         let frame = self.method_of(cursor).filter(|found| found.1).map(|(method, _, saved)| {
             // The frame's word is written only for calls.
-            let bytecode = self.register(cursor, R13).filter(|it| method.bytecodes.contains(it)).unwrap_or(saved);
+            let present = cursor.register(hotspot::BYTECODE_REGISTER, self.moment.sample.stack);
+            let bytecode = present.filter(|it| method.bytecodes.contains(it)).unwrap_or(saved);
             method.frame(bytecode.checked_sub(method.bytecodes.start), false)
         });
         let caller = self.caller_of(cursor);
@@ -74,37 +72,28 @@ impl Walk<'_> {
         caller
     }
 
-    /// Until its frame is whole, a method is in `rbx`, and its caller's stack pointer in `r13`.
+    /// Until its frame is whole, a method and its caller's stack pointer are in registers.
     fn leave_entry(&mut self, cursor: Cursor, stage: Stage) -> Next {
-        let [rbx, r13] = [RBX, R13].map(|number| self.register(cursor, number));
-        let method = rbx.and_then(|rbx| self.jvm.methods.get(&self.moment, rbx, 0, |it| it.pool_cache != 0));
+        let address = cursor.register(hotspot::METHOD_REGISTER, self.moment.sample.stack);
+        let method = address.and_then(|at| self.jvm.methods.get(&self.moment, at, 0, |it| it.pool_cache != 0));
         let frame = method.filter(|found| found.1).map(|(method, _)| method.frame(Some(0), false));
         self.report(Some(frame.unwrap_or_else(|| stub_frame("Interpreter"))));
-        let word = |offset| self.word(cursor.sp, offset).ok();
         let caller = match stage {
             Stage::Filling if cursor.fp != Some(cursor.sp) => return self.caller_of(cursor),
-            Stage::Filling | Stage::Linking => {
-                self.first_borne_out(Cursor { fp: word(0), ..cursor }, &[(word(8), r13)])
-            }
-            _ => {
-                // An intrinsic aligns the stack for its call.
-                let deeper = [8, 16].map(|offset| (word(offset), cursor.sp.checked_add_signed(offset + 8)));
-                self.leave_unframed(cursor).or_else(|| self.first_borne_out(cursor, &deeper))
-            }
+            Stage::Filling | Stage::Linking => self.first_borne_out(cursor, hotspot::WHILE_LINKING),
+            _ => self.first_borne_out(cursor, &[hotspot::OF_ADAPTERS, hotspot::OF_INTRINSICS].concat()),
         };
         caller.ok_or(StackEnd::NoRule)
     }
 
     /// A method that returns drops its frame some instructions before it leaves. The frame pointer is then that of a
-    /// frame amid a call, or of none. Native methods use other registers than the rest.
+    /// frame amid a call, or of none.
     fn leave_return(&mut self, cursor: Cursor) -> Option<Cursor> {
         if cursor.fp.is_some_and(|fp| self.word(fp, SP_AT_CALL) == Ok(0)) && self.caller_of(cursor).is_ok() {
             return None;
         }
-        let [rbx, rdi, r11, r13] = [RBX, RDI, R11, R13].map(|number| self.register(cursor, number));
-        let top = self.word(cursor.sp, 0).ok();
-        let pairs = [(top, rbx), (r13, rbx), (top, r11), (rdi, r11)];
         // Where the caller is interpreted too, its frame is the one at hand.
-        self.first_borne_out(cursor, &pairs).filter(|caller| !self.jvm.interpreter.code.contains(&caller.pc))
+        self.first_borne_out(cursor, hotspot::WHILE_RETURNING)
+            .filter(|caller| !self.jvm.interpreter.code.contains(&caller.pc))
     }
 }

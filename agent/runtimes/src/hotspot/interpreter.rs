@@ -1,27 +1,13 @@
 //! The parts of the interpreter's code in which its frame pointer doesn't lead to a whole frame.
 
 use super::tables::{Pages, Tables};
+use sojourn_machine::hotspot::{self, Stage};
 use sojourn_process::Memory;
 use std::ops::Range;
 
 const MAX_BYTES: u64 = 4 << 20;
 const MAX_PARTS: usize = 1024;
 const MAX_ENTRY_BYTES: u64 = 16 << 10;
-/// `push rax; push rbp; mov rbp, rsp`, with which a method's entry begins its frame.
-const BEGINS_FRAME: [u8; 5] = [0x50, 0x55, 0x48, 0x8b, 0xec];
-/// Within so many bytes of code from there, the frame's fixed words are written.
-const FILLING_BYTES: u64 = 192;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
-    /// A method is being entered, and has no frame yet. That of an intrinsic never has one.
-    Entering,
-    /// It has pushed its caller's frame pointer, and not yet set its own.
-    Linking,
-    /// It has done that, and may not have written all of its frame.
-    Filling,
-    Running,
-}
 
 pub struct Interpreter {
     pub code: Range<u64>,
@@ -52,8 +38,7 @@ impl Interpreter {
             let title = pages.text_at(part.start.checked_add(title.offset)?).unwrap_or_default();
             if title.starts_with("method entry point") {
                 let bytes = memory.bytes(part.start, (part.end - part.start).min(MAX_ENTRY_BYTES) as usize)?;
-                let begins = bytes.windows(BEGINS_FRAME.len()).position(|it| it == BEGINS_FRAME);
-                found.entries.push((part.clone(), begins.map(|at| part.start + (at + BEGINS_FRAME.len()) as u64)));
+                found.entries.push((part.clone(), hotspot::frame_link(&bytes).map(|at| part.start + at as u64)));
             } else if title.starts_with("deoptimization entry") {
                 found.resumptions = part.clone();
             }
@@ -64,9 +49,7 @@ impl Interpreter {
     pub fn stage(&self, pc: u64) -> Stage {
         match self.entries.iter().find(|entry| entry.0.contains(&pc)) {
             None => Stage::Running,
-            Some(&(_, Some(linked))) if pc >= linked && pc - linked >= FILLING_BYTES => Stage::Running,
-            Some(&(_, Some(linked))) if pc >= linked => Stage::Filling,
-            Some(&(_, Some(linked))) if linked - pc == 3 => Stage::Linking,
+            Some(&(_, Some(linked))) => hotspot::stage(pc.wrapping_sub(linked) as i64),
             Some(_) => Stage::Entering,
         }
     }

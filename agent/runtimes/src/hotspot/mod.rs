@@ -1,10 +1,8 @@
 //! HotSpot. Its frames lie in the copy of the stack; their code and their methods are read from the process afterward.
 
 mod blobs;
-mod code;
 mod counters;
 mod epoch;
-mod exits;
 mod interpreted;
 mod interpreter;
 mod methods;

@@ -1,19 +1,20 @@
 //! What is known of each address in generated code at which a thread has stood.
 
 use super::blobs::{Blob, CodeCache, Compiled, Kind};
-use super::code::{Code, Read, ends_with_call, is_poll};
 use super::epoch::{Epoch, Moment};
-use super::exits::{Exit, Slot};
 use super::methods::Methods;
 use super::scopes::{self, Point};
 use crate::{Cache, Cursor, frame_weight};
 use sojourn_abi::now;
+use sojourn_machine::{CALL_BYTES, Code, Exit, Read, Slot, ends_with_call, hotspot};
 use sojourn_model::{Frame, FrameKind, SharedFrame};
 use sojourn_process::Memory;
 use std::sync::{Arc, OnceLock};
 
 const BLOB_BYTES: usize = 1 << 20;
 const SITE_BYTES: usize = 3 << 20;
+/// How much of a blob is read for one address.
+const CODE_KIB: usize = 12;
 
 /// A frame of code that HotSpot has generated for itself.
 pub fn stub_frame(name: &str) -> SharedFrame {
@@ -21,7 +22,7 @@ pub fn stub_frame(name: &str) -> SharedFrame {
 }
 
 fn is_after_call(memory: &Memory, address: u64) -> bool {
-    memory.read(address.wrapping_sub(7)).is_some_and(ends_with_call)
+    memory.read(address.wrapping_sub(CALL_BYTES as u64)).is_some_and(ends_with_call)
 }
 
 pub struct Site {
@@ -109,33 +110,35 @@ impl Sites {
     fn study(&self, memory: &Memory, blob: Arc<Blob>, cursor: Cursor) -> Option<Site> {
         let Cursor { pc, was_interrupted, .. } = cursor;
         let (whole, offset) = (Exit::of_frame(blob.frame_bytes), pc - blob.code.start);
-        let mut code = Code::new(blob.code.clone(), |address, length| memory.bytes(address, length));
+        let code = Code::new(blob.code.clone(), CODE_KIB, |address, length| memory.bytes(address, length));
         let (mut scope, mut is_exact, mut is_in_prologue) = (0, false, false);
-        let guesses = [Exit::PERHAPS_CHAIN, Exit::FRAMELESS, Exit::ALIGNED].map(Some);
+        let guesses = Vec::from_iter(hotspot::OF_STUBS.iter().copied().map(Some));
         let exits = match &blob.kind {
             Kind::Stub(_) | Kind::Compiled(Compiled { is_wrapper: true, .. }) if was_interrupted => {
-                [&[code.exit(pc, true)][..], &guesses, &[whole]].concat()
+                [&[hotspot::exit(&code, pc, true)][..], &guesses, &[whole]].concat()
             }
-            Kind::Stub(_) => [&[whole, code.exit(pc, true)][..], &guesses].concat(),
+            Kind::Stub(_) => [&[whole, hotspot::exit(&code, pc, true)][..], &guesses].concat(),
             Kind::Compiled(Compiled { is_wrapper: true, .. }) => vec![Some(Exit::CHAIN), whole],
             Kind::Compiled(method) => {
                 let point = self.scopes.point_after(memory, method, offset.wrapping_sub((!was_interrupted).into()))?;
                 is_exact = !was_interrupted && point.offset == offset && point.scope != 0;
                 is_in_prologue = pc < method.body.start;
-                let mut search =
-                    || code.exit(pc, false).or_else(|| code.exit_by_frame(pc, method.body.start, blob.frame_bytes));
+                let search = || {
+                    hotspot::exit(&code, pc, false)
+                        .or_else(|| hotspot::exit_by_frame(&code, pc, method.body.start, blob.frame_bytes))
+                };
                 let found = if is_exact { None } else { search() };
                 // Before its frame is made, and after it is gone, no inlined method runs.
-                let has_frame = found.is_none_or(|exit| match exit.return_address {
-                    Slot::Sp(offset) => i64::from(offset) + 8 >= blob.frame_bytes as i64,
-                    Slot::Fp(_) => true,
+                let has_frame = found.is_none_or(|exit| match exit.stack_pointer {
+                    Slot::Sp(offset) => i64::from(offset) >= blob.frame_bytes as i64,
+                    _ => true,
                 });
                 if is_exact {
                     scope = point.scope;
                 } else if has_frame && !is_in_prologue {
-                    scope = self.likely_scope(memory, method, &mut code, pc, point);
+                    scope = self.likely_scope(memory, method, &code, pc, point);
                 }
-                vec![found, whole, was_interrupted.then_some(Exit::FRAMELESS)]
+                vec![found, whole, was_interrupted.then_some(Exit::AT_ENTRY)]
             }
         };
         let follows_call = is_exact || !was_interrupted && is_after_call(memory, pc);
@@ -145,17 +148,10 @@ impl Sites {
 
     /// For an address of which the compiler has noted nothing. Unless it was told to, it notes only safepoints, and
     /// then the next one in the code's order may be of any other inlined method.
-    fn likely_scope(
-        &self,
-        memory: &Memory,
-        method: &Compiled,
-        code: &mut Code<impl Read>,
-        pc: u64,
-        next: Point,
-    ) -> u64 {
+    fn likely_scope(&self, memory: &Memory, method: &Compiled, code: &Code<impl Read>, pc: u64, next: Point) -> u64 {
         let start = code.range.start;
         let end = start.wrapping_add(next.offset);
-        if next.scope != 0 && !is_after_call(memory, end) && !code.decode(end).is_some_and(|it| is_poll(&it)) {
+        if next.scope != 0 && !is_after_call(memory, end) && !code.decode(end).is_some_and(|it| hotspot::is_poll(&it)) {
             return next.scope;
         }
         let noted = |address: u64| {
@@ -163,7 +159,7 @@ impl Sites {
             let point = self.scopes.point_after(memory, method, offset.checked_sub(1)?)?;
             (point.offset == offset && point.scope != 0).then_some(point.scope)
         };
-        code.nearest_safepoint(pc, noted).unwrap_or(next.scope)
+        hotspot::nearest_safepoint(code, pc, noted).unwrap_or(next.scope)
     }
 
     /// `None` unless they are proved to be the sample's.

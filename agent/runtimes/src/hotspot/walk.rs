@@ -3,19 +3,12 @@
 use super::HotSpot;
 use super::blobs::Kind;
 use super::epoch::Moment;
-use super::exits::{Exit, Slot};
 use super::sites::{Site, stub_frame};
 use crate::{Cursor, Found, Run, Sample};
+use sojourn_machine::{Exit, hotspot};
 use sojourn_model::{Frame, FrameKind, Registers, SharedFrame, StackEnd};
 use sojourn_unwind::MAX_FRAMES;
 use std::sync::Arc;
-
-/// DWARF's numbers.
-pub const RAX: usize = 0;
-pub const RBX: usize = 3;
-pub const RDI: usize = 5;
-pub const R11: usize = 11;
-pub const R13: usize = 13;
 
 /// A call has fewer bytes of arguments and locals.
 const MAX_LOCALS_BYTES: u64 = 512 << 10;
@@ -67,13 +60,6 @@ impl<'a> Walk<'a> {
         self.moment.sample.stack.word(base.wrapping_add_signed(offset)).ok_or(StackEnd::CopyEnded)
     }
 
-    /// Only the innermost frame has them all.
-    pub fn register(&self, cursor: Cursor, number: usize) -> Option<u64> {
-        let all = &self.moment.sample.stack.registers.0;
-        let is_leaf = [cursor.pc, cursor.sp] == [all[Registers::PROGRAM_COUNTER], all[Registers::STACK_POINTER]];
-        is_leaf.then(|| all[number])
-    }
-
     fn step(&mut self, mut cursor: Cursor) -> Next {
         if self.jvm.interpreter.code.contains(&cursor.pc) {
             return self.leave_interpreter(cursor);
@@ -101,7 +87,7 @@ impl<'a> Walk<'a> {
             }
         }
         if stub.ends_with("adapters") {
-            return self.leave_unframed(cursor).ok_or(StackEnd::NoRule);
+            return self.first_borne_out(cursor, hotspot::OF_ADAPTERS).ok_or(StackEnd::NoRule);
         }
         match site.exits.first() {
             Some(&exit) if site.is_exact => self.in_java(self.follow(cursor, exit)?),
@@ -130,19 +116,7 @@ impl<'a> Walk<'a> {
     }
 
     pub fn follow(&self, cursor: Cursor, exit: Exit) -> Next {
-        let address = |slot| match slot {
-            Slot::Sp(offset) => Ok(cursor.sp.wrapping_add_signed(offset.into())),
-            Slot::Fp(offset) => cursor.fp.map(|fp| fp.wrapping_add_signed(offset.into())).ok_or(StackEnd::NoRule),
-        };
-        let slot = address(exit.return_address)?;
-        if slot < cursor.sp {
-            return Err(StackEnd::BadRule);
-        }
-        let fp = match exit.saved_fp {
-            Some(saved) => Some(self.word(address(saved)?, 0)?),
-            None => cursor.fp,
-        };
-        Ok(Cursor { pc: self.word(slot, 0)?, sp: slot.wrapping_add(8), fp, was_interrupted: false })
+        cursor.follow(exit, self.moment.sample.stack)
     }
 
     /// Native code calls some stubs too. Nothing here can check such a caller, so only the likeliest way may lead to
@@ -187,18 +161,12 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// The first of some pairs of a return address and a stack pointer that the stack bears out.
-    pub fn first_borne_out(&mut self, cursor: Cursor, pairs: &[(Option<u64>, Option<u64>)]) -> Option<Cursor> {
-        let callers =
-            pairs.iter().filter_map(|&(pc, sp)| Some(Cursor { pc: pc?, sp: sp?, was_interrupted: false, ..cursor }));
-        callers.filter(|it| it.sp.wrapping_sub(cursor.sp) < MAX_LOCALS_BYTES).find(|&caller| self.bears_out(caller))
-    }
-
-    /// For code that rearranges a call's arguments. It has the return address on top of them or in `rax`, and on its
-    /// way to the interpreter it keeps the caller's stack pointer in `r13`.
-    pub fn leave_unframed(&mut self, cursor: Cursor) -> Option<Cursor> {
-        let [rax, r13] = [RAX, R13].map(|number| self.register(cursor, number));
-        let (top, above) = (self.word(cursor.sp, 0).ok(), cursor.sp.checked_add(8));
-        self.first_borne_out(cursor, &[(top, r13), (top, above), (rax, r13), (rax, Some(cursor.sp))])
+    /// The caller by the first of these ways that the stack bears out.
+    pub fn first_borne_out(&mut self, cursor: Cursor, exits: &[Exit]) -> Option<Cursor> {
+        exits.iter().find_map(|&exit| {
+            let caller =
+                self.follow(cursor, exit).ok().filter(|it| it.sp.wrapping_sub(cursor.sp) < MAX_LOCALS_BYTES)?;
+            self.bears_out(caller).then_some(caller)
+        })
     }
 }

@@ -6,6 +6,7 @@
 use super::heap::{CONCATENATED, FORM, Heap, INDIRECT, ONE_BYTE, SEQUENTIAL, STRING_TYPES_END, is_object};
 use super::layout::{CONTEXT, FUNCTION};
 use sojourn_abi::v8::*;
+use sojourn_machine::v8::CODE_ALIGNMENT;
 use sojourn_model::UserStack;
 
 const BLOCK: u64 = 4096;
@@ -159,15 +160,14 @@ impl Heap<'_> {
 
     /// Searches backward for the header of the code that holds `address`.
     pub fn compiled_at(&self, address: u64) -> Option<Compiled> {
-        const UNIT: usize = V8_CODE_ALIGNMENT as usize / 8;
+        const UNIT: usize = CODE_ALIGNMENT as usize / 8;
         let v8 = &self.layout.v8;
         let blocks = (address / V8_CHUNK * (V8_CHUNK / BLOCK)..=address / BLOCK).rev().map(|block| block * BLOCK);
         let (object, start) = blocks
             .map_while(|block| Some((block, self.memory.read::<[u64; BLOCK as usize / 8]>(block)?)))
             .find_map(|(block, words)| {
                 words.as_chunks::<UNIT>().0.iter().enumerate().rev().find_map(|(index, unit)| {
-                    let start =
-                        block.checked_add(V8_CODE_ALIGNMENT * (index as u64 + 1)).filter(|&it| it <= address)?;
+                    let start = block.checked_add(CODE_ALIGNMENT * (index as u64 + 1)).filter(|&it| it <= address)?;
                     let &[map, code] = unit.get(UNIT - v8.stream_header as usize / 8..)?.first_chunk()?;
                     (is_object(map) && self.field(code, v8.code_start)? == start).then_some((code, start))
                 })
@@ -219,7 +219,9 @@ impl Heap<'_> {
         let sp = stack.registers.0[sojourn_model::Registers::STACK_POINTER];
         let slots = (sp & !7..).step_by(8).map_while(|slot| Some((slot, stack.word(slot)?)));
         let links = slots.filter(|&(slot, frame)| frame.wrapping_sub(slot) < MAX_FRAME);
-        let links = links.map(|(slot, frame)| (frame, stack.word(slot.wrapping_add(8)).unwrap_or(0)));
+        let links = links.map(|(slot, frame)| {
+            (frame, stack.word(slot.wrapping_add(8)).map_or(0, sojourn_model::Registers::return_address))
+        });
         let first = (stack.registers.0[sojourn_model::Registers::FRAME_POINTER], 0);
         let mut notes = [first].into_iter().chain(links).filter_map(|(frame, address)| {
             stack.word(frame.wrapping_sub(CONTEXT)).filter(|&context| is_object(context))?;

@@ -7,7 +7,7 @@ use super::heap::Heap;
 use super::identity::Compiled;
 use super::positions::Position;
 use foldhash::HashMap;
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use sojourn_machine::{Flow, instructions};
 use std::ops::Range;
 
 const MAX_CODE: u32 = 256 << 10;
@@ -68,17 +68,19 @@ fn calls(table: &[u8]) -> Option<impl Iterator<Item = (u32, u32)>> {
 /// The instructions whose position is known. One that returns ends all inlined functions.
 fn points(code: &[u8], safepoints: &[u8], exits: &HashMap<u32, Position>) -> Vec<(Range<u32>, Position)> {
     let mut loops = Vec::new();
-    let checks = Decoder::new(64, code, DecoderOptions::NONE).into_iter().filter_map(|instruction| {
-        let is_jump = instruction.is_jcc_short_or_near() || instruction.is_jmp_short_or_near();
-        if is_jump && instruction.near_branch_target() < instruction.ip() && loops.len() < MAX_LOOPS {
-            loops.push(instruction.near_branch_target() as u32..instruction.next_ip32());
+    let checks = instructions(code, 0).filter_map(|it| {
+        if let Flow::Branch(target) | Flow::Jump(target) = it.flow()
+            && target < it.address()
+            && loops.len() < MAX_LOOPS
+        {
+            loops.push(target as u32..it.next() as u32);
         }
-        let position = match instruction.flow_control() {
-            FlowControl::Return => NOWHERE,
-            FlowControl::ConditionalBranch => *exits.get(&instruction.near_branch_target().try_into().ok()?)?,
+        let position = match it.flow() {
+            Flow::Return => NOWHERE,
+            Flow::Branch(target) => *exits.get(&target.try_into().ok()?)?,
             _ => return None,
         };
-        Some((instruction.ip32()..instruction.next_ip32(), position))
+        Some((it.address() as u32..it.next() as u32, position))
     });
     let calls = calls(safepoints).into_iter().flatten();
     let calls = calls.filter_map(|(end, exit)| Some((end.checked_sub(1)?..end, *exits.get(&exit)?)));

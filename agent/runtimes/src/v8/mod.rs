@@ -11,7 +11,6 @@ mod function;
 mod heap;
 mod identity;
 mod layout;
-mod leaf;
 mod maglev;
 mod names;
 mod positions;
@@ -71,7 +70,7 @@ struct Node {
     /// Stretches of code that turned out not to be V8's. A copy of the builtins looks like any library until it is read.
     foreign: HashSet<u64>,
     /// By an address, and by the fingerprint of any compiled code there.
-    leaves: Cache<(u64, u64), Option<leaf::Frameless>>,
+    leaves: Cache<(u64, u64), Option<sojourn_machine::Exit>>,
     names: names::Names,
 }
 

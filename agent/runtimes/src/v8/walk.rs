@@ -4,23 +4,20 @@ use super::Node;
 use super::heap::{Heap, is_object};
 use super::identity::Note;
 use super::layout::{BYTECODE, BYTECODE_OFFSET, CONTEXT, FUNCTION};
-use super::leaf::{self, Frameless, Origin};
 use super::names::Point;
 use crate::{Cursor, Found, Run, Sample};
-use iced_x86::Register;
 use sojourn_abi::v8::*;
+use sojourn_machine::{CALL_BYTES, Code, Exit, ends_with_call, v8};
 use sojourn_model::{Frame, FrameKind, Registers, StackEnd};
 use sojourn_unwind::MAX_FRAMES;
+use std::cell::Cell;
 
-/// In DWARF's order.
-const REGISTERS: [Register; 16] = {
-    use Register::*;
-    [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15]
-};
 /// How many builtins without a frame may have called each other.
 const MAX_FRAMELESS: usize = 3;
-/// The offset in baseline code of the call that builds its frame.
-const BASELINE_PROLOGUE: u32 = 15;
+/// How much code is read to tell whether it has a frame.
+const CODE_KIB: usize = 32;
+/// What the frames through which native code calls V8's hold in place of a context.
+const ENTRY_MARKS: [u64; 2] = [2, 4];
 const REGEXP: &str = "(regular expression)";
 
 #[derive(Clone, Copy)]
@@ -110,47 +107,34 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Its value at the sample.
-    fn register(&self, register: Register) -> Option<u64> {
-        Some(self.sample.stack.registers.0[REGISTERS.iter().position(|&it| it == register)?])
-    }
-
-    fn analyse(&mut self, cursor: Cursor, site: Site) -> Option<Frameless> {
+    fn analyse(&mut self, cursor: Cursor, site: Site) -> Option<Exit> {
         let key = match site {
             Site::Builtin(original) => Some((original.wrapping_add((!cursor.was_interrupted).into()), 0)),
             // It makes calls only from within its frame.
             Site::Compiled(_) if !cursor.was_interrupted => return None,
-            Site::Compiled(Some(note)) if note.kind == V8_BASELINE && note.detail <= BASELINE_PROLOGUE => {
-                return Some(Frameless::AT_ENTRY);
+            Site::Compiled(Some(note)) if note.kind == V8_BASELINE && Some(note.detail) <= v8::BASELINE_PROLOGUE => {
+                return Some(Exit::AT_ENTRY);
             }
             Site::Compiled(note) => note.map(|note| (cursor.pc, note.print ^ u64::from(note.detail))),
         };
         if let Some(known) = key.and_then(|key| self.node.leaves.get(&key)) {
             return *known;
         }
-        let mut was_read = false;
-        let exit = leaf::without_frame(key.map_or(cursor.pc, |key| key.0), |address, into| {
-            let length = self.sample.memory.read_some(address, into);
-            was_read |= length > 0;
-            length
-        });
-        key.filter(|_| was_read).map_or(exit, |key| *self.node.leaves.insert(key, exit, 0))
+        let was_read = Cell::new(false);
+        let read = |address, length| {
+            let mut bytes = vec![0; length];
+            let length = self.sample.memory.read_some(address, &mut bytes);
+            bytes.truncate(length);
+            was_read.update(|so_far| so_far || length > 0);
+            Some(bytes)
+        };
+        let exit = v8::without_frame(&Code::new(0..u64::MAX, CODE_KIB, read), key.map_or(cursor.pc, |key| key.0));
+        key.filter(|_| was_read.get()).map_or(exit, |key| *self.node.leaves.insert(key, exit, 0))
     }
 
     /// If the code has no frame, reports it and gives its caller.
     fn leave_frameless(&mut self, cursor: Cursor, site: Site) -> Option<Cursor> {
-        let Frameless { return_address, frame_pointer } = self.analyse(cursor, site)?;
-        let is_leaf = cursor.was_interrupted && cursor.pc == self.sample.stack.registers.0[Registers::PROGRAM_COUNTER];
-        let value = |origin| match origin {
-            Origin::Stack(offset) => self.sample.stack.word(cursor.sp.checked_add_signed(offset)?),
-            Origin::Register(Register::RBP) => cursor.fp,
-            Origin::Register(register) => self.register(register).filter(|_| is_leaf),
-        };
-        let sp = match return_address {
-            Origin::Stack(offset) => cursor.sp.checked_add_signed(offset)?.checked_add(8)?,
-            Origin::Register(_) => cursor.sp,
-        };
-        let caller = Cursor { pc: value(return_address)?, sp, fp: Some(value(frame_pointer)?), was_interrupted: false };
+        let caller = cursor.follow(self.analyse(cursor, site)?, self.sample.stack).ok().filter(|it| it.fp.is_some())?;
         self.can_be_returned_to(caller).then_some(())?;
         match site {
             Site::Builtin(original) => self.frames.push(Found::Native(original)),
@@ -167,8 +151,7 @@ impl<'a> Walk<'a> {
         match self.site(caller) {
             None => self.node.text.contains(&caller.pc),
             Some(Site::Compiled(None)) => {
-                let before = self.sample.memory.read::<[u8; 5]>(caller.pc.wrapping_sub(5));
-                matches!(before, Some([0xe8, ..] | [.., 0xff, 0xd0..=0xd7]))
+                self.sample.memory.read(caller.pc.wrapping_sub(CALL_BYTES as u64)).is_some_and(ends_with_call)
             }
             Some(_) => true,
         }
@@ -215,7 +198,11 @@ impl<'a> Walk<'a> {
             _ => self.add_unnamed(address),
         }
         let [caller_frame, pc] = link.ok_or(StackEnd::CopyEnded)?;
-        let sp = frame.checked_add(16).ok_or(StackEnd::BadRule)?;
+        let (pc, is_entry) = (
+            Registers::return_address(pc),
+            self.sample.stack.word(frame.wrapping_sub(CONTEXT)).is_some_and(|it| ENTRY_MARKS.contains(&it)),
+        );
+        let sp = frame.checked_add(if is_entry { v8::ENTRY_FRAME_TOP } else { 16 }).ok_or(StackEnd::BadRule)?;
         let caller = Cursor { pc, sp, fp: Some(caller_frame), was_interrupted: false };
         // A builtin that moves a running function to another tier has a frame that nothing returns from.
         let is_orphan = matches!(site, Site::Builtin(_))
@@ -267,10 +254,12 @@ impl<'a> Walk<'a> {
 
     fn add_interpreted(&mut self, frame: u64, note: &Note, address: u64) {
         // The frame's offset is saved only before a call. Under a bytecode's handler a register has the present one.
-        let is_current = self.frames.len() == 1 && self.slot(frame, BYTECODE) == self.register(Register::R12);
+        let registers = &self.sample.stack.registers.0;
+        let is_current = self.frames.len() == 1 && self.slot(frame, BYTECODE) == Some(registers[v8::BYTECODE_REGISTER]);
         let saved = self.slot(frame, BYTECODE_OFFSET).filter(|&word| word as u32 == 0).map(|word| word >> 32);
-        let offset =
-            saved.map(|saved| self.register(Register::R9).filter(|&it| is_current && it < 1 << 24).unwrap_or(saved));
+        let offset = saved.map(|saved| {
+            Some(registers[v8::OFFSET_REGISTER]).filter(|&it| is_current && it < 1 << 24).unwrap_or(saved)
+        });
         // It counts from the pointer to the array.
         let offset =
             offset.and_then(|offset| (offset as u32).checked_add(1)?.checked_sub(self.heap.layout.bytecode_data));

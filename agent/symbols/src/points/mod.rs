@@ -7,9 +7,10 @@ mod functions;
 mod markers;
 
 pub use crate::dwarf::signature::{Class, Signature, signatures};
-pub use exits::{Exits, exits, go_entry};
+pub use exits::{exits, go_entry};
 pub use functions::{Symbol, SymbolKind, is_go_wrapper, symbols};
 pub use markers::{Marker, markers};
+pub use sojourn_machine::functions::Exits;
 
 #[cfg(test)]
 mod tests {

@@ -1,8 +1,8 @@
 //! One function's entry in `.eh_frame` or `.debug_frame`, and the rules in it.
 
-use crate::rule::{PC, Recovery, Rule, Value};
 use gimli::{BaseAddresses, CfaRule, DebugFrame, EhFrame, EndianSlice, LittleEndian, RegisterRule, UnwindSection};
 use gimli::{CommonInformationEntry, FrameDescriptionEntry, UnwindContext, UnwindExpression, UnwindTableRow, Vendor};
+use sojourn_machine::rule::{PC, Recovery, Rule, Value};
 use sojourn_model::{IS_ARM64, Registers};
 use std::ops::Range;
 

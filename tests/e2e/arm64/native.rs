@@ -1,9 +1,9 @@
-//! The build for arm64, in a guest of Debian's kernel for that machine. `make test-arm64` prepares and runs these.
+//! The stacks of C and Go, system calls and waits.
 
+use super::GCC;
 use crate::support::*;
 use crate::syscalls::assert_counts_as_strace;
 
-const GCC: &str = "aarch64-linux-gnu-gcc";
 const SPINNING: &str = "_start;*;main;plain;spin";
 
 /// Programs that one recording runs in turn, each under a name of its own.
@@ -49,10 +49,10 @@ impl Cases {
     fn check(self, variables: &str) {
         let commands: String = self.all.iter().map(|(name, arguments, _)| format!("{name} {arguments}; ")).collect();
         let script = format!(
-            "renice -15 $$; {variables} sojourn record -F 97 --signals cpu -- sh -c 'renice 0 $$; {commands}' >/dev/null
+            "{variables} sojourn record -F 97 --signals cpu -- sh -c '{commands}' >/dev/null
              part cpu; sojourn report --format folded --selector 'service_name=~\"case.*\"' 2>/dev/null\n"
         );
-        let mut profile = Stacks::parse(&Guest::run_arm64(&self.scene, &script).part("cpu"));
+        let mut profile = Stacks::parse(&Guest::run_arm64(&self.scene, "", &script).part("cpu"));
         // A snapshot holds two stacks. Emulation makes Go's handlers slow, and those run on a third.
         let is_on_a_third = |stack: &str| stack.contains("[truncated];") && stack.contains("_rt_sigreturn");
         profile.0.retain(|(stack, _)| !is_on_a_third(stack) || stack.contains(";handler;"));
@@ -107,7 +107,7 @@ fn native_stacks_are_whole_however_they_were_built_and_wherever_the_sample_lands
     cases.c("landings", "-fno-builtin -fno-omit-frame-pointer", &odd_ones);
 
     // Its entry code jumps on, and leaves no frame.
-    let musl = format!("-static -specs '{}'", prepared("arm64/musl.specs").display());
+    let musl = format!("-static -specs '{}'", in_checkout("target/musl-arm64/specs").display());
     cases.c("shapes", &musl, &[("plain", "main;plain;spin"), ("signal", "main;*;handler;plain;spin"), shapes[2]]);
     cases.c("libc_calls", &musl, &[("sort", "main;sort"), ("format", "main;format")]);
     cases.check("");
@@ -165,7 +165,6 @@ part load; sojourn record -- sh -c 'compat; sleeper 50 30000'
 part metrics; cat sojourn.data/metrics.prom
 part waits; sojourn report --format folded --type offcpu --selector 'reason="sleep"' 2>/dev/null
 part doctor; sojourn doctor --json
-part probe; sojourn probe -a -d 1s kernel:vfs_read
 "#;
 
 #[test]
@@ -178,7 +177,7 @@ fn calls_are_counted_as_strace_counts_them_and_waits_have_their_stacks() {
         .for_each(|name| scene.build(GCC, &format!("{name}.c"), &format!("root/bin/{name}"), "-static"));
     scene.write("compat.s", COMPAT);
     scene.run("clang --target=armv7-linux-gnueabi -nostdlib -static -fuse-ld=lld -o root/bin/compat compat.s").ok();
-    let guest = Guest::run_arm64(&scene, CALLS_AND_WAITS);
+    let guest = Guest::run_arm64(&scene, "", CALLS_AND_WAITS);
 
     assert_counts_as_strace(&guest.part("strace"), &Metrics(guest.part("opens")));
     let metrics = Metrics(guest.part("metrics"));
@@ -190,5 +189,4 @@ fn calls_are_counted_as_strace_counts_them_and_waits_have_their_stacks() {
     assert_near("the sleeps", Stacks::parse(&guest.part("waits")).under("napper;nap;*;do_nanosleep_[k]"), slept, 0.1);
     let findings = crate::doctor::Findings(serde_json::from_str(&guest.part("doctor")).unwrap());
     ["cpu", "offcpu", "syscalls"].into_iter().for_each(|signal| findings.assert(signal, "ok", "it saw", ""));
-    assert!(guest.part("probe").contains("probes are supported only on x86-64"), "{}", guest.part("probe"));
 }

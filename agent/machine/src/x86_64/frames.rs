@@ -1,10 +1,14 @@
 //! Runs instructions, and keeps each register as a function of the registers at the outset.
 
-use crate::code::flow::Onward;
+use super::instruction::number;
+use crate::Flow;
 use crate::rule::{FP, Recovery, Rule, SP, Value};
-use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, InstructionInfoOptions};
+use iced_x86::{Instruction, InstructionInfoFactory, InstructionInfoOptions};
 use iced_x86::{Mnemonic, OpAccess, OpKind, Register};
 use sojourn_model::Registers;
+
+/// `mov $15, %rax; syscall`, and the same with `%eax`.
+pub const SIGNAL_RETURNS: &[&[u8]] = &[b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];
 
 /// A register at the outset, plus an offset.
 type Sum = (usize, i64);
@@ -16,21 +20,8 @@ enum RegisterValue {
     LoadedFrom(Sum),
 }
 
-/// DWARF's number for the general register that holds it.
-fn number(register: Register) -> Option<usize> {
-    use Register::*;
-    let all = [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15];
-    all.iter().position(|&it| it == register.full_register())
-}
-
-pub(super) fn ends_a_path(instruction: &Instruction) -> bool {
-    use FlowControl::*;
-    matches!(instruction.flow_control(), Return | UnconditionalBranch | IndirectBranch | Exception | Interrupt)
-        || instruction.mnemonic() == Mnemonic::Hlt
-}
-
 #[derive(Clone, Copy)]
-pub(in crate::code) struct Machine {
+pub struct Machine {
     held: [RegisterValue; 16],
     /// Where each register's first value was pushed, from the first stack pointer.
     pushed: [Option<i32>; 16],
@@ -147,30 +138,29 @@ impl Machine {
     }
 }
 
-/// `None` unless it may leave the function, and else whether it surely does.
-pub(in crate::code) fn leaves(instruction: &Instruction) -> Option<bool> {
-    match instruction.flow_control() {
-        FlowControl::Return => Some(true),
-        // A jump through the GOT is a tail call. Any other may be a `switch`.
-        FlowControl::IndirectBranch => Some(instruction.is_ip_rel_memory_operand()),
-        _ => None,
-    }
-}
-
-pub(in crate::code) struct Stepper(InstructionInfoFactory);
+pub struct Stepper(InstructionInfoFactory);
 
 impl Stepper {
     pub fn new() -> Self {
         Self(InstructionInfoFactory::new())
     }
 
-    pub fn step(&mut self, machine: &mut Machine, it: &Instruction, _address: u64) -> Onward {
-        machine.execute(it, &mut self.0);
-        let jumps = matches!(it.flow_control(), FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch);
-        Onward {
-            target: jumps.then(|| it.near_branch64()),
-            next: (!ends_a_path(it)).then(|| it.next_ip()),
-            is_call: it.mnemonic() == Mnemonic::Call,
-        }
+    pub fn run(&mut self, machine: &mut Machine, it: &super::Instruction) {
+        machine.execute(&it.0, &mut self.0);
     }
+}
+
+/// musl's calls the function that follows it.
+pub fn ends_entry_code(it: &super::Instruction) -> bool {
+    matches!(it.flow(), Flow::Call(Some(target)) if target.wrapping_sub(it.next()) < 16)
+}
+
+/// Whether these end in a `clone` that clears the frame pointer.
+pub fn starts_a_thread(code: &[super::Instruction]) -> bool {
+    let recent = code.iter().rev().take(8).take_while(|it| !it.flow().ends_a_path()).map(|it| it.0);
+    let clears_chain = |it: &Instruction| {
+        it.mnemonic() == Mnemonic::Xor
+            && [it.op0_register(), it.op1_register()].map(Register::full_register) == [Register::RBP; 2]
+    };
+    recent.skip_while(|it| !clears_chain(it)).any(|it| it.mnemonic() == Mnemonic::Syscall)
 }

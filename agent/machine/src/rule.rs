@@ -2,13 +2,13 @@
 
 use sojourn_model::{IS_ARM64, Registers};
 
-pub(crate) const SP: usize = Registers::STACK_POINTER;
-pub(crate) const FP: usize = Registers::FRAME_POINTER;
-pub(crate) const PC: usize = Registers::PROGRAM_COUNTER;
+pub const SP: usize = Registers::STACK_POINTER;
+pub const FP: usize = Registers::FRAME_POINTER;
+pub const PC: usize = Registers::PROGRAM_COUNTER;
 
 /// A value that is computed from the callee's registers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Value {
+pub enum Value {
     Register(u16, i64),
     /// The frame address plus this.
     Frame(i64),
@@ -16,7 +16,7 @@ pub(crate) enum Value {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Recovery {
+pub enum Recovery {
     Undefined,
     Unchanged,
     Is(Value),
@@ -24,7 +24,7 @@ pub(crate) enum Recovery {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Rule {
+pub struct Rule {
     /// Absent if the entry is malformed.
     pub frame_address: Option<Value>,
     pub registers: Box<[(u8, Recovery)]>,

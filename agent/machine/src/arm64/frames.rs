@@ -1,13 +1,14 @@
 //! Runs instructions, and keeps each register as a function of the registers at the outset.
 
-use crate::code::flow::Onward;
+use super::Instruction;
+use super::operation::{Operation, Transfer, ZERO};
 use crate::rule::{FP, Recovery, Rule, SP, Value};
-use sojourn_binary::arm64::{Instruction, Transfer, ZERO};
+use crate::{Origin, Slot};
 use sojourn_model::Registers;
 
-const LINK: usize = 30;
-/// Stubs and tail calls jump through these. A jump through any other may be a `switch`.
-const FOR_TAIL_CALLS: [usize; 2] = [16, 17];
+pub(super) const LINK: usize = 30;
+/// `mov x8, #139; svc #0`
+pub const SIGNAL_RETURNS: &[&[u8]] = &[b"\x68\x11\x80\xd2\x01\0\0\xd4"];
 
 /// A register at the outset, plus an offset.
 type Sum = (usize, i64);
@@ -24,12 +25,17 @@ fn value((base, offset): Sum) -> Value {
     Value::Register(base as u16, offset)
 }
 
+fn slot((base, offset): Sum) -> Option<Slot> {
+    let offset = offset.try_into().ok()?;
+    [(SP, Slot::Sp(offset)), (FP, Slot::Fp(offset))].into_iter().find(|it| it.0 == base).map(|it| it.1)
+}
+
 fn kept() -> impl Iterator<Item = usize> + Clone {
     Registers::CALLEE_SAVED.iter().copied().chain([LINK])
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::code) struct Machine {
+pub struct Machine {
     /// The last place takes what is written to the zero register.
     held: [RegisterValue; ZERO + 1],
     /// Where each register's first value was stored, from the first stack pointer.
@@ -37,8 +43,13 @@ pub(in crate::code) struct Machine {
 }
 
 impl Machine {
-    pub fn new() -> Self {
-        Self { held: std::array::from_fn(|register| RegisterValue::Is((register, 0))), stored: [None; _] }
+    pub const fn new() -> Self {
+        let (mut held, mut register) = ([RegisterValue::Unknown; _], 0);
+        while register < ZERO {
+            held[register] = RegisterValue::Is((register, 0));
+            register += 1;
+        }
+        Self { held, stored: [None; _] }
     }
 
     /// Where a call has just returned.
@@ -88,28 +99,46 @@ impl Machine {
         }
     }
 
-    fn execute(&mut self, instruction: Instruction) {
+    pub(super) fn execute(&mut self, instruction: Operation) {
         match instruction {
-            Instruction::Call(_) => {
+            Operation::Call(_) => {
                 (0..=18).chain([LINK]).for_each(|register| self.held[register] = RegisterValue::Unknown);
             }
-            Instruction::Set { to, value } => self.held[to] = RegisterValue::Number(value as i64),
-            Instruction::Add { to, from, amount: 0 } if from != ZERO => self.held[to] = self.held[from],
-            Instruction::Add { to, from, amount } => self.set(to, self.sum(from, amount)),
-            Instruction::AddRegister { to, from, other, sign } => match self.held[other] {
+            Operation::Set { to, value } => self.held[to] = RegisterValue::Number(value as i64),
+            Operation::Add { to, from, amount: 0 } if from != ZERO => self.held[to] = self.held[from],
+            Operation::Add { to, from, amount } => self.set(to, self.sum(from, amount)),
+            Operation::AddRegister { to, from, other, sign } => match self.held[other] {
                 RegisterValue::Number(amount) if other != ZERO => {
                     self.set(to, self.sum(from, amount.wrapping_mul(sign)))
                 }
                 _ => self.set(to, None),
             },
-            Instruction::Load(transfer) => self.transfer(transfer, true),
-            Instruction::Store(transfer) => self.transfer(transfer, false),
-            Instruction::Other { sets, base, step } => {
+            Operation::Load(transfer) => self.transfer(transfer, true),
+            Operation::Store(transfer) => self.transfer(transfer, false),
+            Operation::Other { sets, base, step } => {
                 self.advance(base, step);
                 sets.into_iter().for_each(|register| self.set(register, None));
             }
             _ => {}
         }
+    }
+
+    /// Where the value that a register has here was at the outset.
+    pub(super) fn origin(&self, register: usize) -> Option<Origin> {
+        match self.held[register] {
+            RegisterValue::Is((first, 0)) => Some(Origin::Register(first as u8)),
+            RegisterValue::LoadedFrom(sum) => slot(sum).map(Origin::Saved),
+            _ => None,
+        }
+    }
+
+    pub(super) fn stack_pointer(&self) -> Option<Slot> {
+        slot(self.sum(SP, 0)?)
+    }
+
+    /// Loads the frame pointer and the link register from this far above the stack pointer, and pops up to their end.
+    pub(super) fn pop_links(&mut self, offset: i64) {
+        self.transfer(Transfer { registers: [FP, LINK], base: SP, offset, step: offset + 16 }, true);
     }
 
     /// The rule at the outset if this is a return, and whether nothing speaks against it.
@@ -143,28 +172,26 @@ impl Machine {
     }
 }
 
-/// `None` unless it may leave the function, and else whether it surely does.
-pub(in crate::code) fn leaves(instruction: &Instruction) -> Option<bool> {
-    match instruction {
-        Instruction::Return => Some(true),
-        Instruction::JumpVia(register) => Some(FOR_TAIL_CALLS.contains(register)),
-        _ => None,
-    }
-}
-
-pub(in crate::code) struct Stepper;
+pub struct Stepper;
 
 impl Stepper {
     pub fn new() -> Self {
         Self
     }
 
-    pub fn step(&mut self, machine: &mut Machine, &it: &Instruction, address: u64) -> Onward {
-        machine.execute(it);
-        Onward {
-            target: if let Instruction::Jump(target) | Instruction::Branch(target) = it { Some(target) } else { None },
-            next: (!it.ends_a_path()).then_some(address.wrapping_add(4)),
-            is_call: matches!(it, Instruction::Call(_)),
-        }
+    pub fn run(&mut self, machine: &mut Machine, it: &Instruction) {
+        machine.execute(it.operation);
     }
+}
+
+/// Every C library's ends with a jump or a trap.
+pub fn ends_entry_code(_: &Instruction) -> bool {
+    false
+}
+
+/// Only the new thread goes on from `clone` to a call through a register.
+pub fn starts_a_thread(code: &[Instruction]) -> bool {
+    const CLONE: Operation = Operation::Set { to: 8, value: 220 };
+    let recent = Vec::from_iter(code.iter().rev().take(10).map(|it| it.operation));
+    recent.first() == Some(&Operation::Call(None)) && recent.windows(2).any(|pair| pair == [Operation::Syscall, CLONE])
 }

@@ -15,7 +15,7 @@ pub struct Transfer {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Instruction {
+pub enum Operation {
     /// To this address, or through a register.
     Call(Option<u64>),
     /// To the link register.
@@ -82,11 +82,11 @@ impl Word {
     }
 }
 
-fn setting(register: usize) -> Instruction {
-    Instruction::Other { sets: [register, ZERO], base: ZERO, step: 0 }
+fn setting(register: usize) -> Operation {
+    Operation::Other { sets: [register, ZERO], base: ZERO, step: 0 }
 }
 
-impl Instruction {
+impl Operation {
     pub fn decode(word: u32, address: u64) -> Self {
         let word = Word(word);
         match word.bits(25, 4) {
@@ -99,34 +99,30 @@ impl Instruction {
             _ => setting(ZERO),
         }
     }
-
-    pub fn ends_a_path(self) -> bool {
-        matches!(self, Self::Return | Self::Jump(_) | Self::JumpVia(_) | Self::Trap)
-    }
 }
 
-fn with_immediate(word: Word, address: u64) -> Instruction {
+fn with_immediate(word: Word, address: u64) -> Operation {
     let sets_flags = word.is(0x3f00_0000, 0x3100_0000) || word.is(0x7f80_0000, 0x7200_0000);
     let to = if sets_flags || !matches!(word.bits(23, 3), 2..=4) { word.register(0) } else { word.register_or_sp(0) };
     if word.is(0x9f00_0000, 0x9000_0000) {
         let pages = word.signed(5, 19) << 2 | i64::from(word.bits(29, 2));
-        Instruction::Set { to, value: (address & !0xfff).wrapping_add_signed(pages << 12) }
+        Operation::Set { to, value: (address & !0xfff).wrapping_add_signed(pages << 12) }
     } else if word.is(0x9f80_0000, 0x9100_0000) {
         let amount = i64::from(word.bits(10, 12)) << (12 * word.bits(22, 1));
-        Instruction::Add { to, from: word.register_or_sp(5), amount: if word.has(30) { -amount } else { amount } }
+        Operation::Add { to, from: word.register_or_sp(5), amount: if word.has(30) { -amount } else { amount } }
     } else if word.is(0x7f80_0000, 0x5280_0000) {
-        Instruction::Set { to, value: u64::from(word.bits(5, 16)) << (16 * word.bits(21, 2)) }
+        Operation::Set { to, value: u64::from(word.bits(5, 16)) << (16 * word.bits(21, 2)) }
     } else {
         setting(to)
     }
 }
 
-fn with_registers(word: Word) -> Instruction {
+fn with_registers(word: Word) -> Operation {
     if word.is(0xffe0_ffe0, 0xaa00_03e0) {
-        Instruction::Add { to: word.register(0), from: word.register(16), amount: 0 }
+        Operation::Add { to: word.register(0), from: word.register(16), amount: 0 }
     } else if word.is(0xbfe0_fc00, 0x8b20_6000) {
         let (to, from) = (word.register_or_sp(0), word.register_or_sp(5));
-        Instruction::AddRegister { to, from, other: word.register(16), sign: if word.has(30) { -1 } else { 1 } }
+        Operation::AddRegister { to, from, other: word.register(16), sign: if word.has(30) { -1 } else { 1 } }
     } else if word.is(0x3fe0_0000, 0x0b20_0000) {
         setting(word.register_or_sp(0))
     } else {
@@ -135,27 +131,27 @@ fn with_registers(word: Word) -> Instruction {
     }
 }
 
-fn control(word: Word, address: u64) -> Instruction {
+fn control(word: Word, address: u64) -> Operation {
     let target = |low, count| address.wrapping_add_signed(4 * word.signed(low, count));
     match () {
-        () if word.is(0xfc00_0000, 0x1400_0000) => Instruction::Jump(target(0, 26)),
-        () if word.is(0xfc00_0000, 0x9400_0000) => Instruction::Call(Some(target(0, 26))),
+        () if word.is(0xfc00_0000, 0x1400_0000) => Operation::Jump(target(0, 26)),
+        () if word.is(0xfc00_0000, 0x9400_0000) => Operation::Call(Some(target(0, 26))),
         () if word.is(0xff00_0000, 0x5400_0000) || word.is(0x7e00_0000, 0x3400_0000) => {
-            Instruction::Branch(target(5, 19))
+            Operation::Branch(target(5, 19))
         }
-        () if word.is(0x7e00_0000, 0x3600_0000) => Instruction::Branch(target(5, 14)),
-        () if word.is(0xfeff_0000, 0xd63f_0000) => Instruction::Call(None),
+        () if word.is(0x7e00_0000, 0x3600_0000) => Operation::Branch(target(5, 14)),
+        () if word.is(0xfeff_0000, 0xd63f_0000) => Operation::Call(None),
         // `ret`, and the two that check a signature.
-        () if word.0 == 0xd65f_03c0 || word.is(0xffff_fbff, 0xd65f_0bff) => Instruction::Return,
-        () if word.is(0xfe00_0000, 0xd600_0000) => Instruction::JumpVia(word.register(5)),
-        () if word.is(0xffe0_001f, 0xd400_0001) => Instruction::Syscall,
-        () if word.is(0xff00_0000, 0xd400_0000) => Instruction::Trap,
-        () if word.0 == 0xd503_201f => Instruction::Nop,
+        () if word.0 == 0xd65f_03c0 || word.is(0xffff_fbff, 0xd65f_0bff) => Operation::Return,
+        () if word.is(0xfe00_0000, 0xd600_0000) => Operation::JumpVia(word.register(5)),
+        () if word.is(0xffe0_001f, 0xd400_0001) => Operation::Syscall,
+        () if word.is(0xff00_0000, 0xd400_0000) => Operation::Trap,
+        () if word.0 == 0xd503_201f => Operation::Nop,
         () => setting(if word.is(0xfff0_0000, 0xd530_0000) { word.register(0) } else { ZERO }),
     }
 }
 
-fn transfer(word: Word) -> Instruction {
+fn transfer(word: Word) -> Operation {
     let (is_vector, size, base) = (word.has(26), word.bits(30, 2), word.register_or_sp(5));
     let general = |low| if is_vector { ZERO } else { word.register(low) };
     // Whether it changes the base, and whether it does so only afterwards.
@@ -176,15 +172,15 @@ fn transfer(word: Word) -> Instruction {
         return setting(if is_store { ZERO } else { general(0) });
     };
     match (is_whole && !is_vector, is_load) {
-        (true, true) => Instruction::Load(Transfer { registers, base, offset, step }),
-        (true, false) => Instruction::Store(Transfer { registers, base, offset, step }),
-        (false, _) => Instruction::Other { sets: if is_load { registers } else { [ZERO; 2] }, base, step },
+        (true, true) => Operation::Load(Transfer { registers, base, offset, step }),
+        (true, false) => Operation::Store(Transfer { registers, base, offset, step }),
+        (false, _) => Operation::Other { sets: if is_load { registers } else { [ZERO; 2] }, base, step },
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Instruction::*, *};
+    use super::{Operation::*, *};
     use proptest::prelude::*;
 
     /// The words are those of GNU as.
@@ -221,14 +217,14 @@ mod tests {
             (0xd4000001, "svc #0", Syscall),
             (0xd4207d00, "brk #1000", Trap),
         ] {
-            assert_eq!(Instruction::decode(word, 0x1004), expected, "{text}");
+            assert_eq!(Operation::decode(word, 0x1004), expected, "{text}");
         }
     }
 
     proptest! {
         #[test]
         fn any_word_names_only_registers_that_exist(word: u32, address: u64) {
-            let named = match Instruction::decode(word, address) {
+            let named = match Operation::decode(word, address) {
                 Set { to, .. } | JumpVia(to) => vec![to],
                 Add { to, from, .. } => vec![to, from],
                 AddRegister { to, from, other, .. } => vec![to, from, other],

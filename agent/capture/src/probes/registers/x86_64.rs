@@ -1,7 +1,6 @@
-//! Where x86-64 keeps arguments: the calling conventions, and the operands in a USDT marker's note.
+//! x86-64's registers, and its operands in AT&T's syntax.
 
-use super::fields::{Argument, Location};
-use sojourn_config::probes::{Field, Type};
+use super::{DistanceTo, Location, Machine, integer};
 
 /// In the order of the kernel's `pt_regs`.
 const NAMES: [&str; 20] = [
@@ -9,32 +8,13 @@ const NAMES: [&str; 20] = [
     "sp",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Convention {
-    C,
-    Go,
-}
-
-impl Convention {
-    /// The registers that take a function's integers and pointers, in their order.
-    pub fn locations(self) -> impl Iterator<Item = Location> {
-        let names: &[&str] = match self {
-            Self::C => &["di", "si", "dx", "cx", "r8", "r9"],
-            Self::Go => &["ax", "bx", "cx", "di", "si", "r8", "r9", "r10", "r11"],
-        };
-        names.iter().filter_map(|name| register(name)).map(Location::At)
-    }
-
-    /// For a function of which nothing is known.
-    pub fn arguments(self) -> Vec<Argument> {
-        let argument = |(nth, location)| Argument::new(format!("arg{nth}"), Type::Signed(8), location);
-        (1..).zip(self.locations()).map(argument).collect()
-    }
-
-    pub fn return_value(self) -> Argument {
-        Argument::new(Field::RETURN_VALUE, Type::Signed(8), Location::At(register("ax").unwrap_or_default()))
-    }
-}
+pub(super) const MACHINE: Machine = Machine {
+    in_c: &["di", "si", "dx", "cx", "r8", "r9"],
+    in_go: &["ax", "bx", "cx", "di", "si", "r8", "r9", "r10", "r11"],
+    result: "ax",
+    register,
+    operand: location,
+};
 
 /// The offset of a register, or of the part that a name such as `eax`, `r8d` or `ah` means.
 fn register(name: &str) -> Option<u16> {
@@ -50,14 +30,7 @@ fn register(name: &str) -> Option<u16> {
     NAMES.iter().enumerate().find_map(|(nth, whole)| Some((8 * nth + names_it(whole)?) as u16))
 }
 
-fn integer(text: &str) -> Option<i64> {
-    let (digits, is_negative) = text.strip_prefix('-').map_or((text, false), |digits| (digits, true));
-    let number =
-        digits.strip_prefix("0x").map_or_else(|| digits.parse(), |it| u64::from_str_radix(it, 16)).ok()? as i64;
-    Some(if is_negative { number.wrapping_neg() } else { number })
-}
-
-fn location(operand: &str, distance_to: &dyn Fn(&str) -> Option<i64>) -> Option<Location> {
+fn location(operand: &str, distance_to: DistanceTo<'_>) -> Option<Location> {
     let named = |text: &str| register(text.strip_prefix('%')?);
     if let Some(number) = operand.strip_prefix('$') {
         return integer(number).map(Location::Constant);
@@ -78,30 +51,14 @@ fn location(operand: &str, distance_to: &dyn Fn(&str) -> Option<i64>) -> Option<
     Some(Location::Memory { base: named(base)?, index, displacement })
 }
 
-/// A marker's arguments, from the operands that its note lists, such as `-4@%eax 8@16(%rsp)`. `distance_to` gives how
-/// far a symbol lies from the marker.
-pub fn marker_arguments(operands: &str, distance_to: &dyn Fn(&str) -> Option<i64>) -> Vec<Argument> {
-    let argument = |(nth, text): (usize, &str)| {
-        let (size, operand) = text.split_once('@').unwrap_or(("8", text));
-        let natural = match size.parse::<i8>() {
-            Ok(bytes @ (1 | 2 | 4 | 8)) => Some(Type::Unsigned(bytes.unsigned_abs())),
-            Ok(bytes @ (-1 | -2 | -4 | -8)) => Some(Type::Signed(bytes.unsigned_abs())),
-            _ => None,
-        };
-        let beyond = || Location::Beyond(format!("its note has the operand {text}"));
-        let location = natural.and_then(|_| location(operand, distance_to)).unwrap_or_else(beyond);
-        Argument::new(format!("arg{nth}"), natural.unwrap_or(Type::Unsigned(8)), location)
-    };
-    (1..).zip(operands.split_whitespace()).map(argument).collect()
-}
-
 #[cfg(test)]
 mod tests {
+    use super::super::{Argument, Type};
     use super::*;
     use proptest::prelude::*;
 
     fn parse(operands: &str) -> Vec<Argument> {
-        marker_arguments(operands, &|symbol| (symbol == "total").then_some(0x100))
+        MACHINE.marker_arguments(operands, &|symbol| (symbol == "total").then_some(0x100))
     }
 
     #[test]

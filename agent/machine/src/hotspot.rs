@@ -1,0 +1,101 @@
+//! Follows the code that HotSpot generates, to learn where its return address lies while its frame is in flux. Each list
+//! of exits has the likeliest first, and the caller checks them against the stack.
+
+use crate::code::{Order, Then};
+use crate::native::hotspot::{self as native, State};
+use crate::{Code, Exit, Flow, Instruction, Read};
+
+const MAX_INSTRUCTIONS: usize = 400;
+/// How far a safepoint is looked for, and how many calls are tried for one.
+const MAX_SEARCHED: usize = 256;
+const MAX_TRIED: usize = 8;
+
+/// The interpreter has its method there while it enters it, and the address of its bytecode there while it runs.
+pub const METHOD_REGISTER: usize = native::METHOD_REGISTER;
+pub const BYTECODE_REGISTER: usize = native::BYTECODE_REGISTER;
+/// Two of an interpreted frame's fixed words, from its frame pointer, and the size of them all.
+pub const POOL_CACHE: i64 = native::POOL_CACHE;
+pub const BYTECODE: i64 = native::BYTECODE;
+pub const FIXED_BYTES: u64 = native::FIXED_BYTES;
+
+/// For a stub whose code doesn't tell.
+pub const OF_STUBS: &[Exit] = native::OF_STUBS;
+/// For code that rearranges a call's arguments.
+pub const OF_ADAPTERS: &[Exit] = native::OF_ADAPTERS;
+/// For the interpreter's entry of a method that gets no frame, while that calls the runtime.
+pub const OF_INTRINSICS: &[Exit] = native::OF_INTRINSICS;
+pub const WHILE_LINKING: &[Exit] = native::WHILE_LINKING;
+/// For an interpreted method that has dropped its frame.
+pub const WHILE_RETURNING: &[Exit] = native::WHILE_RETURNING;
+
+/// How far the interpreter is with a method's frame.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// The method has no frame yet. That of an intrinsic never has one.
+    Entering,
+    /// It has saved its caller's frame pointer, and not yet that one's stack pointer.
+    Linking,
+    /// It has set its own frame pointer, and may not have written all of its frame.
+    Filling,
+    Running,
+}
+
+/// The offset in the code of a method's entry at which it has set its frame pointer.
+pub fn frame_link(entry: &[u8]) -> Option<usize> {
+    let length = native::BEGINS_FRAME.len();
+    Some(entry.windows(length).position(|it| it == native::BEGINS_FRAME)? + length)
+}
+
+/// At this distance from the [`frame_link`].
+pub fn stage(distance: i64) -> Stage {
+    native::stage(distance)
+}
+
+/// A read of the page that stops threads.
+pub fn is_poll(it: &Instruction) -> bool {
+    native::is_poll(it)
+}
+
+/// By the first path that leaves the code. In a stub, a jump through a register does so; in a method it is a `switch`.
+pub fn exit(code: &Code<impl Read>, from: u64, is_stub: bool) -> Option<Exit> {
+    code.search(from, (State::START, false), Order::DepthFirst, MAX_INSTRUCTIONS, |_, it, (state, has_called)| {
+        let Some(it) = it else { return Then::EndPath };
+        let leaves = match it.flow() {
+            Flow::Return => true,
+            // What follows a call that never returns is other code, with another frame.
+            Flow::JumpVia => is_stub && !*has_called,
+            Flow::Jump(target) if !code.range.contains(&target) => !*has_called,
+            flow => {
+                *has_called |= matches!(flow, Flow::Call(_));
+                state.execute(it);
+                return Then::GoOn;
+            }
+        };
+        state.exit().filter(|_| leaves).map_or(Then::EndPath, Then::Stop)
+    })
+}
+
+/// For a method whose return is out of reach. Its frame, of so many bytes, is whole once it is past its prologue and has
+/// taken back what it had pushed.
+pub fn exit_by_frame(code: &Code<impl Read>, from: u64, prologue_end: u64, frame_bytes: u64) -> Option<Exit> {
+    let mut state = State::START;
+    for it in code.in_a_row(from).take(MAX_INSTRUCTIONS) {
+        if it.address() >= prologue_end && !native::pops(&it) {
+            return state.with_frame(frame_bytes);
+        }
+        state.execute(&it);
+    }
+    None
+}
+
+/// What `noted` says of the fewest instructions ahead, on any path. It is asked where a call ends or a poll begins.
+pub fn nearest_safepoint<T>(code: &Code<impl Read>, from: u64, mut noted: impl FnMut(u64) -> Option<T>) -> Option<T> {
+    let mut tries = 0..MAX_TRIED;
+    code.search(from, (), Order::Shortest, MAX_SEARCHED, |address, it, ()| {
+        let Some(it) = it.filter(|it| is_poll(it) || matches!(it.flow(), Flow::Call(_))) else { return Then::GoOn };
+        match tries.next().map(|_| noted(if is_poll(it) { address } else { it.next() })) {
+            Some(None) => Then::GoOn,
+            found => Then::Stop(found.flatten()),
+        }
+    })?
+}
