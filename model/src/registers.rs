@@ -21,6 +21,8 @@ impl Registers {
     pub const FRAME_POINTER: usize = if IS_ARM64 { 29 } else { 6 };
     pub const STACK_POINTER: usize = if IS_ARM64 { 31 } else { 7 };
     pub const PROGRAM_COUNTER: usize = if IS_ARM64 { 32 } else { 16 };
+    /// Those of an address in user space, unless a program asks for higher ones.
+    pub const ADDRESS_BITS: u32 = if IS_ARM64 { 48 } else { 47 };
     /// Where a call leaves its return address, if not on the stack.
     pub const LINK: Option<usize> = if IS_ARM64 { Some(30) } else { None };
     /// Those that a function must leave as it found them, besides the stack pointer.
@@ -30,6 +32,6 @@ impl Registers {
     /// A saved return address without the signature that arm64 may have put in its upper bits.
     #[inline]
     pub fn return_address(saved: u64) -> u64 {
-        if IS_ARM64 { saved & ((1 << 48) - 1) } else { saved }
+        if IS_ARM64 { saved & ((1 << Self::ADDRESS_BITS) - 1) } else { saved }
     }
 }

@@ -147,6 +147,19 @@ GLOBAL int handle_firing(struct firing *firing, struct Site *site, struct Probe 
   return 0;
 }
 
+// At a function's first instruction, its caller is only in the link register. As on x86-64, the first address is made to
+// lie past the probe's.
+INLINE void add_caller_of_kprobe(void *context, struct Context *into) {
+  __u64 ip = 0;
+  bpf_probe_read_kernel(&ip, sizeof(ip), &((struct registers *)context)->ip);
+  if (!into->kernel_frames || into->kernel[0] != ip)
+    return;
+  long bytes = bpf_get_stack(context, into->kernel + 1, sizeof(into->kernel) - sizeof(ip), 0);
+  into->kernel[0] = ip + 1;
+  into->kernel[1] = return_address_of_leaf((__u64)context, 0) | ip >> USER_ADDRESS_BITS << USER_ADDRESS_BITS;
+  into->kernel_frames = 1 + (bytes > 0 ? (__u64)bytes / sizeof(ip) : 0);
+}
+
 // A function of its own, as its part of the stack and `handle_firing`'s wouldn't fit together.
 static __attribute__((noinline)) int send_probe_stack(void *context, __u32 probe, __u64 weight) {
   struct task_struct *task = bpf_get_current_task_btf();
@@ -154,6 +167,8 @@ static __attribute__((noinline)) int send_probe_stack(void *context, __u32 probe
   struct Snapshot *snapshot = thread ? take_snapshot(context, task, thread) : take_kernel_snapshot(context);
   if (!snapshot)
     return 0;
+  if (HAS_LINK_REGISTER)
+    add_caller_of_kprobe(context, &snapshot->context);
   snapshot->which = probe;
   snapshot->amount = weight;
   snapshot->record = RECORD_PROBE;

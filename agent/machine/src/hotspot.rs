@@ -17,6 +17,8 @@ pub const BYTECODE_REGISTER: usize = native::BYTECODE_REGISTER;
 pub const POOL_CACHE: i64 = native::POOL_CACHE;
 pub const BYTECODE: i64 = native::BYTECODE;
 pub const FIXED_BYTES: u64 = native::FIXED_BYTES;
+/// Whether an interpreted frame may lie above its interpreted caller's stack pointer, in the room that this doesn't use.
+pub const FRAMES_OVERLAP: bool = native::FRAMES_OVERLAP;
 
 /// For a stub whose code doesn't tell.
 pub const OF_STUBS: &[Exit] = native::OF_STUBS;

@@ -53,7 +53,14 @@ impl Inspector {
     pub fn new(options: &Options, cpus: usize, long_wait: Duration, statuses: RuntimeStatuses) -> Self {
         let (share, interval) =
             options.budget.map_or((FREE_SHARE, FREE_INTERVAL), |it| (it * cpus as f64 * BUDGET_SHARE, INTERVAL));
-        let settings = Settings { signals: options.signals, share, interval, long_wait, statuses };
+        let settings = Settings {
+            signals: options.signals,
+            share,
+            is_budgeted: options.budget.is_some(),
+            interval,
+            long_wait,
+            statuses,
+        };
         let (state, work_arrived, round_ended, watches, settling) = Default::default();
         let is_wanted = [Signal::Tasks, Signal::Memory].into_iter().any(|signal| options.signals.contains(signal));
         let shared = is_wanted.then(|| Arc::new(Shared { settings, state, work_arrived, round_ended }));

@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 /// The most CPU time that it can save up, and what one pass may spend on tasks that it has yet to see.
 const MAX_CREDIT: f64 = 0.01;
 const FIRST_CENSUS_STEP: f64 = 0.02;
-/// Between windows' ends the heap is read after so many passes, if the process has grown by that factor and it takes at
-/// most this part of its time. So a process that is killed for its memory has a recent reading.
+/// Between windows' ends the heap is read after so many passes, if that takes at most this part of its time. Under a
+/// budget, the process must also be young or have grown by that factor. So one that ends or is killed has a recent reading.
 const PASSES_PER_HEAP: u32 = 2;
 const HEAP_GROWTH: f64 = 1.1;
 const HEAP_SHARE: f64 = 0.25;
@@ -69,6 +69,7 @@ pub struct Allowance {
     pub debt: Option<f64>,
     /// What all subjects together may still spend on their first reading.
     pub burst: f64,
+    pub is_budgeted: bool,
 }
 
 #[derive(Default)]
@@ -171,7 +172,7 @@ impl Subject {
         self.read_tasks(allowance);
         let is_cheap = |cost| self.since_heap.0 >= PASSES_PER_HEAP && cost <= HEAP_SHARE * self.since_heap.1;
         if allowance.debt.is_some_and(|debt| self.heap_debt < debt)
-            || self.heap_cost.is_none_or(|cost| is_cheap(cost) && self.has_grown())
+            || self.heap_cost.is_none_or(|cost| is_cheap(cost) && (!allowance.is_budgeted || self.may_soon_end()))
         {
             self.read_heap(allowance);
         }
@@ -183,8 +184,9 @@ impl Subject {
         text.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0)
     }
 
-    fn has_grown(&self) -> bool {
-        self.heap.is_some() && self.resident_pages() as f64 > HEAP_GROWTH * self.peak_pages as f64
+    fn may_soon_end(&self) -> bool {
+        let has_grown = || self.resident_pages() as f64 > HEAP_GROWTH * self.peak_pages as f64;
+        self.heap.is_some() && (self.began.elapsed() < YOUTH || has_grown())
     }
 
     fn read_tasks(&mut self, allowance: &mut Allowance) {

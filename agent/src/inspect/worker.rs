@@ -28,6 +28,7 @@ pub struct Settings {
     pub signals: Signals,
     /// The share of one CPU that it may take.
     pub share: f64,
+    pub is_budgeted: bool,
     /// The mean time between two rounds.
     pub interval: Duration,
     pub long_wait: Duration,
@@ -131,14 +132,18 @@ impl Worker {
 
     /// Every subject gets an equal share of the time, and what some don't use goes to the others.
     fn round(&mut self, state: &mut MutexGuard<'_, State>) {
-        let (&Settings { share, interval, .. }, now) = (&self.shared.settings, Instant::now());
+        let (&Settings { share, interval, is_budgeted, .. }, now) = (&self.shared.settings, Instant::now());
         let (subjects, closes) = (Vec::from_iter(state.subjects.values().cloned()), state.wants_closing_round);
         let (earned, count) =
             (share * (now - std::mem::replace(&mut self.last_round, now)).as_secs_f64(), subjects.len().max(1) as f64);
         let bonus = self.unused.0 / self.unused.1.max(1) as f64;
         let debt = closes.then_some(DEBT_SECONDS * share / count);
-        let mut allowance =
-            Allowance { income: earned / count + bonus, debt, burst: BURST.min(self.burst + earned / 4.0) };
+        let mut allowance = Allowance {
+            income: earned / count + bonus,
+            debt,
+            burst: BURST.min(self.burst + earned / 4.0),
+            is_budgeted,
+        };
         let (mut weights, mut is_behind) = (Vec::new(), false);
         self.unused = (0.0, 0);
         for subject in &subjects {

@@ -194,7 +194,8 @@ fn arguments_of(binary: &Arc<Binary>, marker: &Marker, due: Instant) -> Vec<Argu
 /// A note may say anything. A breakpoint must replace the marker's `nop`, and a semaphore must be the file's data.
 fn marker_trap(elf: &Elf, Marker { name, address, semaphore, .. }: &Marker) -> Result<Hook, String> {
     let offset = elf.layout.code_at(*address).and_then(|segment| segment.offset_of(*address));
-    let is_nop = |offset: &u64| matches!(elf.content.read(*offset, 2).as_deref(), Some([0x90, _] | [0x0f, 0x1f]));
+    let is_nop =
+        |offset: &u64| elf.content.read(*offset, 4).is_some_and(|code| sojourn_machine::linking::is_marker(&code));
     let place = |address| {
         elf.layout.data_at(address)?.offset_of(address)?.try_into().ok().filter(|it: &u32| it.is_multiple_of(2))
     };

@@ -48,7 +48,7 @@ fn probes_count_time_and_read_fields_and_annotate_shows_instructions() {
     assert_eq!((deepest.groups(), deepest.stacks().under("main.dive")), (json!({"1": 4}), 4.0));
     let [function, tracepoint] = Found::all(&guest.part("kernel"));
     assert!(function.counts().1 >= 50.0 && function.counts().0 == tracepoint.counts().0, "{}", guest.part("kernel"));
-    assert_eq!(function.stacks().under("write;*;ksys_write_[k]"), function.counts().0);
+    assert_eq!(function.stacks().under("write;*;__arm64_sys_write_[k];ksys_write_[k]"), function.counts().0);
     let [marker] = Found::all(&guest.part("marker"));
     assert_eq!(marker.groups(), json!({"-1 42": 3, "0 42": 3, "1 42": 3}));
 
@@ -57,5 +57,5 @@ fn probes_count_time_and_read_fields_and_annotate_shows_instructions() {
     let here = scene.run("base64 -d recording | tar -xz && sojourn annotate spin").ok().stdout;
     let listing = |text: &str| text.split_once("Instruction\n").unwrap().1.trim().to_owned();
     assert_eq!(listing(&here), listing(&guest.part("annotate")));
-    assert!(here.lines().any(|line| line.contains('%') && line.contains(" x")) && here.contains("  ret"), "{here}");
+    assert!(here.lines().any(|line| line.contains('%') && line.contains(" subs ")) && here.contains("  ret"), "{here}");
 }

@@ -65,7 +65,8 @@ fn java_has_its_split_whether_compiled_interpreted_or_called_from_c() {
         );
         let java = format!("/usr/lib/jvm/java-{release}-openjdk-arm64/bin/java");
         let modes = [("mixed", "direct jni"), ("int", "jni")];
-        let script = modes.map(|(mode, threads)| format!("profile {mode} {java} -X{mode} Split 25000 {threads}"));
+        let script =
+            modes.map(|(mode, threads)| format!("profile {mode} {java} -X{mode} -Dperiod=5000 Split 25000 {threads}"));
         let guest = run(&scene, &format!("openjdk-{release}"), &script.join("\n"));
         for (mode, threads) in modes {
             let cpu = Stacks::parse(&guest.part(&format!("{mode}.cpu")));

@@ -14,15 +14,13 @@ fn every_model_of_thread_local_storage_is_read_with_glibc_and_with_musl() {
     needs!("qemu-system-aarch64", GCC, "cpio", prepared("arm64/vmlinuz"), &musl);
     let (scene, mut lines) = (scene(&[]), Vec::new());
     scene
-        .run(&format!(
-            "install -D '{}'/usr/lib/aarch64-linux-musl/libc.so root/lib/ld-musl-aarch64.so.1",
-            musl.display()
-        ))
+        .run(&format!("install -D '{}'/lib/aarch64-linux-musl/libc.so root/lib/ld-musl-aarch64.so.1", musl.display()))
         .ok();
     let export = format!("-Wl,--export-dynamic-symbol=otel_thread_ctx_v1 '{}'", workload("span_library.c").display());
-    for (library, flags, models) in
-        [("glibc", String::new(), &MODELS[..]), ("musl", format!("-specs '{}/specs'", musl.display()), &MODELS[..2])]
-    {
+    for (library, flags, models) in [
+        ("glibc", String::new(), &MODELS[..]),
+        ("musl", format!("-specs '{0}/specs' -L '{0}/lib/aarch64-linux-musl'", musl.display()), &MODELS[..2]),
+    ] {
         scene.build(GCC, "spans.c", &format!("root/bin/{library}-own"), &format!("{flags} {export}"));
         scene.build(GCC, "spans.c", &format!("root/bin/{library}-loader"), &flags);
         lines.push((format!("{library}-program"), format!("{library}-own"), String::new()));

@@ -4,6 +4,8 @@
  */
 public final class Split {
     private static final long MILLISECOND = 1_000_000;
+    /** Of one turn through both. Under emulation it must be longer, as one call of `spin` overshoots more. */
+    private static final long PERIOD = Long.getLong("period", 200) * MILLISECOND;
     private static volatile long sink;
 
     private Split() {}
@@ -39,11 +41,11 @@ public final class Split {
 
     private static void work(long milliseconds) {
         long start = time();
-        for (long at = start; at < start + milliseconds * MILLISECOND; at += 200 * MILLISECOND) {
+        for (long at = start; at < start + milliseconds * MILLISECOND; at += PERIOD) {
             // A virtual thread's frames go to the heap, and come back only as they are needed.
             Thread.yield();
-            heavy(at + 140 * MILLISECOND); // to heavy
-            light(at + 200 * MILLISECOND); // to light
+            heavy(at + PERIOD * 7 / 10); // to heavy
+            light(at + PERIOD); // to light
         }
     }
 

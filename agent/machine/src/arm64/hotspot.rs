@@ -21,14 +21,18 @@ pub const BYTECODE_REGISTER: usize = 22;
 pub const POOL_CACHE: i64 = -56;
 pub const BYTECODE: i64 = -72;
 pub const FIXED_BYTES: u64 = 80;
+pub const FRAMES_OVERLAP: bool = true;
 
 pub const OF_STUBS: &[Exit] = &[Exit::AT_ENTRY, Exit::PERHAPS_CHAIN];
 pub const OF_ADAPTERS: &[Exit] =
     &[Exit::frameless(IN_LINK, SENDER_SP[0]), Exit::frameless(IN_LINK, SENDER_SP[1]), Exit::AT_ENTRY];
 /// They keep the return address in a register that is unknown outside the innermost frame.
 pub const OF_INTRINSICS: &[Exit] = &[];
-pub const WHILE_LINKING: &[Exit] =
-    &[Exit { stack_pointer: SENDER_SP[0], ..Exit::CHAIN }, Exit { stack_pointer: SENDER_SP[1], ..Exit::CHAIN }];
+pub const WHILE_LINKING: &[Exit] = &[
+    Exit { stack_pointer: SENDER_SP[0], ..Exit::CHAIN },
+    Exit { stack_pointer: SENDER_SP[1], ..Exit::CHAIN },
+    Exit::CHAIN,
+];
 pub const WHILE_RETURNING: &[Exit] = &[Exit::frameless(IN_LINK, EXPRESSION_STACK)];
 
 pub fn stage(distance: i64) -> Stage {

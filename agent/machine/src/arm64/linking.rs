@@ -1,4 +1,4 @@
-//! The linker's stubs, and where thread-local variables lie.
+//! The linker's stubs, markers, and where thread-local variables lie.
 
 use super::operation::Operation;
 use crate::{Code, Read};
@@ -26,6 +26,11 @@ pub fn slot_of_stub(stubs: &Code<impl Read>, _section: &str, address: u64) -> Op
             _ => None,
         }
     })
+}
+
+/// Whether it begins with the `nop` of a USDT marker.
+pub fn is_marker(code: &[u8]) -> bool {
+    code.starts_with(&0xd503_201fu32.to_le_bytes())
 }
 
 /// From the thread pointer to a program's block, which begins as near above the control block as its alignment allows.

@@ -20,6 +20,7 @@ pub const BYTECODE_REGISTER: usize = R13 as usize;
 pub const POOL_CACHE: i64 = -48;
 pub const BYTECODE: i64 = -64;
 pub const FIXED_BYTES: u64 = 72;
+pub const FRAMES_OVERLAP: bool = false;
 
 /// The code has only aligned the stack for a call, by so many words.
 const fn aligned(words: i32) -> Exit {

@@ -1,4 +1,4 @@
-//! The linker's stubs, and where thread-local variables lie.
+//! The linker's stubs, markers, and where thread-local variables lie.
 
 use crate::{Code, Read};
 
@@ -24,6 +24,11 @@ pub fn slot_of_stub(stubs: &Code<impl Read>, section: &str, address: u64) -> Opt
         let distance = i32::from_le_bytes(*bytes[at + 2..].first_chunk()?);
         Some(start.wrapping_add(at as u64 + 6).wrapping_add_signed(distance.into()))
     })
+}
+
+/// Whether it begins with the `nop` of a USDT marker.
+pub fn is_marker(code: &[u8]) -> bool {
+    matches!(code, [0x90, ..] | [0x0f, 0x1f, ..])
 }
 
 /// From the thread pointer to a program's block, which ends as near below that as its alignment allows.

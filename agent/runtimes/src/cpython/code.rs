@@ -1,7 +1,7 @@
 //! Reads a code object, if it still is the one that was noted.
 
 use super::{layout::Layout, lines::Lines, notes::fingerprint};
-use sojourn_model::{Frame, FrameKind, text};
+use sojourn_model::{Frame, FrameKind, Registers, text};
 use sojourn_process::Memory;
 use std::sync::Arc;
 
@@ -46,7 +46,7 @@ fn read_text(layout: &Layout, memory: &Memory, object: u64) -> Option<Text> {
 
 /// A freed object keeps all but its first word, which then links it to other free ones.
 fn is_alive(layout: &Layout, memory: &Memory, object: u64) -> bool {
-    let is_count = |word: u64| word != 0 && !(1 << 32..1 << 47).contains(&word);
+    let is_count = |word: u64| word != 0 && !(1 << 32..1 << Registers::ADDRESS_BITS).contains(&word);
     layout.is_free_threaded || memory.read(object).is_some_and(is_count)
 }
 

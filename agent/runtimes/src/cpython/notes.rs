@@ -9,7 +9,7 @@ use sojourn_model::{Frame, FrameKind};
 use sojourn_process::Memory;
 
 /// The bits of a reference that are no tag.
-pub const ADDRESS: u64 = (1 << 47) - 8;
+pub const ADDRESS: u64 = (1 << sojourn_model::Registers::ADDRESS_BITS) - 8;
 const HEAD_WORDS: usize = size_of::<PythonHead>() / 8;
 
 #[derive(Clone, Copy)]

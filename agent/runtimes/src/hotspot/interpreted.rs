@@ -36,7 +36,11 @@ impl Walk<'_> {
     /// The frame's locals extend its caller's, so it keeps that one's stack pointer.
     fn caller_of(&self, cursor: Cursor) -> Next {
         let (caller, fp) = (self.follow(cursor, Exit::CHAIN)?, cursor.fp.ok_or(StackEnd::NoRule)?);
-        let sp = Some(self.word(fp, CALLERS_SP)?).filter(|&sp| sp > fp).ok_or(StackEnd::BadRule)?;
+        let overlaps = hotspot::FRAMES_OVERLAP && self.jvm.interpreter.code.contains(&caller.pc);
+        let sp = Some(self.word(fp, CALLERS_SP)?)
+            .filter(|&sp| sp > fp)
+            .or(overlaps.then_some(caller.sp))
+            .ok_or(StackEnd::BadRule)?;
         self.in_java(Cursor { sp, ..caller })
     }
 

@@ -30,7 +30,7 @@ pub struct Heap<'a> {
 }
 
 pub fn is_object(word: u64) -> bool {
-    word & 7 == 1 && word >> 47 == 0
+    word & 7 == 1 && word >> sojourn_model::Registers::ADDRESS_BITS == 0
 }
 
 /// Some characters of a string.
