@@ -40,7 +40,7 @@ fn busy(guest: &Parts, part: &str, frames: &[&str]) -> Stacks {
 fn python_has_its_split_its_sleep_and_its_tasks() {
     needs!("qemu-system-aarch64", "cpio", prepared("arm64/python-3.14"));
     for release in ["3.9", "3.11", "3.14"] {
-        let script = "profile split python3 -S split.py plain 1; profile awaits python3 awaits.py 4";
+        let script = "profile split python3 -S split.py plain 15; profile awaits python3 awaits.py 4";
         let guest = run(&with_workloads("python"), &format!("python-{release}"), script);
         let stacks = busy(&guest, "split.cpu", &[";main;work", ";spin"]);
         assert_split(&stacks, "_start;*;<module>;main;work;heavy;spin", "_start;*;<module>;main;work;light;spin");
