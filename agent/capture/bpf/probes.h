@@ -147,8 +147,8 @@ GLOBAL int handle_firing(struct firing *firing, struct Site *site, struct Probe 
   return 0;
 }
 
-// At a function's first instruction, its caller is only in the link register. As on x86-64, the first address is made to
-// lie past the probe's.
+// At a function's first instruction, its caller is only in the link register. As on x86-64, the first address is made
+// to lie past the probe's.
 INLINE void add_caller_of_kprobe(void *context, struct Context *into) {
   __u64 ip = 0;
   bpf_probe_read_kernel(&ip, sizeof(ip), &((struct registers *)context)->ip);

@@ -72,7 +72,8 @@ impl<R: Read> Code<R> {
         limit: usize,
         mut visit: impl FnMut(u64, Option<&Instruction>, &mut S) -> Then<T>,
     ) -> Option<T> {
-        let (mut paths, mut seen) = (VecDeque::from([(start, state)]), HashSet::default());
+        // A state can be large, and is moved at each instruction.
+        let (mut paths, mut seen) = (VecDeque::from([(start, Box::new(state))]), HashSet::default());
         while seen.len() < limit {
             let (address, mut state) = paths.pop_front()?;
             if !seen.insert(address) {

@@ -23,12 +23,20 @@ pub struct Memory {
     other_tid: u32,
     reads: Cell<u32>,
     bytes: Cell<usize>,
+    /// For [`read_parts`](Self::read_parts). Fresh pages would cost more than the reads.
+    buffer: Cell<Vec<u8>>,
 }
 
 impl Memory {
     /// Any living thread serves for its whole process.
     pub fn of(tid: u32) -> Self {
-        Self { tid: tid.into(), other_tid: tid, reads: MAX_READS.into(), bytes: MAX_BYTES.into() }
+        Self {
+            tid: tid.into(),
+            other_tid: tid,
+            reads: MAX_READS.into(),
+            bytes: MAX_BYTES.into(),
+            buffer: Cell::default(),
+        }
     }
 
     /// With another of its threads, in case the first has ended.
@@ -63,7 +71,7 @@ impl Memory {
     /// Reads each address and length in their order, in few calls. `visit` gets the index and the bytes of each that is
     /// readable. The caller has bounded the lengths.
     pub fn read_parts(&self, parts: &[(u64, usize)], mut visit: impl FnMut(usize, &[u8])) {
-        let (mut buffer, mut done) = (Vec::new(), 0);
+        let (mut buffer, mut done) = (self.buffer.take(), 0);
         while done < parts.len() && self.reads.get() > 0 {
             let mut bytes = 0;
             let fits = |part: &&(u64, usize)| {
@@ -81,6 +89,7 @@ impl Memory {
                 visit(done - 1, part);
             }
         }
+        self.buffer.set(buffer);
     }
 
     /// The same for objects of one length, in the order of their addresses. A part costs as much as a page's bytes do,

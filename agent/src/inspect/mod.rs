@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use worker::{Candidate, Settings, Shared, State, Worker};
 
 /// The part of the budget that it may take, and the mean time between two rounds.
-const BUDGET_SHARE: f64 = 0.05;
+const BUDGET_SHARE: f64 = 0.04;
 const INTERVAL: Duration = Duration::from_secs(1);
 /// The same without a budget, as a share of one CPU.
 const FREE_SHARE: f64 = 0.05;

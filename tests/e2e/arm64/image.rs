@@ -6,9 +6,10 @@ use serde_json::Value;
 
 const SCRIPT: &str = r#"
 ip link set lo up; for folder in proc sys dev; do mkdir /image/$folder; mount --bind /$folder /image/$folder; done
-PATH=/usr/bin /bin/chroot /image ENTRYPOINT >log 2>&1 & agent=$!
+# Under emulation the budget would leave few samples.
+SOJOURN_BUDGET=off PATH=/usr/bin /bin/chroot /image ENTRYPOINT >log 2>&1 & agent=$!
 until grep -q 'listening on\|rror' log; do sleep 0.2; done
-split 40; sleep 20
+sleep 10; split 40; sleep 20
 part cpu; wget -q -O - 'http://127.0.0.1:9464/api/v1/profile?format=folded'
 part status; wget -q -O - http://127.0.0.1:9464/api/v1/status
 kill $agent; wait $agent; part log; cat log

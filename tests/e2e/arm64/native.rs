@@ -48,8 +48,9 @@ impl Cases {
     /// function, and few of its stacks may be cut.
     fn check(self, variables: &str) {
         let commands: String = self.all.iter().map(|(name, arguments, _)| format!("{name} {arguments}; ")).collect();
+        // Under emulation the agent's own start takes seconds, in which reads of files miss their deadlines.
         let script = format!(
-            "{variables} sojourn record -F 97 --signals cpu -- sh -c '{commands}' >/dev/null
+            "{variables} sojourn record -F 97 --signals cpu -- sh -c 'sleep 5; {commands}' >/dev/null
              part cpu; sojourn report --format folded --selector 'service_name=~\"case.*\"' 2>/dev/null\n"
         );
         let mut profile = Stacks::parse(&Guest::run_arm64(&self.scene, "", &script).part("cpu"));

@@ -19,6 +19,7 @@ runc --root /state run --no-pivot --bundle / --pid-file /pid agent >log 2>&1 </d
 await 'listening on\|rror'
 agent=$(cat /pid) cgroup=/sys/fs/cgroup/kubepods/agent
 part threads; grep -h '^Cap[IPEA]\|^NoNewPrivs\|^Seccomp:' /proc/$agent/task/*/status
+await_windows 2
 serve shop 'sh -c "split 10; sleeper 20 30000; opens"'
 serve cache 'parked 999 heap 50'
 await_windows 3
@@ -102,10 +103,9 @@ fn the_default_container_has_all_signals_gives_up_sys_admin_and_keeps_its_memory
     let scene = Scene::with(&["split", "sleeper", "opens"]);
     scene.build_go("newest", "parked.go", "");
     let rendered = |template: &str| -> Value {
-        scene.write(
-            "rendered",
-            render(&scene, &format!("-s templates/{template}.yaml --set config.interval=3s")).ok().stdout,
-        );
+        // Under emulation the budget would leave few samples.
+        let flags = format!("-s templates/{template}.yaml --set config.interval=3s,config.budget=off");
+        scene.write("rendered", render(&scene, &flags).ok().stdout);
         serde_json::from_str(&scene.run("kubectl patch --local -f rendered --type merge -p {} -o json").ok().stdout)
             .unwrap()
     };
