@@ -49,9 +49,10 @@ GLOBAL __u64 earned_pages(struct growth *growth, __u64 pages) {
   if (!growth || !control)
     return 0;
   if (growth->window != control->window) {
-    __u64 recovered = (control->window - growth->window) * RECOVERED_STEPS * settings.growth_stacks_per_step;
+    __u64 step = settings.growth_stacks_per_step;
+    __u64 recovered = (control->window - growth->window) * RECOVERED_STEPS * step;
     growth->window = control->window;
-    growth->stacks = elapsed(recovered, lesser(growth->stacks, MOST_GROWTH_STEPS * settings.growth_stacks_per_step));
+    growth->stacks = elapsed(recovered, lesser(growth->stacks, MOST_GROWTH_STEPS * step));
   }
   __u64 steps = greater(growth->stacks, control->growth_stacks / HOST_STACKS_FACTOR) / settings.growth_stacks_per_step;
   __u64 bits = LEAST_GROWTH_BITS + lesser(steps, MOST_GROWTH_STEPS);
