@@ -62,7 +62,7 @@ fn under_a_storm_of_switches_the_ledger_still_adds_up() {
 fn costly_samples_are_thinned_and_keep_their_total() {
     needs!("root");
     let scene = Scene::with(&["split"]);
-    let outcome = scene.run("sojourn record --signals cpu -F 5000 --budget 2% -- split 60").ok();
+    let outcome = scene.run("sojourn record --signals cpu -F 5000 --budget 0.7% -- split 60").ok();
     assert!(scene.manifest()["observed"]["cpu"].as_f64().unwrap() < 0.7, "{}", outcome.stderr);
     outcome.assert_sampled(scene.cpu().total(), 0.2);
 }

@@ -44,6 +44,11 @@ impl Memory {
         Self { other_tid, ..self }
     }
 
+    /// Whether most of what the job may read is used up. Past all, every page seems unreadable.
+    pub fn is_nearly_spent(&self) -> bool {
+        self.reads.get() < MAX_READS / 4 || self.bytes.get() < MAX_BYTES / 4
+    }
+
     /// Gives how many bytes came before the first unreadable page.
     pub fn read_some(&self, address: u64, into: &mut [u8]) -> usize {
         self.read_in_turn(&[(address, into.len())], into)

@@ -33,3 +33,12 @@ fn a_release_whose_tasks_cannot_be_read_is_named() {
     let features = record("3.10").manifest()["features"].to_string();
     assert!(features.contains("asyncio of CPython 3.10 in 1 process: its tasks can't be read"), "{features}");
 }
+
+#[test]
+fn a_program_that_imports_asyncio_late_has_its_tasks() {
+    needs!("root", "/usr/bin/python3");
+    let scene = Scene::new();
+    scene.write("late.py", "import time\ntime.sleep(1)\nimport asyncio\nasyncio.run(asyncio.sleep(3))\n");
+    scene.record("", "/usr/bin/python3 late.py");
+    assert!(scene.report("--type tasks").under("sleep") > SECOND);
+}

@@ -164,7 +164,7 @@ impl Census {
         let new =
             (known..length.min(MAX_TASKS)).step_by(BLOCK).map(|start| start..length.min(MAX_TASKS).min(start + BLOCK));
         for (nth, range) in new.enumerate() {
-            if nth > 0 && !has_time() {
+            if nth > 0 && (memory.is_nearly_spent() || !has_time()) {
                 break;
             }
             self.add_slots(memory, range, step);
@@ -173,7 +173,7 @@ impl Census {
 
         let passes = if self.clock - self.last_change < QUIET { LEAST_PASSES } else { PASSES_WHILE_QUIET };
         for nth in 0..known.div_ceil(BLOCK * passes) {
-            if nth > 0 && !has_time() {
+            if nth > 0 && (memory.is_nearly_spent() || !has_time()) {
                 break;
             }
             self.next_block = (self.next_block + 1) % known.div_ceil(BLOCK);

@@ -227,7 +227,6 @@ impl TaskList for Tasks {
     fn forget(&mut self) {
         self.stacks = HashMap::default();
         self.objects.forget();
-        self.registry.allow_search();
     }
 
     fn weight(&self) -> usize {

@@ -8,6 +8,7 @@ use sojourn_process::Memory;
 const MAX_TASKS: usize = 100_000;
 const MAX_STATES: usize = 4096;
 const MAX_BREAKS: usize = 1024;
+const MOST_PASSES_PER_SEARCH: u32 = 12;
 const MAX_OFFSET: u64 = 1 << 20;
 const MAX_SEARCH: u64 = 32 << 20;
 
@@ -40,10 +41,10 @@ pub fn is_built_in(elf: &Elf) -> bool {
 
 pub(super) enum Registry {
     Lists(Published),
-    /// Until asyncio is imported there is none, and the modules are searched once in each window.
+    /// Until asyncio is imported there is none, and the modules are searched for it ever less often.
     WeakSet {
         set: Option<u64>,
-        may_search: bool,
+        passes: u32,
     },
 }
 
@@ -68,13 +69,7 @@ fn follow(memory: &Memory, head: u64, nodes: &mut Vec<u64>) -> Option<bool> {
 
 impl Registry {
     pub fn weak_set() -> Self {
-        Self::WeakSet { set: None, may_search: true }
-    }
-
-    pub fn allow_search(&mut self) {
-        if let Self::WeakSet { may_search, .. } = self {
-            *may_search = true;
-        }
+        Self::WeakSet { set: None, passes: 0 }
     }
 
     /// `interpreters` is the address of the pointer to the first. Gives the tasks, and whether there are more.
@@ -94,8 +89,9 @@ impl Registry {
                 }
                 Some((nodes.into_iter().map(|link| link.wrapping_sub(*node)).collect(), is_cut))
             }
-            Self::WeakSet { set, may_search } => {
-                if set.is_none() && std::mem::take(may_search) {
+            Self::WeakSet { set, passes } => {
+                *passes = passes.wrapping_add(1);
+                if set.is_none() && (passes.is_power_of_two() || passes.is_multiple_of(MOST_PASSES_PER_SEARCH)) {
                     *set = interpreters.find_map(|interpreter| {
                         let module = objects.look_up(
                             memory,
