@@ -266,13 +266,13 @@ fn tasks_and_memory_reach_both_backends_in_their_own_units() {
     needs!("root", prepared("backends"), newest_go());
     let scene = Scene::new();
     scene.build_go("newest", "parked.go", "");
-    for backend in ["collector", "pyroscope"] {
+    for (backend, tasks) in [("collector", "tasks"), ("pyroscope", "delay")] {
         let (_, received) = deliver_load(&scene, "./parked 3 heap 10; true", backend);
         let of = |kind: &str, unit: &str| {
             Stacks::received(received.iter().filter(|line| line["type"] == kind && line["unit"] == unit))
         };
         let mib = f64::from(1 << 20);
-        assert_near(backend, of("delay", "nanoseconds").under("main.park"), 30.0 * SECOND, 0.5);
+        assert_near(backend, of(tasks, "nanoseconds").under("main.park"), 30.0 * SECOND, 0.5);
         assert_near(backend, of("alloc_space", "bytes").under("main.makeGarbage"), 400.0 * mib, 0.15);
         assert_near(backend, of("growth", "bytes").under("main.fillCache"), 100.0 * mib, 0.3);
         assert!(of("inuse_space", "bytes").under("main.fillCache") > 70.0 * mib, "{backend}");
