@@ -99,7 +99,7 @@ fn the_distributions_kernel_gives_the_same_answers_and_its_refusals_are_explaine
     Stacks::parse(&part("kernel")).assert_share("kthread_[k]", 0.9..);
 
     assert!(Stacks::parse(&part("faults")).total() > 0.0);
-    let counted = ours.sum("sojourn_perf_events_total", r#"event="cpu-clock""#);
+    let counted = ours.sum_or_zero("sojourn_perf_events_total", r#"event="cpu-clock""#);
     assert!(if lacks_counters { counted == 0.0 } else { counted > 0.9 * load.figure("cpu_ns") });
     assert!(
         Stacks::parse(&part("wakeups")).under("napper;nap;*;[woken by interrupt]") > 0.9 * load.figure("off_cpu_ns")
