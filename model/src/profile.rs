@@ -34,16 +34,19 @@ impl BinaryInfo {
     }
 }
 
+/// The store writes each by its position, so new ones go last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum FrameKind {
     User,
     /// User code that Go's function table describes.
     Go,
-    /// These three are functions in a runtime's own language.
     CPython,
     Jvm,
     V8,
     Kernel,
+    Php,
+    Ruby,
+    DotNet,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -193,6 +193,9 @@ impl<'a> Dictionary<'a> {
             FrameKind::CPython => "cpython",
             FrameKind::Jvm => "jvm",
             FrameKind::V8 => "v8js",
+            FrameKind::Php => "php",
+            FrameKind::Ruby => "ruby",
+            FrameKind::DotNet => "dotnet",
             FrameKind::Kernel => "kernel",
         };
         let lines = lines.collect();

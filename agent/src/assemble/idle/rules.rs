@@ -177,7 +177,9 @@ pub fn role(frame: &Frame) -> Option<Role> {
         FrameKind::CPython => CPYTHON,
         FrameKind::Jvm => JVM,
         FrameKind::V8 => V8,
+        FrameKind::DotNet => return None,
         FrameKind::Kernel => return None,
+        FrameKind::Php | FrameKind::Ruby => return None,
     };
     first_match(rules, frame)
 }
