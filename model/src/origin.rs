@@ -14,7 +14,7 @@ pub enum Origin {
     Kernel,
 }
 
-const RUNTIME_FOLDERS: [&str; 9] = [
+const RUNTIME_FOLDERS: &[&str] = &[
     "/usr/include/",
     "/include/c++/",
     "/rustc/",
@@ -22,10 +22,12 @@ const RUNTIME_FOLDERS: [&str; 9] = [
     "/.rustup/",
     "/lib/python3",
     "/lib64/python3",
+    "/lib/ruby/",
+    "/usr/share/ruby/",
     "/src/runtime/",
     "/src/internal/bytealg/",
 ];
-const DEPENDENCY_FOLDERS: [&str; 9] = [
+const DEPENDENCY_FOLDERS: &[&str] = &[
     "/site-packages/",
     "/dist-packages/",
     "/node_modules/",
@@ -35,13 +37,18 @@ const DEPENDENCY_FOLDERS: [&str; 9] = [
     "/pkg/mod/",
     "/vendor/",
     "/third_party/",
+    "/gems/",
+    "/vendor_ruby/",
+    "/usr/share/php/",
+    "/wp-includes/",
+    "/wp-admin/",
 ];
 /// How the names of their files begin.
 #[rustfmt::skip]
-const RUNTIME_LIBRARIES: [&str; 23] = [
+const RUNTIME_LIBRARIES: &[&str] = &[
     "libc.", "libc-", "libm.", "libm-", "libpthread", "librt", "libdl", "libstdc++", "libc++", "libgcc_s", "ld-",
     "[vdso]", "libpython", "libnode.", "libuv.", "libv8", "libjvm.", "libjli.", "libjava.", "libnio.", "libnet.",
-    "libzip.", "libjimage.",
+    "libzip.", "libjimage.", "libruby", "libphp", "opcache.so",
 ];
 #[rustfmt::skip]
 const GO_PACKAGES: [&str; 44] = [
@@ -77,6 +84,8 @@ const C_FUNCTIONS: [&str; 38] = [
     "sem_timedwait", "waitpid", "fsync", "fdatasync", "flock", "malloc", "free", "memcpy", "memset",
 ];
 
+const TOP_LEVELS: [&str; 3] = ["<module>", "<main>", "<top (required)>"];
+
 /// PostgreSQL is its own code, but every one of its waits passes through these.
 #[rustfmt::skip]
 const POSTGRES_WAITS: [&str; 7] =
@@ -86,9 +95,14 @@ fn starts_with_any(text: &str, starts: &[&str]) -> bool {
     starts.iter().any(|start| text.starts_with(start))
 }
 
+fn is_script(file: &str) -> bool {
+    [".py", ".js", ".rb", ".ru", ".php"].iter().any(|extension| file.ends_with(extension))
+}
+
 fn is_interpreter(program: &str) -> bool {
-    let version = program.strip_prefix("python");
-    version.is_some_and(|rest| rest.chars().next().is_none_or(|first| first.is_ascii_digit()))
+    let mut versions =
+        ["python", "ruby", "php", "php-fpm", "php-cgi"].into_iter().filter_map(|it| program.strip_prefix(it));
+    versions.any(|rest| rest.chars().next().is_none_or(|first| first.is_ascii_digit()))
         || matches!(program, "node" | "nodejs" | "java")
 }
 
@@ -108,8 +122,10 @@ fn of_go_function(name: &str, file: &str) -> Origin {
 fn of_path(path: &str) -> Option<Origin> {
     let is_in = |folders: &[&str]| folders.iter().any(|folder| path.contains(folder));
     match path {
-        _ if is_in(&DEPENDENCY_FOLDERS) => Some(Origin::Dependency),
-        _ if is_in(&RUNTIME_FOLDERS) || starts_with_any(path, &["node:", "<frozen "]) => Some(Origin::Runtime),
+        _ if is_in(DEPENDENCY_FOLDERS) => Some(Origin::Dependency),
+        _ if is_in(RUNTIME_FOLDERS) || starts_with_any(path, &["node:", "<frozen ", "<internal"]) => {
+            Some(Origin::Runtime)
+        }
         _ => None,
     }
 }
@@ -130,7 +146,7 @@ impl Frame {
             return Origin::Kernel;
         }
         let (program, path) = self.binary.as_ref().map_or(("", ""), |binary| (binary.file_name(), &*binary.path));
-        if self.name.starts_with('[') || is_interpreter(program) || starts_with_any(program, &RUNTIME_LIBRARIES) {
+        if self.name.starts_with('[') || is_interpreter(program) || starts_with_any(program, RUNTIME_LIBRARIES) {
             return Origin::Runtime;
         }
         // The linker's stub for a call into a library.
@@ -147,13 +163,13 @@ impl Frame {
         let of_library = || of_path(path).or(is_installed.then_some(Origin::Dependency)).filter(|_| is_library);
         let found = match self.file.as_deref() {
             Some(file) if file.ends_with(".go") || file.ends_with(".s") => Some(of_go_function(&self.name, file)),
-            // What pip writes to start a package's command.
-            Some(file) if &*self.name == "<module>" && file.contains("/bin/") && !file.ends_with(".py") => {
+            // What pip and RubyGems write to start a package's command.
+            Some(file) if TOP_LEVELS.contains(&&*self.name) && file.contains("/bin/") && !is_script(file) => {
                 Some(Origin::Dependency)
             }
             // Scripts may call their functions anything.
             Some(file) if self.binary.is_none() && file.contains(['/', ':', '<']) => of_path(file),
-            Some(file) if self.binary.is_none() && (file.ends_with(".py") || file.ends_with(".js")) => None,
+            Some(file) if self.binary.is_none() && is_script(file) => None,
             Some(file) => of_library().or(of_path(file)).or(of_name(&self.name)),
             None if starts_with_any(&self.name, &["runtime.", "syscall.", "sync.", "internal/"]) => {
                 Some(Origin::Runtime)
@@ -210,6 +226,15 @@ mod tests {
             ("Shop$$Lambda.run", "", "", Runtime),
             ("com.zaxxer.hikari.pool.HikariPool.getConnection", "HikariPool.java", "", Dependency),
             ("com.example.Shop.checkout", "Shop.java", "", Own),
+            ("usleep", "<internal>", "", Runtime),
+            ("php-fpm8.2+0x32e730", "", "/usr/sbin/php-fpm8.2", Runtime),
+            ("WP_Query::get_posts", "/srv/blog/wp-includes/class-wp-query.php", "", Dependency),
+            ("related_posts", "/srv/blog/wp-content/plugins/related.php", "", Own),
+            ("Kernel#loop", "<internal:kernel>", "", Runtime),
+            ("Net::HTTP#request", "/usr/lib/ruby/3.1.0/net/http.rb", "", Runtime),
+            ("Sinatra::Base#call", "/usr/local/bundle/gems/sinatra-4.1.1/lib/sinatra/base.rb", "", Dependency),
+            ("<main>", "/usr/bin/puma", "", Dependency),
+            ("read", "cart.rb", "", Own),
             ("[truncated]", "", "", Runtime),
         ] {
             let binary = (!binary.is_empty()).then(|| BinaryInfo { path: binary.into(), ..Default::default() }.into());

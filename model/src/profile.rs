@@ -91,6 +91,8 @@ impl Frame {
     /// A ledger's frames for the rest.
     pub const ON_CPU: &str = "[on-cpu]";
     pub const OFF_CPU: &str = "[off-cpu]";
+    /// The source of a function that an interpreter or its extension has in C.
+    pub const INTERNAL: &str = "<internal>";
 
     /// A frame that is only a name.
     pub fn named(name: impl Into<Arc<str>>, kind: FrameKind) -> Self {

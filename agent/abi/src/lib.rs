@@ -66,6 +66,8 @@ macro_rules! shared {
 }
 
 pub mod cpython;
+pub mod php;
+pub mod ruby;
 pub mod runtimes;
 pub mod spans;
 pub mod v8;
@@ -78,7 +80,15 @@ pub fn now() -> u64 {
 
 /// The same definitions in C.
 pub fn header() -> String {
-    let parts = [cpython::declarations, v8::declarations, runtimes::declarations, spans::declarations, declarations];
+    let parts = [
+        cpython::declarations,
+        php::declarations,
+        ruby::declarations,
+        v8::declarations,
+        runtimes::declarations,
+        spans::declarations,
+        declarations,
+    ];
     parts.iter().fold("#pragma once\n".into(), |text, part| text + &part())
 }
 

@@ -1,21 +1,23 @@
 //! What the programs note of a runtime's frames at each snapshot, and how they are told to.
 
-use super::{cpython::Python, v8::V8};
+use bytemuck::{Pod, Zeroable};
 
 shared! {
     const NOTE_PAGES: usize = 4;
     const NOTE_WORDS: usize = NOTE_PAGES * super::STACK_PAGE / 8 - 2;
+    const RECIPE_WORDS: usize = 30;
     const RUNTIME_CPYTHON: u64 = 1;
     const RUNTIME_V8: u64 = 2;
+    const RUNTIME_PHP: u64 = 3;
+    const RUNTIME_RUBY: u64 = 4;
 
     ---
 
-    /// Where the runtime of one process keeps things. Only the part that `runtime` names counts.
+    /// Where the runtime of one process keeps things. `body` holds a struct that only the reader of `runtime` knows.
     struct Recipe {
         serial: u64,
         runtime: u64,
-        python: Python,
-        v8: V8,
+        body: [u64; RECIPE_WORDS],
     }
 
     /// Reserved memory isn't zeroed, so only the first `count` words hold anything.
@@ -24,5 +26,15 @@ shared! {
         count: u32,
         is_cut: u32,
         words: [u64; NOTE_WORDS],
+    }
+}
+
+impl Recipe {
+    /// Its serial number is filled in later.
+    pub fn new<T: Pod>(runtime: u64, body: T) -> Self {
+        const { assert!(size_of::<T>() <= 8 * RECIPE_WORDS) };
+        let mut recipe = Self { runtime, ..Self::zeroed() };
+        bytemuck::bytes_of_mut(&mut recipe.body)[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&body));
+        recipe
     }
 }

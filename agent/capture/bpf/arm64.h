@@ -112,3 +112,8 @@ INLINE __u32 syscall_abi(struct task_struct *task, long number) {
   (void)number;
   return user_registers(task)->state & STATE_32_BIT ? ABI_COMPAT : ABI_NATIVE;
 }
+
+// PHP's interpreter keeps its instruction in a register while it keeps its frame in the one before. Else 0.
+INLINE __u64 php_opline_register(struct registers *registers, __u64 frame) {
+  return registers->x[27] == frame ? registers->x[28] : 0;
+}

@@ -147,7 +147,10 @@ GLOBAL __u64 python_find(struct subject_of_notes *subject, struct Python *python
   return python_frame(python, subject->state, subject->tls);
 }
 
-INLINE int note_cpython(struct Notes *notes, struct subject_of_notes *subject, struct Python *python) {
+GLOBAL int note_cpython(struct Notes *notes, struct subject_of_notes *subject) {
+  struct Python *python = settings.read_user_memory && notes && subject ? begin_notes(notes, RUNTIME_CPYTHON) : 0;
+  if (!python)
+    return 0;
   __u64 frame = python_find(subject, python);
   if (!frame)
     return 1;
@@ -159,4 +162,18 @@ INLINE int note_cpython(struct Notes *notes, struct subject_of_notes *subject, s
   for (__u32 turn = 0; turn <= (NOTE_WORDS - PYTHON_HEAD_WORDS) / 2 && frame; turn++)
     frame = python_note(notes, python, frame);
   return 1;
+}
+
+GLOBAL __u64 python_site(struct subject_of_notes *subject, __u32 may_search) {
+  struct Recipe *recipe = settings.read_user_memory && subject ? recipe_of(RUNTIME_CPYTHON) : 0;
+  if (!recipe)
+    return 0;
+  struct Python *python = (struct Python *)recipe->body;
+  __u64 key = 0, frame = may_search ? python_find(subject, python) : python_frame(python, subject->state, subject->tls);
+#pragma clang loop unroll(disable)
+  for (int nth = 0; nth < SITE_FRAMES && frame; nth++) {
+    key = mix(key, python_field(frame, python->frame_code) + python_number(frame + python->frame_instruction, 4));
+    frame = python_field(frame, python->frame_previous);
+  }
+  return key;
 }

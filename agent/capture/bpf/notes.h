@@ -4,9 +4,13 @@
 
 #include "goroutine.h"
 
+// So many of the innermost frames name the site of a wait.
+enum { SITE_FRAMES = 8 };
+
 // The current thread, in a form that a global function can take.
 struct subject_of_notes {
-  __u64 has_recipe;
+  // As its recipe has it, or 0.
+  __u64 runtime;
   __u64 tls, ip, sp, frame_pointer, link;
   // What the reader left here at this thread's last snapshot, or 0. It may be from before an exec.
   __u64 state;
@@ -22,3 +26,31 @@ struct {
 } recipes SEC(".maps");
 
 INLINE struct Recipe *current_recipe(void) { return bpf_task_storage_get(&recipes, current_leader(), 0, 0); }
+
+// Null unless the current process has this runtime.
+INLINE struct Recipe *recipe_of(__u64 runtime) {
+  struct Recipe *recipe = current_recipe();
+  return recipe && recipe->runtime == runtime ? recipe : 0;
+}
+
+// Gives the body of the recipe that the notes then follow, or null.
+INLINE void *begin_notes(struct Notes *notes, __u64 runtime) {
+  struct Recipe *recipe = recipe_of(runtime);
+  if (!recipe)
+    return 0;
+  notes->recipe = recipe->serial;
+  notes->count = 0;
+  notes->is_cut = 0;
+  return recipe->body;
+}
+
+// Evaluates `step` until it is 0, and so many times at most. Gives its last value. A long walk is a batch of batches,
+// since the verifier follows each turn of a loop but each function only once.
+enum { STEPS_PER_BATCH = 32 };
+#define FOR_A_BATCH(step)                                                                                              \
+  ({                                                                                                                   \
+    int goes_on = 1;                                                                                                   \
+    _Pragma("clang loop unroll(disable)") for (__u32 turn = 0; turn < STEPS_PER_BATCH && goes_on; turn++) goes_on =    \
+        step;                                                                                                          \
+    goes_on;                                                                                                           \
+  })

@@ -14,7 +14,6 @@ enum {
   // A word is taken for a library's return address if it is this near the system call, and too odd to point to data.
   LIBRARY_REACH = 1 << 28,
   DATA_ALIGNMENT = HAS_LINK_REGISTER ? 8 : 4,
-  SITE_FRAMES = 8,
   WAKER_MARKS = 4096,
   // The waker that a site asks for can go to another at the same place, as all of Go's are.
   WAKER_ASKS = 3,
@@ -86,21 +85,6 @@ GLOBAL __u64 mix_return_addresses(__u64 key, __u64 sp, __u64 ip, __u64 code, __u
   return key;
 }
 
-// Python's calls take no native stack, so there the script's own frames name the site. 0 for any other thread.
-GLOBAL __u64 python_site(struct subject_of_notes *subject, __u32 may_search) {
-  struct Recipe *recipe = settings.read_user_memory && subject ? current_recipe() : 0;
-  if (!recipe || recipe->runtime != RUNTIME_CPYTHON)
-    return 0;
-  struct Python *python = &recipe->python;
-  __u64 key = 0, frame = may_search ? python_find(subject, python) : python_frame(python, subject->state, subject->tls);
-#pragma clang loop unroll(disable)
-  for (int nth = 0; nth < SITE_FRAMES && frame; nth++) {
-    key = mix(key, python_field(frame, python->frame_code) + python_number(frame + python->frame_instruction, 4));
-    frame = python_field(frame, python->frame_previous);
-  }
-  return key;
-}
-
 // Go keeps frame pointers.
 GLOBAL __u64 go_site(__u64 frame) {
   __u64 key = 0;
@@ -127,7 +111,7 @@ INLINE __u64 site_key(struct task_struct *task, struct thread *thread, bool has_
   if (!has_user || (thread->pending.blocked_kind == WAIT_EVENT_LOOP && !thread->go_m))
     return key | 1;
   struct subject_of_notes subject = subject_of_notes(task, thread);
-  __u64 of_runtime = thread->go_m ? go_site(subject.frame_pointer) : python_site(&subject, !thread->recent_sites);
+  __u64 of_runtime = thread->go_m ? go_site(subject.frame_pointer) : script_site(&subject, !thread->recent_sites);
   thread->runtime_state = subject.state;
   if (!of_runtime)
     key = mix_return_addresses(key, subject.sp, subject.ip, task->mm->start_code, task->mm->end_code);

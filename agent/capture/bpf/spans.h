@@ -2,7 +2,7 @@
 // Reads the current thread's span: from OpenTelemetry's thread context, or from its goroutine's pprof labels.
 #pragma once
 
-#include "goroutine.h"
+#include "tls.h"
 
 // Kept with a process's leader, and only the agent creates one.
 struct {
@@ -28,23 +28,10 @@ struct go_string {
 #define KEY_PROFILE 0x5f656c69666f7270ULL
 #define KEY_ID 0x6469ULL
 
-// Where the thread has the block of thread-local variables that holds the symbol, or 0 if it has none yet.
-INLINE __u64 block_of(struct SpanRecipe *recipe, __u64 tls) {
-  if (recipe->tls_form == SPAN_TLS_FIXED)
-    return tls;
-  // glibc's entries are two words, and their count lies before the first. musl's count is its first entry.
-  bool is_glibc = recipe->tls_form == SPAN_TLS_GLIBC;
-  __u64 table = user_word(tls + (is_glibc ? TLS_TABLE_IN_GLIBC : TLS_TABLE_IN_MUSL)), width = is_glibc ? 16 : 8;
-  if (recipe->tls_module > user_word(is_glibc ? table - width : table))
-    return 0;
-  __u64 block = user_word(table + recipe->tls_module * width);
-  return block == ~0ULL ? 0 : block;
-}
-
 GLOBAL int read_span_record(struct SpanIds *ids, struct SpanRecipe *recipe, __u64 tls) {
   if (!settings.read_user_memory || !ids || !recipe)
     return 0;
-  __u64 block = block_of(recipe, tls);
+  __u64 block = tls_block(recipe->tls_form, recipe->tls_module, tls);
   __u64 address = block ? user_word(block + recipe->tls_offset) : 0;
   struct span_record record;
   if (!address)

@@ -130,16 +130,14 @@ GLOBAL int v8_step(struct Notes *notes) {
   return !notes->is_cut;
 }
 
-// Linux 6.1 takes at least 32 bytes of the stack for each call, so there is no room for one more.
-INLINE int note_v8(struct Notes *notes, struct subject_of_notes *subject) {
-  if (!settings.read_user_memory || !notes || !subject)
-    return 0;
-  struct Recipe *recipe = current_recipe();
-  if (!recipe)
+// Linux 6.1 takes at least 32 bytes of the stack for each call, and there is no room for one more below this.
+GLOBAL int note_v8(struct Notes *notes, struct subject_of_notes *subject) {
+  struct V8 *v8 = settings.read_user_memory && notes && subject ? begin_notes(notes, RUNTIME_V8) : 0;
+  if (!v8)
     return 0;
   struct v8_work *work = v8_work(notes);
-  work->recipe = recipe->serial;
-  work->v8 = recipe->v8;
+  work->recipe = notes->recipe;
+  work->v8 = *v8;
   work->blocks_left = V8_MAX_BLOCKS;
   work->script = work->script_print = 0;
   work->searched = subject->sp;

@@ -57,6 +57,11 @@ INLINE __u64 sp_in_signal_frame(__u64 top) {
 
 INLINE struct registers *user_registers(struct task_struct *task) { return (struct registers *)bpf_task_pt_regs(task); }
 
+// PHP's interpreter keeps its instruction in a register while it keeps its frame in the one before. Else 0.
+INLINE __u64 php_opline_register(struct registers *registers, __u64 frame) {
+  return registers->r14 == frame ? registers->r15 : 0;
+}
+
 // Negative if the thread entered the kernel by a fault or an interrupt.
 INLINE long current_syscall(struct registers *registers) { return (long)registers->orig_ax; }
 

@@ -25,7 +25,15 @@ use x86_64 as native;
 pub use code::{Code, Read};
 pub use disassembly::disassemble;
 pub use exit::{Caller, Exit, Origin, Slot};
-pub use native::{CALL_BYTES, Instruction, ends_with_call, go, linking};
+pub use native::{CALL_BYTES, Instruction, ends_with_call, fields, go, linking};
+
+/// A place in memory that code reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operand {
+    /// From a pointer that is known only at run time.
+    Offset(u64),
+    Address(u64),
+}
 
 /// Where an instruction leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

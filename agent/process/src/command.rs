@@ -5,19 +5,19 @@ use std::sync::Arc;
 
 /// Names that many programs have, so that the package or the folder says more.
 #[rustfmt::skip]
-const GENERIC: [&str; 28] = [
+const GENERIC: [&str; 30] = [
     "main", "__main__", "app", "application", "index", "server", "manage", "wsgi", "asgi", "run", "start", "startup",
     "bootstrap", "cli", "www", "src", "dist", "build", "out", "target", "lib", "bin", "srv", "opt", "usr", "current",
-    "com", "org",
+    "com", "org", "public", "html",
 ];
 /// They start an application that an argument names, as in `shop.wsgi:application`.
 const APPLICATION_SERVERS: [&str; 9] =
     ["gunicorn", "uvicorn", "hypercorn", "daphne", "granian", "waitress-serve", "celery", "flask", "uwsgi"];
 /// They start the application of their folder.
 #[rustfmt::skip]
-const LAUNCHERS: [&str; 15] = [
+const LAUNCHERS: [&str; 17] = [
     "npm", "npm-cli", "npx", "npx-cli", "yarn", "pnpm", "next", "nodemon", "bundle", "rails", "rackup", "puma",
-    "unicorn", "sidekiq", "artisan",
+    "unicorn", "sidekiq", "artisan", "falcon", "rake",
 ];
 const EXTENSIONS: [&str; 15] =
     ["py", "pyc", "pyz", "js", "mjs", "cjs", "ts", "mts", "rb", "php", "pl", "dll", "jar", "war", "java"];
@@ -215,7 +215,9 @@ impl CommandLine<'_> {
         let arguments: Vec<&str> = arguments.iter().map(|it| &**it).filter(|it| !it.is_empty()).collect();
         let (started_as, working, (first, rest)) = (&*started_as[0], &*working[0], arguments.split_first()?);
         let program = base_name(first).trim_start_matches('-');
+        let pool = first.strip_prefix("php-fpm: pool ").map(str::trim_end).filter(|pool| is_telling(pool));
         let name = match interpreter(program) {
+            _ if pool.is_some() => pool?,
             // Only a script's interpreter has a path that says less than its title.
             _ if self.is_overwritten() => match base_name(started_as) {
                 name if is_telling(name) && interpreter(name).is_none() && !APPLICATION_SERVERS.contains(&name) => {
@@ -275,6 +277,8 @@ mod tests {
             ("ruby shop.rb", "shop"),
             ("php8.2 -d a=b shop.php", "shop"),
             ("dotnet shop.dll", "shop"),
+            ("php /srv/cart/public/index.php", "cart"),
+            ("ruby --yjit /usr/local/bin/bundle exec puma", "store"),
             ("java -Xmx1g -jar shop-2.4.1.jar", "shop"),
             ("java -jar /opt/shop-api-2.4.1-SNAPSHOT.jar secret", "shop-api"),
             ("java -cp a.jar:b.jar -Dkey=secret com.example.Shop secret", "Shop"),
@@ -303,6 +307,9 @@ mod tests {
             ("shop\0\0\0\0\0\0\0\0", "/usr/bin/node", "shop"),
             ("gunicorn: worker [shop.wsgi:application]\0", "/venv/bin/gunicorn", "shop"),
             ("gunicorn: master [app:app]\0", "/venv/bin/gunicorn", "store"),
+            ("php-fpm: pool shop\0\0\0", "/usr/sbin/php-fpm8.2", "shop"),
+            ("php-fpm: pool www\0\0\0", "/usr/sbin/php-fpm8.2", "php-fpm8.2"),
+            ("puma 5.6.5 (tcp://0.0.0.0:9292) [app]\0", "/usr/bin/puma", "store"),
         ] {
             assert_eq!(name(title.as_bytes(), started_as).as_deref(), Some(expected), "{title}");
         }

@@ -12,9 +12,12 @@ mod go;
 mod hotspot;
 pub mod inspect;
 mod jit;
+mod php;
+mod ruby;
 mod stack;
 mod tasks;
 mod v8;
+mod weave;
 
 pub use cache::Cache;
 pub use go::{Heap, HeapGroup};
@@ -24,12 +27,12 @@ pub use sojourn_unwind::{Cursor, Found, Run, Spot};
 pub use stack::{RuntimeFrame, RuntimeStack};
 pub use tasks::{Census, TaskGroup, TaskState, TaskWait};
 
-use sojourn_binary::Elf;
-use sojourn_model::{Frame, SharedFrame, UserStack};
+use sojourn_binary::{Elf, Place};
+use sojourn_model::{Frame, ProcessAddress, SharedFrame, UserStack};
 use sojourn_process::Memory;
 use std::{cell::Cell, ops::Range, sync::Arc};
 
-pub const FAMILIES: [Family; 3] = [cpython::FAMILY, hotspot::FAMILY, v8::FAMILY];
+pub const FAMILIES: [Family; 5] = [cpython::FAMILY, hotspot::FAMILY, v8::FAMILY, php::FAMILY, ruby::FAMILY];
 
 pub struct Family {
     /// As the status names it.
@@ -59,6 +62,7 @@ pub struct Sample<'a> {
     /// Its notes are there only if this runtime's recipe made them.
     pub stack: &'a UserStack<'a>,
     pub memory: &'a Memory,
+    pub locate: &'a dyn Fn(ProcessAddress) -> Option<Place>,
     /// Both on the events' clock.
     pub time: u64,
     pub now: u64,

@@ -7,7 +7,7 @@ mod context;
 mod files;
 mod go;
 mod sleeper;
-mod tls;
+pub mod tls;
 mod watch;
 
 pub use go::release_of as go_release;

@@ -2,7 +2,7 @@
 
 use sojourn_abi::spans::*;
 use sojourn_machine::go::GOROUTINE_REGISTER;
-use sojourn_machine::linking::{TLS_DIRECTION, TLS_TABLE};
+use sojourn_machine::linking::TLS_DIRECTION;
 use sojourn_model::{Link, Registers};
 use sojourn_process::Memory;
 
@@ -20,17 +20,7 @@ pub fn span(memory: &Memory, recipe: &SpanRecipe, tls: u64, registers: &Register
 }
 
 fn from_record(memory: &Memory, recipe: &SpanRecipe, tls: u64) -> Option<Link> {
-    let in_table = |pointer: i64, count_below: u64, width: u64| {
-        let table = memory.pointer(tls.wrapping_add_signed(pointer), 0)?;
-        memory.read::<u64>(table.wrapping_sub(count_below)).filter(|&count| recipe.tls_module <= count)?;
-        memory.pointer(table, recipe.tls_module * width).filter(|&block| block != u64::MAX)
-    };
-    let block = match recipe.tls_form {
-        SPAN_TLS_FIXED => tls,
-        SPAN_TLS_GLIBC => in_table(TLS_TABLE[0], 16, 16)?,
-        SPAN_TLS_MUSL => in_table(TLS_TABLE[1], 0, 8)?,
-        _ => return None,
-    };
+    let block = crate::tls::base_in_thread(memory, recipe.tls_form, recipe.tls_module, tls)?;
     let record: [u8; 25] = memory.read(memory.pointer(block.wrapping_add(recipe.tls_offset), 0)?)?;
     Link::new(*record.first_chunk()?, *record[16..].first_chunk()?).filter(|_| record[24] == 1)
 }

@@ -1,10 +1,10 @@
-//! Where each thread has its copy of `otel_thread_ctx_v1`.
+//! Where each thread has its copy of a thread-local variable, such as `otel_thread_ctx_v1`.
 
 use object::elf::{self, FileHeader64, ProgramHeader64, Rela64, Sym64};
 use object::{LittleEndian as LE, Pod, pod};
 use sojourn_abi::spans::{SPAN_TLS_FIXED, SPAN_TLS_GLIBC, SPAN_TLS_MUSL};
 use sojourn_binary::Elf;
-use sojourn_machine::linking::{is_tls_distance, tls_of_program};
+use sojourn_machine::linking::{TLS_TABLE, is_tls_distance, tls_of_program};
 use sojourn_process::Memory;
 use sojourn_symbols::exported;
 
@@ -38,15 +38,38 @@ fn record<T: Pod>(elf: &Elf, table: u64, index: u64) -> Option<T> {
     Some(*pod::from_bytes(&bytes).ok()?.0)
 }
 
-fn in_program(elf: &Elf, offset: u64) -> Option<Access> {
+fn tls_segment(elf: &Elf) -> Option<ProgramHeader64<LE>> {
     let header: FileHeader64<LE> = record(elf, 0, 0)?;
     let segment = |nth: u16| record::<ProgramHeader64<LE>>(elf, header.e_phoff.get(LE), nth.into());
-    let mut segments = (0..header.e_phnum.get(LE).min(MAX_SEGMENTS)).map_while(segment);
-    let block = segments.find(|segment| segment.p_type.get(LE) == elf::PT_TLS)?;
+    (0..header.e_phnum.get(LE).min(MAX_SEGMENTS)).map_while(segment).find(|it| it.p_type.get(LE) == elf::PT_TLS)
+}
+
+fn in_program(elf: &Elf, offset: u64) -> Option<Access> {
+    let block = tls_segment(elf)?;
     let [address, size, alignment] = [block.p_vaddr, block.p_memsz, block.p_align].map(|field| field.get(LE));
     Some(tls_of_program(address, size, alignment)?.wrapping_add(offset))
         .filter(|&it| is_tls_distance(it))
         .map(Access::Fixed)
+}
+
+/// Visits the relocations of thread-local variables, each with its symbol's index and its addend, until one gives a result.
+fn find_relocation<T>(elf: &Elf, mut visit: impl FnMut(Access, u32, u64) -> Option<T>) -> Option<T> {
+    let mut visit_row = |row: &Rela64<LE>| {
+        let slot = row.r_offset.get(LE);
+        let access = match row.r_type(LE, false) {
+            elf::R_X86_64_TPOFF64 | elf::R_AARCH64_TLS_TPREL => Access::Distance { slot },
+            elf::R_X86_64_TLSDESC | elf::R_AARCH64_TLSDESC => Access::Descriptor { slot },
+            elf::R_X86_64_DTPMOD64 | elf::R_AARCH64_TLS_DTPMOD => Access::Module { slot, offset: None },
+            _ => return None,
+        };
+        visit(access, row.r_sym(LE, false), row.r_addend.get(LE) as u64)
+    };
+    let tables = [".rela.plt", ".rela.dyn"].into_iter().filter_map(|name| elf.layout.section(name));
+    tables.filter(|table| table.size <= MAX_RELOCATION_BYTES).find_map(|table| {
+        elf.content.scan(table.range(), size_of::<Rela64<LE>>() as u64, |_, bytes| {
+            pod::slice_from_all_bytes(bytes).ok()?.iter().find_map(&mut visit_row)
+        })
+    })
 }
 
 fn in_library(elf: &Elf, offset: u64) -> Option<Access> {
@@ -58,31 +81,53 @@ fn in_library(elf: &Elf, offset: u64) -> Option<Access> {
     };
     // A relocation without a symbol is for the file's own block, as when the symbol is protected.
     let mut own_module = None;
-    let mut access = |row: &Rela64<LE>| {
-        let (slot, index, addend) = (row.r_offset.get(LE), row.r_sym(LE, false), row.r_addend.get(LE) as u64);
-        let access = match row.r_type(LE, false) {
-            elf::R_X86_64_TPOFF64 | elf::R_AARCH64_TLS_TPREL => Access::Distance { slot },
-            elf::R_X86_64_TLSDESC | elf::R_AARCH64_TLSDESC => Access::Descriptor { slot },
-            elf::R_X86_64_DTPMOD64 | elf::R_AARCH64_TLS_DTPMOD if index == 0 => {
-                own_module = Some(Access::Module { slot, offset: Some(offset) });
-                return None;
-            }
-            elf::R_X86_64_DTPMOD64 | elf::R_AARCH64_TLS_DTPMOD => Access::Module { slot, offset: None },
-            _ => return None,
-        };
-        if index == 0 { addend == offset } else { is_ours(index) }.then_some(access)
-    };
-    let tables = [".rela.plt", ".rela.dyn"].into_iter().filter_map(|name| elf.layout.section(name));
-    let found = tables.filter(|table| table.size <= MAX_RELOCATION_BYTES).find_map(|table| {
-        elf.content.scan(table.range(), size_of::<Rela64<LE>>() as u64, |_, bytes| {
-            pod::slice_from_all_bytes(bytes).ok()?.iter().find_map(&mut access)
-        })
+    let found = find_relocation(elf, |access, index, addend| match (access, index) {
+        (Access::Module { slot, .. }, 0) => {
+            own_module = Some(Access::Module { slot, offset: Some(offset) });
+            None
+        }
+        (_, 0) => (addend == offset).then_some(access),
+        _ => is_ours(index).then_some(access),
     });
     found.or(own_module)
 }
 
+/// All of a file's thread-local variables.
+#[derive(Clone, Copy)]
+pub struct Block {
+    /// It leads to the one at `offset`.
+    pub access: Access,
+    pub offset: u64,
+    pub size: u64,
+}
+
+pub fn block_of(elf: &Elf) -> Option<Block> {
+    let own = |access, index, addend| match access {
+        _ if index != 0 => None,
+        Access::Module { slot, .. } => Some((Access::Module { slot, offset: Some(0) }, 0)),
+        _ => Some((access, addend)),
+    };
+    let (access, offset) = if elf.layout.is_program { (in_program(elf, 0)?, 0) } else { find_relocation(elf, own)? };
+    Some(Block { access, offset, size: tls_segment(elf)?.p_memsz.get(LE) })
+}
+
+/// What the offset of [`Access::resolve`] counts from, on the thread with this TLS base. `bpf/tls.h` does the same.
+pub fn base_in_thread(memory: &Memory, form: u32, module: u64, tls: u64) -> Option<u64> {
+    let in_table = |pointer: i64, count_below: u64, width: u64| {
+        let table = memory.pointer(tls.wrapping_add_signed(pointer), 0)?;
+        memory.read::<u64>(table.wrapping_sub(count_below)).filter(|&count| module <= count)?;
+        memory.pointer(table, module * width).filter(|&block| block != u64::MAX)
+    };
+    match form {
+        SPAN_TLS_FIXED => Some(tls),
+        SPAN_TLS_GLIBC => in_table(TLS_TABLE[0], 16, 16),
+        SPAN_TLS_MUSL => in_table(TLS_TABLE[1], 0, 8),
+        _ => None,
+    }
+}
+
 /// `None` if the file doesn't define the symbol.
-pub fn inspect(elf: &Elf) -> Option<Option<Access>> {
+pub(crate) fn inspect(elf: &Elf) -> Option<Option<Access>> {
     // A static Go program has many symbols, and no C.
     if elf.layout.is_go && elf.layout.dynamic_symbols.is_none() {
         return None;

@@ -50,6 +50,7 @@ impl Attached {
 
     fn ask<T>(
         &mut self,
+        space: &AddressSpace,
         snapshot: &Snapshot,
         stack: &UserStack<'_>,
         work: impl FnOnce(&mut dyn Runtime, &Sample<'_>) -> T,
@@ -59,6 +60,7 @@ impl Attached {
         let sample = Sample {
             stack: without_notes.as_ref().unwrap_or(stack),
             memory: &Memory::of(snapshot.thread.image.pid).or(snapshot.thread.tid),
+            locate: &|address| space.locate(address),
             time: snapshot.time,
             now: sojourn_abi::now(),
             fell_short: false.into(),
@@ -192,7 +194,8 @@ impl ProcessRuntimes {
             let address = cursor.pc.wrapping_sub((!cursor.was_interrupted).into());
             self.attached.iter_mut().filter(|it| it.runtime.claims(address, is_in_elf)).find_map(|attached| {
                 runs += 1;
-                (runs <= MAX_RUNS).then(|| attached.ask(snapshot, stack, |it, sample| it.unwind(sample, cursor)))??
+                (runs <= MAX_RUNS)
+                    .then(|| attached.ask(space, snapshot, stack, |it, sample| it.unwind(sample, cursor)))??
             })
         }));
         if spots.iter().any(CodeFiles::could_name) {
@@ -200,7 +203,7 @@ impl ProcessRuntimes {
         }
         for attached in &mut self.attached {
             if attached.runtime.weaves(stack, &spots) {
-                let splices = attached.ask(snapshot, stack, |runtime, sample| runtime.weave(sample, &spots));
+                let splices = attached.ask(space, snapshot, stack, |runtime, sample| runtime.weave(sample, &spots));
                 user.splice(&mut spots, splices.unwrap_or_default());
             }
         }

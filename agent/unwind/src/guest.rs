@@ -61,6 +61,8 @@ pub struct Spot {
     pub sp: u64,
     /// Where its function begins, if the unwind tables tell.
     pub function: Option<u64>,
+    /// 0 if they don't.
+    pub function_size: u64,
     pub is_in_elf: bool,
 }
 
@@ -70,7 +72,7 @@ impl Spot {
             (Place::InFile(_, offset), Some(start)) => Some(address.wrapping_sub(offset.0.wrapping_sub(start.0))),
             _ => None,
         };
-        Self { address, sp: sp.unwrap_or(0), function, is_in_elf: is_in_elf(&call.place) }
+        Self { address, sp: sp.unwrap_or(0), function, function_size: 0, is_in_elf: is_in_elf(&call.place) }
     }
 }
 

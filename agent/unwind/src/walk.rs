@@ -117,8 +117,9 @@ impl Walk<'_, '_> {
         StackEnd::CopyEnded
     }
 
-    fn report(&mut self, frame: &Position, call: Call) {
-        self.spots.push(Spot::of(&call, frame.address(), frame.registers.value(SP)));
+    fn report(&mut self, frame: &Position, call: Call, guide: Option<&Guide>) {
+        let function_size = guide.map_or(0, |guide| guide.function.end.saturating_sub(guide.function.start));
+        self.spots.push(Spot { function_size, ..Spot::of(&call, frame.address(), frame.registers.value(SP)) });
         self.calls.push(call);
     }
 
@@ -188,7 +189,7 @@ impl Walk<'_, '_> {
         frame.registers.find_changes(rule, &self.memory, frame.was_interrupted(), &mut changes).ok()?;
         let callers_place = (self.locate)(ProcessAddress(changes.values.value(PC)?.checked_sub(1)?))?;
         let call = Call { place: std::mem::replace(&mut frame.place, callers_place), function: guide.function_offset };
-        self.report(frame, call);
+        self.report(frame, call, Some(&guide));
         frame.registers.apply(&changes);
         frame.came_by = Step::Rule;
         Some(())
@@ -197,7 +198,7 @@ impl Walk<'_, '_> {
     /// Reports the frame, and finds its caller.
     fn step(&mut self, frame: &Position) -> Next {
         let Some((binary, next)) = frame.next_instruction() else {
-            self.report(frame, Call { place: frame.place.clone(), function: None });
+            self.report(frame, Call { place: frame.place.clone(), function: None }, None);
             return self.leave_unreadable_code(frame);
         };
         let address = next - u64::from(!frame.was_interrupted());
@@ -206,7 +207,7 @@ impl Walk<'_, '_> {
         if guide.as_ref().is_none_or(|guide| guide.function.end == next) {
             match self.landing(frame) {
                 Some(Landing::SignalReturn) => {
-                    self.report(frame, frame.exact_place());
+                    self.report(frame, frame.exact_place(), None);
                     return self.follow(frame, &Rule::signal_return());
                 }
                 // That is how a coroutine's stack is made to begin.
@@ -214,7 +215,7 @@ impl Walk<'_, '_> {
                     if frame.came_by == Step::Rule
                         && self.guide(binary, next).is_some_and(|guide| guide.function.start == next) =>
                 {
-                    self.report(frame, frame.exact_place());
+                    self.report(frame, frame.exact_place(), None);
                     return Err(StackEnd::Root);
                 }
                 Some(Landing::Elsewhere) if !frame.was_interrupted() => return Err(StackEnd::BadRule),
@@ -230,7 +231,7 @@ impl Walk<'_, '_> {
             }
             guide => Call { place: frame.place.clone(), function: guide.and_then(|guide| guide.function_offset) },
         };
-        self.report(frame, call);
+        self.report(frame, call, guide.as_deref());
         if self.is_at_top(frame) {
             return Err(StackEnd::Root);
         }

@@ -1,14 +1,13 @@
 //! Which release a file is, and where that keeps things.
 
 use super::{fields::Offsets, offsets};
+use crate::weave::cold_part;
 use sojourn_abi::cpython::Python;
 use sojourn_binary::Elf;
-use sojourn_machine::{Flow, instructions};
 use sojourn_symbols::exported::{self, Symbol};
 use std::ops::Range;
 
 const LOOP: &str = "_PyEval_EvalFrameDefault";
-const MAX_LOOP_BYTES: u64 = 1 << 20;
 /// An interpreter's state is the largest of these structures.
 const MAX_OFFSET: u64 = 1 << 20;
 
@@ -27,15 +26,6 @@ pub struct Layout {
 
 fn word(elf: &Elf, address: u64) -> Option<u64> {
     elf.all_pages().u64(elf.layout.offset_of(address)?.0)
-}
-
-/// Only the loop's own jumps tell where its cold part is, as a stripped file has no symbol for it.
-fn cold_part(elf: &Elf, hot: Symbol) -> Option<Range<u64>> {
-    let bytes = elf.content.read(elf.layout.offset_of(hot.address)?.0, hot.size.min(MAX_LOOP_BYTES) as usize)?;
-    let branches = instructions(&bytes, hot.address).map(|it| it.flow());
-    let targets = branches.filter_map(|flow| if let Flow::Branch(target) = flow { Some(target) } else { None });
-    let outside: Vec<_> = targets.filter(|target| target.wrapping_sub(hot.address) >= hot.size).collect();
-    Some(*outside.iter().min()?..outside.iter().max()?.saturating_add(1))
 }
 
 impl Layout {

@@ -7,10 +7,9 @@ pub mod layout;
 mod lines;
 mod notes;
 mod offsets;
-mod weave;
 
+use crate::weave::{self, Group, marker};
 use crate::{Build, Cache, Family, Recipe, Refusal, Runtime, Sample, Splice, Spot};
-use bytemuck::Zeroable;
 use code::Code;
 use layout::Layout;
 use notes::{Note, NotedFrame};
@@ -18,7 +17,6 @@ use sojourn_abi::runtimes::RUNTIME_CPYTHON;
 use sojourn_model::{Frame, FrameKind, SharedFrame, UserStack};
 use sojourn_process::Memory;
 use std::sync::Arc;
-use weave::Group;
 
 const CACHE_BYTES: usize = 4 << 20;
 
@@ -42,16 +40,9 @@ struct Interpreter {
     codes: Cache<(u64, u32), Code>,
 }
 
-fn marker(name: &str) -> SharedFrame {
-    Frame::named(name, FrameKind::User).into()
-}
-
 impl Interpreter {
     fn is_loop(&self, spot: &Spot) -> bool {
-        let Layout { main_loop, cold_loop, .. } = &*self.layout;
-        let [address, function] =
-            [spot.address, spot.function.unwrap_or(spot.address)].map(|it| it.wrapping_sub(self.bias));
-        main_loop.contains(&address) || (function < cold_loop.end && cold_loop.start <= address)
+        weave::is_in_loop(spot, self.bias, &self.layout.main_loop, &self.layout.cold_loop)
     }
 
     /// `None` for a frame that isn't shown.
@@ -93,7 +84,7 @@ impl Runtime for Interpreter {
     }
 
     fn recipe(&self) -> Option<Recipe> {
-        Some(Recipe { runtime: RUNTIME_CPYTHON, python: self.layout.recipe(self.bias), ..Recipe::zeroed() })
+        Some(Recipe::new(RUNTIME_CPYTHON, self.layout.recipe(self.bias)))
     }
 
     fn note_sleeper(&mut self, stack: &UserStack<'_>, memory: &Memory) -> Option<(Vec<u64>, bool)> {

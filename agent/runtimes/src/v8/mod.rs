@@ -19,7 +19,6 @@ mod walk;
 
 use crate::{Build, Cache, Cursor, Family, Recipe, Refusal, Run, Runtime, Sample};
 use builtins::{Blob, Builtins};
-use bytemuck::Zeroable;
 use foldhash::HashSet;
 use heap::Heap;
 use layout::Layout;
@@ -91,7 +90,7 @@ impl Runtime for Node {
 
     fn recipe(&self) -> Option<Recipe> {
         let v8 = V8 { text_start: self.text.start, text_end: self.text.end, ..self.build.layout.v8 };
-        Some(Recipe { runtime: RUNTIME_V8, v8, ..Recipe::zeroed() })
+        Some(Recipe::new(RUNTIME_V8, v8))
     }
 
     fn note_sleeper(&mut self, stack: &UserStack<'_>, memory: &Memory) -> Option<(Vec<u64>, bool)> {

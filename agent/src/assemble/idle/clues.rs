@@ -91,6 +91,8 @@ pub type Stack<'a> = [(&'a Frame, Traits)];
 struct Roles {
     /// The outermost of those that tell what is awaited.
     primitive: Option<Role>,
+    /// What Ruby's own method says. All of those wait with the same calls of the C library.
+    in_ruby: Option<Role>,
     stalls: Option<Reason>,
     rests: bool,
     /// The innermost handler or callback, or else a job, with code of the program's beneath it.
@@ -99,7 +101,10 @@ struct Roles {
 
 impl Roles {
     fn of(stack: &Stack<'_>, polls_events: bool) -> Self {
-        let mut roles = Self::default();
+        let mut roles = match rules::role_in_ruby(stack.iter().map(|it| it.0)) {
+            Some(Role::Stalls(reason)) => Self { stalls: Some(reason), ..Self::default() },
+            primitive => Self { in_ruby: primitive, ..Self::default() },
+        };
         let (mut innermost, mut is_past_wait) = (Origin::Kernel, false);
         let mut callee: Option<&Frame> = None;
         for &(frame, traits) in stack {
@@ -127,7 +132,7 @@ impl Roles {
             innermost = innermost.min(traits.origin);
             is_past_wait |= traits.origin == Origin::Own;
         }
-        roles
+        Self { primitive: roles.in_ruby.or(roles.primitive), ..roles }
     }
 }
 
@@ -177,6 +182,8 @@ impl Clues {
             (Some(reason), _) | (None, Some(Role::Means(reason))) => reason,
             // A lock's futex can look like a thread's end.
             (None, Some(_)) if kernel == Reason::Child => Reason::Lock,
+            // Before 3.3, one of Ruby's threads waits in `ppoll`, to hear of signals too.
+            _ if roles.in_ruby.is_some() => Reason::Lock,
             _ => kernel,
         };
         let names_any = |parts: &[String]| parts.iter().any(|part| stack.iter().any(|it| it.0.name.contains(part)));

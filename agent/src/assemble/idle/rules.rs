@@ -71,6 +71,10 @@ const NATIVE: &[Rule] = &[
     ("v8::internal::Heap::CollectGarbage", "", Stalls(Reason::Gc)),
     ("node::SyncProcessRunner::*", "", Stalls(Reason::Child)),
     ("node::worker::Worker::Run", "", WorkerThread),
+    // PHP runs a script for each request, unless it is the command line's.
+    ("php_execute_script*", "php-fpm", Handler),
+    ("php_execute_script*", "php-cgi", Handler),
+    ("php_execute_script*", "libphp", Handler),
     // PostgreSQL waits for everything in one function.
     ("ProcSleep", "postgres", Stalls(Reason::Lock)),
     ("LWLockAcquire*", "postgres", Stalls(Reason::Lock)),
@@ -152,6 +156,53 @@ const JVM: &[Rule] = &[
     ("io.netty.util.concurrent.AbstractEventExecutor.safeExecute", "", Callback),
 ];
 
+const PHP: &[Rule] = &[
+    ("flock", Frame::INTERNAL, Mutex),
+    ("sem_acquire", Frame::INTERNAL, Stalls(Reason::Lock)),
+    ("curl_exec", Frame::INTERNAL, Stalls(Reason::Network)),
+    ("mysqli*", Frame::INTERNAL, Stalls(Reason::Network)),
+    ("Redis::b*op*", Frame::INTERNAL, Rest),
+    ("Redis::*subscribe", Frame::INTERNAL, Rest),
+    (r"Illuminate\Queue\Worker::daemon", "", Rest),
+    (r"Illuminate\Queue\Worker::runJob", "", Handler),
+    (r"Illuminate\Foundation\Http\Kernel::handle", "", Handler),
+    (r"Symfony\Component\Messenger\Worker::run", "", Rest),
+    (r"Symfony\Component\Messenger\Worker::handleMessage", "", Handler),
+    (r"Symfony\Component\HttpKernel\HttpKernel::handle", "", Handler),
+];
+
+const RUBY: &[Rule] = &[
+    ("Puma::Configuration::ConfigMiddleware#call", "", Handler),
+    ("Unicorn::HttpServer#process_client", "", Handler),
+    ("WEBrick::HTTPServer#service", "", Handler),
+    ("Rails::Engine#call", "", Handler),
+    ("Sinatra::Base#call", "", Handler),
+    ("Sidekiq::Processor#process", "", Handler),
+    ("Sidekiq::Processor#fetch", "", Rest),
+    ("Concurrent::RubyThreadPoolExecutor::Worker#run_task", "", Job),
+    ("ConnectionPool::TimedStack#pop", "", Stalls(Reason::Lock)),
+    ("ActiveRecord::ConnectionAdapters::ConnectionPool#checkout", "", Stalls(Reason::Lock)),
+    ("Net::BufferedIO#rbuf_fill", "", Stalls(Reason::Network)),
+];
+
+/// These count only as the innermost of Ruby's frames: a block that `synchronize` runs holds the lock already.
+const INNERMOST_IN_RUBY: &[Rule] = &[
+    ("Thread::Mutex#sleep", "", Condition),
+    ("Thread::Mutex#*", "", Mutex),
+    ("Monitor#wait_for_cond", "", Condition),
+    ("Monitor#*", "", Mutex),
+    ("Thread::ConditionVariable#wait", "", Condition),
+    ("Thread::*Queue#pop", "", Condition),
+    ("Thread::SizedQueue#push", "", Stalls(Reason::Lock)),
+    ("Ractor*", "<internal", Condition),
+    ("Thread#value", "", Future),
+    ("Thread#join", "", Means(Reason::Child)),
+    ("Thread.stop", "", Condition),
+    ("Process*.wait*", "<internal", Means(Reason::Child)),
+    ("Kernel?system", "", Means(Reason::Child)),
+    ("Kernel?sleep", "", Means(Reason::Sleep)),
+];
+
 /// JavaScript runs only when its event loop calls it.
 const V8: &[Rule] = &[("*", "", Callback)];
 
@@ -179,7 +230,8 @@ pub fn role(frame: &Frame) -> Option<Role> {
         FrameKind::V8 => V8,
         FrameKind::DotNet => return None,
         FrameKind::Kernel => return None,
-        FrameKind::Php | FrameKind::Ruby => return None,
+        FrameKind::Php => PHP,
+        FrameKind::Ruby => RUBY,
     };
     first_match(rules, frame)
 }
@@ -201,6 +253,20 @@ pub fn role_in_cpython(primitive: &Frame, caller: &Frame) -> Option<Role> {
         name if name.contains("pthread_cond_") || name.contains("pthread_mutex_") => Some(Stalls(Reason::Gil)),
         _ => None,
     }
+}
+
+/// `stack` is leaf first. A stripped Ruby has no name for taking the GVL. But that is all that it uses the C library's
+/// locks for, outside its methods that wait.
+pub fn role_in_ruby<'a>(mut stack: impl Iterator<Item = &'a Frame>) -> Option<Role> {
+    let (mut callee, mut has_lock) = ("", false);
+    let innermost = stack.find(|frame| {
+        let is_ruby =
+            frame.binary.as_ref().is_some_and(|it| it.file_name().trim_start_matches("lib").starts_with("ruby"));
+        has_lock |= is_ruby && (callee.contains("pthread_cond_") || callee.contains("pthread_mutex_"));
+        callee = &frame.name;
+        frame.kind == FrameKind::Ruby
+    })?;
+    first_match(INNERMOST_IN_RUBY, innermost).or(has_lock.then_some(Stalls(Reason::Gil)))
 }
 
 #[cfg(test)]
