@@ -14,13 +14,13 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Profile continuously, keep recent windows, serve them over HTTP, and send them on
+    /// Run the agent: profile continuously, keep a local history, serve it over HTTP, and export it
     Run(run::Arguments),
-    /// Profile a command, some processes or the host once, into a folder
+    /// Profile a command, some processes or the whole host once, and write a recording
     Record(record::Arguments),
-    /// Show what is wrong, and a profile: of a recording, an agent, a pprof file or folded stacks
+    /// Show the findings and a profile from a recording, an agent, a pprof file or folded stacks
     Report(report::Arguments),
-    /// List the services and labels that a selector can name
+    /// List the services and labels that --selector can match
     Labels(labels::Arguments),
     /// Show a function's samples by source line and by instruction
     Annotate(annotate::Arguments),
@@ -28,18 +28,18 @@ pub enum Command {
     Diff(diff::Arguments),
     /// Watch CPU time, waits and system calls live, by service and function
     Top(top::Arguments),
-    /// Count events, and show how the threads' time divides
+    /// Count perf events, and show the threads' running, queued and blocked time
     Stat(stat::Arguments),
     /// Count and time a tracepoint, a kernel function, a user function or a USDT marker
     Probe(probe::Arguments),
-    /// List this machine's events, and whether each can be opened
+    /// List this machine's perf events, and whether each can be opened
     List(list::Arguments),
-    /// Try each signal, and name the cause and the cure of what fails
+    /// Check what can be profiled on this host, and say how to fix what can't
     Doctor(doctor::Arguments),
-    /// Check or show the settings
+    /// Check or print the configuration
     #[command(subcommand)]
     Config(config::Action),
-    /// Print a completion script
+    /// Print a shell completion script
     Completions { shell: clap_complete::Shell },
 }
 

@@ -113,11 +113,19 @@ impl<'a> Annotation<'a> {
 
     fn write_lines(&self, out: &mut fmt::Formatter<'_>, code: &Code) -> fmt::Result {
         if self.lines.keys().all(Option::is_none) {
-            return writeln!(out, "# note: it has no source lines; they need debug information, such as that of -g");
+            return writeln!(
+                out,
+                "# note: the function has no source lines; build it with debug information (-g), or install its \
+                 debug file"
+            );
         }
         let text = |&(file, line): &Line<'_>| code.source.get(file)?.get(&line);
         if self.lines.keys().flatten().any(|line| line.1 > 0 && text(line).is_none()) {
-            writeln!(out, "# note: a line has no text if its file isn't here, or has changed since")?;
+            writeln!(
+                out,
+                "# note: some lines have no text, as their source file isn't on this machine or changed after the \
+                 profile was taken"
+            )?;
         }
         let width = self.lines.keys().map(|&line| place(line).chars().count()).max().unwrap_or(0).min(40);
         writeln!(out, "#\n# Children     Self  Source:Line")?;
@@ -146,7 +154,7 @@ impl<'a> Annotation<'a> {
             self.disassemble(out, start, function)?;
         }
         if !rest.is_empty() {
-            writeln!(out, "#\n# Children     Self    Offset  (its machine code isn't known)")?;
+            writeln!(out, "#\n# Children     Self    Offset  (the profile has no machine code for this function)")?;
         }
         rest.into_iter().try_for_each(|(offset, (weights, _))| writeln!(out, " {} {offset:9x}", self.shares(*weights)))
     }

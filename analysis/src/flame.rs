@@ -97,8 +97,9 @@ pub fn differential_flame_graph(comparison: &Comparison, runs: [&[Profile]; 2]) 
         }
     }
     let mut options = Options::default();
-    options.title = format!("{} for each {}: {}", comparison.measure, comparison.per, comparison.total.describe());
-    let legend = "Widths are those after, so what is gone isn't shown. Red grew and blue shrank, noise included";
+    options.title = format!("{} per {}: {}", comparison.measure, comparison.per, comparison.total.describe());
+    let legend = "Widths show the second profile, so removed functions are absent. Red frames grew and blue ones \
+         shrank, possibly by noise";
     options.subtitle = Some([&[legend.into()], &comparison.notes[..]].concat().join("; "));
     (options.factor, options.count_name) = (step, comparison.unit.to_string());
     draw(

@@ -131,9 +131,10 @@ pub fn read_text(text: &str, options: Options<'_>) -> Result<Profile, Error> {
         profile.add(Labels::default(), frames, Value { samples: 0, weight });
     }
     if has_sides && !options.before {
-        profile
-            .notes
-            .push("each line has two numbers, and this shows the second; --type before shows the first".into());
+        profile.notes.push(
+            "each line of the file has two numbers, and this profile shows the second; --type before shows the first"
+                .into(),
+        );
     }
     Ok(profile)
 }

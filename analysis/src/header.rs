@@ -12,7 +12,10 @@ pub fn warning(samples: u64) -> Option<String> {
     // Two standard errors of a share of one half.
     let points = 100.0 / (samples as f64).sqrt();
     (1..ENOUGH_SAMPLES).contains(&samples).then(|| {
-        format!("too few samples to trust: a share may be off by {points:.0} points; take more time, or a higher -F")
+        format!(
+            "too few samples to trust: a share may be off by {points:.0} percentage points; profile for \
+             longer, or raise -F"
+        )
     })
 }
 
@@ -31,8 +34,10 @@ impl fmt::Display for Header<'_> {
             let share = 100.0 * nanos as f64 / total.weight.max(1) as f64;
             writeln!(out, "# {share:7.2}% {:>10}  {state}", describe_weight(nanos, &profile.measure))?;
         }
-        for (marker, meaning) in [(Frame::TRUNCATED, "is in stacks that were cut"), (Frame::LOST, "has lost its stack")]
-        {
+        for (marker, meaning) in [
+            (Frame::TRUNCATED, "is in stacks that couldn't be unwound to their root"),
+            (Frame::LOST, "has no stack, as the profiler dropped it"),
+        ] {
             let is_marked = |frames: &[_]| frames.last().is_some_and(|&id| &*profile.frame(id).name == marker);
             let weight: f64 = profile
                 .stacks()
@@ -40,7 +45,11 @@ impl fmt::Display for Header<'_> {
                 .map(|(_, value)| value.weight as f64)
                 .sum();
             if weight > 0.0 {
-                writeln!(out, "# {:.2}% {meaning}: see {marker}", 100.0 * weight / total.weight as f64)?;
+                writeln!(
+                    out,
+                    "# {:.2}% of the total {meaning}; it shows under {marker}",
+                    100.0 * weight / total.weight as f64
+                )?;
             }
         }
         warning(total.samples).iter().try_for_each(|warning| writeln!(out, "# warning: {warning}"))?;

@@ -24,7 +24,7 @@ pub fn for_go(profile: &Profile) -> Result<Profile, String> {
     let written_in_go = || result.frames().filter(|frame| frame.file.as_deref().is_some_and(|it| it.ends_with(".go")));
     let programs: BTreeSet<_> = written_in_go().filter_map(|it| Some(it.binary.as_ref()?.file_name())).collect();
     if written_in_go().next().is_none() {
-        Err("no sample is of a Go program".into())
+        Err("the profile has no samples of a Go program".into())
     } else if programs.len() > 1 {
         let names = Vec::from_iter(programs).join(", ");
         Err(format!("the samples are of several Go programs: {names}; choose one with --selector 'service=\"NAME\"'"))
@@ -64,7 +64,7 @@ mod tests {
     #[test]
     fn what_go_could_not_use_is_refused_with_the_cause() {
         for (stacks, start_line, cause) in [
-            (&["spin@spin.c@other"][..], 1, "no sample is of a Go program"),
+            (&["spin@spin.c@other"][..], 1, "the profile has no samples of a Go program"),
             (&["main.f@f.go@shop", "main.g@g.go@bank"], 1, "several Go programs: bank, shop"),
             (&["main.f@f.go@shop"], 0, "no start lines"),
         ] {

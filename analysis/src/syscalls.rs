@@ -30,29 +30,37 @@ pub fn profile(syscalls: &Syscalls) -> Profile {
 fn note_on_slices(syscalls: &Syscalls) -> Option<String> {
     let covered = (syscalls.span.duration().as_nanos() as u64).saturating_sub(syscalls.gap_nanos).max(1);
     let observed = (1.0 - syscalls.unobserved_nanos as f64 / covered as f64).max(0.0);
-    let slices = format!("seen for {:.1}% of the time, and are scaled", 100.0 * observed);
+    let slices = format!("traced for {:.1}% of the time and are scaled up", 100.0 * observed);
     // With a chance of 1 in 20.
     let rare = match 3.0 / observed {
-        calls @ 30.0..1e6 => format!(", so one that was made fewer than {calls:.0} times may be missing"),
+        calls @ 30.0..1e6 => format!(", so a call that was made fewer than {calls:.0} times may be missing"),
         _ => String::new(),
     };
     match (syscalls.unobserved_nanos, syscalls.slow_unobserved_nanos) {
         (0, _) => None,
         (_, 0) => Some(format!(
-            "calls that left the CPU for 1 ms or more are all counted; to keep the budget, the rest were {slices}{rare}"
+            "calls that blocked for 1 ms or more are all counted; to stay within the overhead budget, faster ones \
+             were {slices}{rare}; `sojourn record` traces all"
         )),
-        _ => Some(format!("to keep the budget, calls were {slices}{rare}")),
+        _ => {
+            Some(format!("to stay within the overhead budget, calls were {slices}{rare}; `sojourn record` traces all"))
+        }
     }
 }
 
 pub(crate) fn notes(syscalls: &Syscalls) -> impl Iterator<Item = String> {
     type Count = fn(&SyscallUsage) -> u64;
     let of_rows: [(Count, &str); 3] = [
-        (|calls| calls.estimate.calls, "± is the margin of an estimate, which holds about 19 times in 20"),
-        (|calls| calls.unknown.count(), "a call with no result was timed by the scheduler's hook, and may have failed"),
+        (|calls| calls.estimate.calls, "± is an estimate's margin of error, at about 95% confidence"),
+        (
+            |calls| calls.unknown.count(),
+            "calls under \"No result\" were timed from their context switches, so their return value is unknown and \
+             they may have failed",
+        ),
         (
             |calls| calls.untimed,
-            "an untimed call's entry wasn't seen, so it has no latency; where they are many, the true figures are higher",
+            "calls under \"Untimed\" have no latency, as only their return was seen; if they are many, the true \
+             total and quantiles are higher",
         ),
     ];
     let of_rows = of_rows.into_iter().filter(|(count, _)| syscalls.rows.values().any(|calls| count(calls) > 0));

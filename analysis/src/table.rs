@@ -249,7 +249,7 @@ impl fmt::Display for Table<'_> {
         if self.has_only_own_functions {
             writeln!(
                 out,
-                "# Self has the library and kernel code that a function calls. --sort comm,dso,symbol shows that too."
+                "# Self includes the library and kernel code that a function calls. --children lists those frames too."
             )?;
         }
         let total = self.profile.total().weight as f64;
@@ -319,7 +319,8 @@ mod tests {
         let profile = folded::read(b"[truncated];a 25\n[lost] 5\nmain 70").unwrap();
         let text = Table::new(&profile, &[Column::Symbol], true).to_string();
         assert!(
-            text.contains("# 25.00% is in stacks that were cut") && text.contains("# 5.00% has lost its stack"),
+            text.contains("# 25.00% of the total is in stacks that couldn't be unwound")
+                && text.contains("# 5.00% of the total has no stack"),
             "{text}"
         );
     }
@@ -338,7 +339,10 @@ mod tests {
             text.ends_with("0.00%  b/shop.h:30  [.] main\n   100.00%  100.00%  a/shop.h:12  [.] price\n"),
             "{text}"
         );
-        assert!(text.contains("# warning: too few samples to trust: a share may be off by 50 points"), "{text}");
+        assert!(
+            text.contains("# warning: too few samples to trust: a share may be off by 50 percentage points"),
+            "{text}"
+        );
         assert!(Table::new(&profile, &[Column::Symbol], false).to_string().ends_with("100.00%  [.] size\n"));
     }
 }

@@ -45,7 +45,7 @@ impl List<'_> {
 impl fmt::Display for List<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let span = describe_span(self.0.span).map(|span| format!(", {span}")).unwrap_or_default();
-        writeln!(out, "# the slowest waits and system calls, without idle ones{span}")?;
+        writeln!(out, "# the slowest waits and system calls (idle waits are left out){span}")?;
         self.0.notes.iter().try_for_each(|note| writeln!(out, "# note: {note}"))?;
         let mut entries: Vec<_> =
             self.0.stacks().map(|(stack, value)| (stack.labels.workload(), Reverse(value.weight), stack)).collect();

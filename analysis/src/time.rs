@@ -25,7 +25,7 @@ fn parse_time(text: &str, now: SystemTime) -> Result<u64, String> {
 pub fn parse_span(from: Option<&str>, to: Option<&str>, now: SystemTime) -> Result<TimeRange, String> {
     let parse = |text: Option<&str>, open| text.map_or(Ok(open), |text| parse_time(text, now));
     let span = TimeRange { start: parse(from, TimeRange::ALWAYS.start)?, end: parse(to, TimeRange::ALWAYS.end)? };
-    if span.start < span.end { Ok(span) } else { Err("`from` must lie before `to`".into()) }
+    if span.start < span.end { Ok(span) } else { Err("`from` must be earlier than `to`".into()) }
 }
 
 /// `None` for a profile that doesn't say when it was taken.

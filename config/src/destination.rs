@@ -141,16 +141,24 @@ impl Destination {
         let has_password = password.is_some() || password_file.is_some();
         let has_token = bearer_token.is_some() || bearer_token_file.is_some();
         let faults = [
-            (password.is_some() && password_file.is_some(), "password", "set it or password_file, not both"),
+            (password.is_some() && password_file.is_some(), "password", "set this key or password_file, not both"),
             (
                 bearer_token.is_some() && bearer_token_file.is_some(),
                 "bearer_token",
-                "set it or bearer_token_file, not both",
+                "set this key or bearer_token_file, not both",
             ),
-            (has_password && username.is_none(), "username", "a password needs one"),
-            (has_token && username.is_some(), "username", "set it or a bearer token, not both"),
-            (self.tls.cert_file.is_some() && self.tls.key_file.is_none(), "tls.key_file", "tls.cert_file needs it"),
-            (self.tls.key_file.is_some() && self.tls.cert_file.is_none(), "tls.cert_file", "tls.key_file needs it"),
+            (has_password && username.is_none(), "username", "a password needs a username"),
+            (has_token && username.is_some(), "username", "set this key or a bearer token, not both"),
+            (
+                self.tls.cert_file.is_some() && self.tls.key_file.is_none(),
+                "tls.key_file",
+                "this key is required with tls.cert_file",
+            ),
+            (
+                self.tls.key_file.is_some() && self.tls.cert_file.is_none(),
+                "tls.cert_file",
+                "this key is required with tls.key_file",
+            ),
         ];
         let fault = faults.into_iter().find(|fault| fault.0);
         fault.map_or(Ok(()), |(_, key, problem)| Err(Error::new(format!("{section}.{key}"), problem)))

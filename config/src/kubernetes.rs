@@ -68,7 +68,7 @@ impl Kubernetes {
 
 fn name(text: &str) -> Parsed<String> {
     let is_name = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.')) && text.len() <= 253;
-    is_name.then(|| text.into()).ok_or_else(|| format!("{text:?} is no name that Kubernetes allows"))
+    is_name.then(|| text.into()).ok_or_else(|| format!("{text:?} is not a valid Kubernetes name"))
 }
 
 fn names(text: &str) -> Parsed<Vec<String>> {

@@ -249,8 +249,16 @@ impl Config {
                 "http.tls.cert_file and http.tls.key_file",
                 "set both or neither",
             ),
-            (http.token_on_loopback && http.token_file.is_none(), "http.token_on_loopback", "it needs http.token_file"),
-            (http.token_for_metrics && http.token_file.is_none(), "http.token_for_metrics", "it needs http.token_file"),
+            (
+                http.token_on_loopback && http.token_file.is_none(),
+                "http.token_on_loopback",
+                "this key needs http.token_file",
+            ),
+            (
+                http.token_for_metrics && http.token_file.is_none(),
+                "http.token_for_metrics",
+                "this key needs http.token_file",
+            ),
             (
                 pods.node_name.is_some() && added > kubernetes::MAX_ADDED_LABELS,
                 "labels, kubernetes.pod_labels and kubernetes.pod_annotations",
@@ -262,7 +270,10 @@ impl Config {
         if let Some(nth) =
             self.rules.relabel.iter().position(|step| step.target().is_some_and(|name| self.labels.get(name).is_some()))
         {
-            return Err(Error::new(format!("relabel[{nth}].target_label"), "`labels` would overwrite it"));
+            return Err(Error::new(
+                format!("relabel[{nth}].target_label"),
+                "the key `labels` sets the same label, and would overwrite it",
+            ));
         }
         self.otlp.check()?;
         self.pyroscope.check("pyroscope")
@@ -272,7 +283,10 @@ impl Config {
     pub fn check_files(&self) -> Result<(), Error> {
         // Not a fault of the file, since a pod gets its node's name from a variable.
         if self.kubernetes.node_name.is_none() && self.kubernetes != Kubernetes::default() {
-            return Err(Error::new("kubernetes.node_name", "the other keys under kubernetes need it"));
+            return Err(Error::new(
+                "kubernetes.node_name",
+                "this key is required when other keys under kubernetes are set",
+            ));
         }
         let is_used = |key: &str| self.otlp.is_sent() || !key.starts_with("otlp.");
         for setting in table::SETTINGS.iter().filter(|it| it.shape == setting::Shape::File && is_used(&it.key)) {

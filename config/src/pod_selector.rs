@@ -14,7 +14,7 @@ fn whole(pattern: &str) -> Regex {
 /// Whether a label or an annotation can have this key.
 pub(crate) fn check_key(key: &str) -> Parsed<()> {
     static KEY: LazyLock<Regex> = LazyLock::new(|| whole(&format!("(?:[a-z0-9][a-z0-9.-]{{0,252}}/)?{NAME}")));
-    KEY.is_match(key).then_some(()).ok_or_else(|| format!("{key:?} is no key that Kubernetes allows"))
+    KEY.is_match(key).then_some(()).ok_or_else(|| format!("{key:?} is not a valid Kubernetes label key"))
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,7 +56,7 @@ fn requirement(text: &str) -> Parsed<Requirement> {
     check_key(key.trim()).map_err(|problem| format!("{problem}; a selector looks like app=shop,tier in (web,db)"))?;
     let values: Option<Vec<String>> = values.map(|all| all.split(',').map(|value| value.trim().into()).collect());
     match values.iter().flatten().find(|value| !VALUE.is_match(value)) {
-        Some(value) => Err(format!("{value:?} is no value that a pod's label can have")),
+        Some(value) => Err(format!("{value:?} is not a valid Kubernetes label value")),
         None => Ok(Requirement { key: key.trim().into(), values, must_hold }),
     }
 }

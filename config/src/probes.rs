@@ -124,7 +124,7 @@ impl FromStr for Type {
         let sized =
             [1, 2, 4, 8].into_iter().flat_map(|it| [Self::Signed(it), Self::Unsigned(it), Self::Hexadecimal(it)]);
         let found = sized.chain([Self::Text, Self::UserText]).find(|it| it.to_string() == text);
-        found.ok_or_else(|| format!("{text:?} is no type; use s8 to s64, u8 to u64, x8 to x64, string or ustring"))
+        found.ok_or_else(|| format!("{text:?} is not a type; use s8 to s64, u8 to u64, x8 to x64, string or ustring"))
     }
 }
 
@@ -285,11 +285,13 @@ impl Spec {
             ));
         }
         if self.groupings.iter().any(|field| field.name == Field::DURATION) {
-            return Err("duration can only be in a condition; the histogram groups by it".into());
+            return Err("duration can only be in a condition; the histogram already groups hits by duration".into());
         }
         match (self.fields().find(|field| field.is_of_end), self.is_timed()) {
             (Some(field), false) if self.wants_time => Err(format!("{field} needs a second point, as in BEGIN..END")),
-            (Some(field), false) => Err(format!("{field} is known only at the end, which untimed leaves out")),
+            (Some(field), false) => {
+                Err(format!("{field} is known only at the end of a call, which an untimed probe doesn't see"))
+            }
             _ => Ok(()),
         }
     }
@@ -367,7 +369,7 @@ mod tests {
             ("a:../b", "is not of the form"),
             ("f if x", "must be followed by =="),
             ("f if x == 'a", "isn't closed"),
-            ("f if x:int == 1", "is no type"),
+            ("f if x:int == 1", "is not a type"),
             ("f if x == 1 or y == 2", "out of place"),
             ("f by a,b,c", "2 fields"),
             ("f by duration", "only be in a condition"),

@@ -114,8 +114,8 @@ fn read_one(key: &str, node: &Node) -> Result<Relabel, Failure> {
     use Action::*;
     match step.action {
         Keep | Drop | LabelMap | LabelDrop | LabelKeep => Ok(step),
-        _ if step.target.is_empty() => node.refuse(format!("{key}.target_label: this action needs one")),
-        HashMod if step.modulus == 0 => node.refuse(format!("{key}.modulus: hashmod needs one")),
+        _ if step.target.is_empty() => node.refuse(format!("{key}.target_label: this action needs a target label")),
+        HashMod if step.modulus == 0 => node.refuse(format!("{key}.modulus: hashmod needs a modulus")),
         _ => Ok(step),
     }
 }

@@ -66,7 +66,7 @@ fn header(name: &str, value: &str) -> Option<(String, Secret)> {
 
 pub(crate) fn headers(text: &str) -> Parsed<Vec<(String, Secret)>> {
     let check = |(pair, nth): (Parsed<(&str, String)>, usize)| {
-        pair.and_then(|(name, value)| header(name, &value).ok_or_else(|| format!("entry {nth} is no valid header")))
+        pair.and_then(|(name, value)| header(name, &value).ok_or_else(|| format!("entry {nth} is not a valid header")))
     };
     values::pairs(text).zip(1..).map(check).collect()
 }

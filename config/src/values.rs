@@ -46,7 +46,7 @@ pub fn duration(text: &str, range: RangeInclusive<Duration>) -> Parsed<Duration>
     let value = humantime::parse_duration(text)
         .map_err(|_| format!("{text:?} is not a duration with a unit, such as 500ms, 10s or 2h"))?;
     let [least, most] = [*range.start(), *range.end()].map(humantime::format_duration);
-    range.contains(&value).then_some(value).ok_or_else(|| format!("{text} is not from {least} to {most}"))
+    range.contains(&value).then_some(value).ok_or_else(|| format!("{text} is not between {least} and {most}"))
 }
 
 pub(crate) fn size(text: &str, least: u64) -> Parsed<u64> {
@@ -132,7 +132,7 @@ pub(crate) fn attributes(text: &str) -> Parsed<Labels> {
 pub(crate) fn check_label_name(name: &str) -> Parsed<()> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     if !is_plain || !name.starts_with(|first: char| !first.is_ascii_digit()) || name.len() > text::MAX_LABEL {
-        return Err(format!("{name:?} is no label name; use letters, digits and _, and no digit first"));
+        return Err(format!("{name:?} is not a valid label name; use letters, digits and _, and no digit first"));
     }
     (!labels::RESERVED.contains(&name)).then_some(()).ok_or_else(|| format!("the agent sets the label {name} itself"))
 }
@@ -142,7 +142,7 @@ pub(crate) fn static_labels(text: &str) -> Parsed<Labels> {
     for (name, _) in all.iter() {
         check_label_name(name)?;
         if name.starts_with("__") {
-            return Err(format!("{name}: backends keep names that start with __ for themselves"));
+            return Err(format!("{name}: backends reserve names that start with __"));
         }
         if labels::WORKLOAD.contains(&name)
             || labels::is_looked_up(name)

@@ -89,7 +89,12 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Node, Failure> {
             (event, line) => match (reader.node(event, line, "", 0)?, &root.value) {
                 (Node { value: Value::Null, .. }, _) => {}
                 (node, Value::Null) => root = node,
-                _ => return Err((line, "a second document begins here, and a config has one".into())),
+                _ => {
+                    return Err((
+                        line,
+                        "a second document begins here, but a config must be a single YAML document".into(),
+                    ));
+                }
             },
         }
     }

@@ -42,7 +42,7 @@ impl Credentials {
         let tenant = destination.tenant.clone().map(|tenant| (TENANT_HEADER, tenant));
         let mut credentials = Self { headers: HeaderMap::new(), secrets: password.into_iter().collect() };
         for (name, value) in given.chain(basic).chain(bearer).chain(tenant) {
-            let invalid = || format!("headers: {name} is no valid header");
+            let invalid = || format!("headers: {name} is not a valid header");
             let mut header = HeaderValue::from_bytes(value.as_bytes()).map_err(|_| invalid())?;
             header.set_sensitive(true);
             let name = HeaderName::try_from(name).map_err(|_| invalid())?;
@@ -79,7 +79,7 @@ impl Pems {
         let [authorities, certificate, key] = &self.0;
         if let Some(pem) = authorities {
             let found = Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty());
-            builder = builder.tls_certs_only(found.ok_or("tls.ca_file: it holds no certificate in PEM form")?);
+            builder = builder.tls_certs_only(found.ok_or("tls.ca_file: the file holds no certificate in PEM form")?);
         }
         if let Some((certificate, key)) = certificate.as_ref().zip(key.as_ref()) {
             let identity = Identity::from_pem(&[certificate, &b"\n"[..], key].concat());

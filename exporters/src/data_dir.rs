@@ -52,7 +52,7 @@ impl DataDir {
             Some(Err(error @ Error::Io { .. })) => return Err(error),
             _ => {
                 // Each file is checked as it is read, so one of another version can't be misread.
-                found.and_then(Result::err).inspect(|damage| tracing::warn!("{damage}; writing it anew"));
+                found.and_then(Result::err).inspect(|damage| tracing::warn!("{damage}; rewriting the file"));
                 files::write(&marker, format!("{{\"format_version\": {version}}}\n").as_bytes())?;
                 File::open(&marker).and_then(|file| file.sync_all()).map_err(failed("write", &marker))?;
             }

@@ -13,11 +13,11 @@ pub enum Error {
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("cannot use {0}: {1}")]
     Unusable(PathBuf, String),
-    #[error("the answer has more than {0} stacks or rows; ask for a shorter time, or add a selector")]
+    #[error("the answer has more than {0} stacks or rows; choose a shorter time range, or add a selector")]
     TooManyStacks(usize),
-    #[error("the answer would take more than {} MiB of memory; ask for a shorter time, or add a selector", .0.div_ceil(1 << 20))]
+    #[error("the answer would take more than {} MiB of memory; choose a shorter time range, or add a selector", .0.div_ceil(1 << 20))]
     TooLarge(usize),
-    #[error("the client has left")]
+    #[error("the client has disconnected")]
     Cancelled,
 }
 

@@ -61,5 +61,5 @@ pub async fn get(
     let response = client.get(url).headers(Credentials::read(access)?.headers).send().await.map_err(describe)?;
     let status = response.status();
     let body = body(response, limit).await?;
-    if status.is_success() { Ok(body) } else { Err(format!("it answered {status}: {}", quote(&body))) }
+    if status.is_success() { Ok(body) } else { Err(format!("the server answered {status}: {}", quote(&body))) }
 }

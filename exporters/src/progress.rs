@@ -48,7 +48,7 @@ impl Progress {
     }
 
     pub fn off(name: &'static str) -> Self {
-        Self::new(Status::new(name, State::Off, "nothing is configured"))
+        Self::new(Status::new(name, State::Off, "no destination is configured"))
     }
 
     pub(crate) fn results(&self) -> [(&'static str, u64); 6] {
@@ -73,7 +73,7 @@ impl Progress {
             tracing::warn!("{status}");
             self.logged = Some((Instant::now(), status.clone()));
         } else if !status.has_problem() && self.logged.take().is_some() {
-            tracing::info!("{}: works again", status.name);
+            tracing::info!("{}: exporting works again", status.name);
         }
         self.status = status;
     }

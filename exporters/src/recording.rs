@@ -4,7 +4,7 @@ use crate::code;
 use crate::files::{self, Error, failed, type_of};
 use crate::metrics::{self, Metrics, Vitals};
 use serde::{Deserialize, Serialize};
-use sojourn_model::{Code, Loss, Profile, ProfileKind, Signal, Status, Syscalls, Window, text};
+use sojourn_model::{Code, Losses, Profile, ProfileKind, Signal, Status, Syscalls, Window, text};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{ffi::OsString, fs, io, time::Duration};
@@ -39,9 +39,8 @@ struct Manifest<'a> {
     start_unix_nanos: u64,
     duration_nanos: u64,
     period_nanos: Option<u64>,
-    /// By signal, and by how their walk ended.
-    stacks: BTreeMap<&'static str, BTreeMap<&'static str, u64>>,
-    lost: BTreeMap<&'static str, u64>,
+    #[serde(flatten)]
+    losses: Losses,
     /// By signal, the share of the time that the budget let it see.
     observed: BTreeMap<&'static str, f64>,
     files: Vec<String>,
@@ -93,7 +92,7 @@ fn find(folder: &Path, name: &str, signal: Option<Signal>) -> Result<PathBuf, Er
     let reason = match list("signals").into_iter().find(is_cause) {
         Some(status) => status["reason"].as_str().unwrap_or_default().into(),
         None if list("files").contains(&name.into()) => "its file is missing".into(),
-        None => format!("it has {}", types(&manifest).join(", ")),
+        None => format!("its types are {}", types(&manifest).join(", ")),
     };
     let reason = text::clean(reason.as_bytes(), text::MAX_NAME);
     Err(Error::Unusable(folder.into(), format!("it has no {} profile: {reason}", type_of(name))))
@@ -164,7 +163,7 @@ impl Destination {
         if !is_recording(&self.folder) {
             return Err(Error::Unusable(
                 self.folder.clone(),
-                "it isn't empty, and is no recording; choose another with -o".into(),
+                "it isn't empty, and is not a recording; choose another folder with -o".into(),
             ));
         }
         let listed: serde_json::Value = files::read_json(&self.old.join(MANIFEST)).unwrap_or_default();
@@ -174,7 +173,9 @@ impl Destination {
         match names_in(&self.old)?.into_iter().find(|name| !was_ours || !ours.contains(name)) {
             Some(name) => Err(Error::Unusable(
                 self.old.clone(),
-                format!("the last recording would replace it, but it holds {name:?}; move that away"),
+                format!(
+                    "the previous recording would be moved there, but it holds {name:?}; move that file away, or use -o"
+                ),
             )),
             None => Ok(true),
         }
@@ -205,10 +206,6 @@ impl Destination {
 }
 
 fn manifest<'a>(window: &'a Window, circumstances: &'a Circumstances) -> Manifest<'a> {
-    let mut stacks = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for (signal, end, count) in window.health.stacks() {
-        stacks.entry(signal.name()).or_default().insert(end.name(), count);
-    }
     let binaries = window.profiles.iter().flat_map(Profile::frames).filter_map(|frame| frame.binary.as_deref());
     let build_id = |binary: &'a sojourn_model::BinaryInfo| BuildId {
         path: &binary.path,
@@ -226,8 +223,7 @@ fn manifest<'a>(window: &'a Window, circumstances: &'a Circumstances) -> Manifes
         start_unix_nanos: window.span.start,
         duration_nanos: window.span.duration().as_nanos() as u64,
         period_nanos: window.profile(&ProfileKind::Cpu).map(|profile| profile.period_nanos),
-        stacks,
-        lost: Loss::ALL.into_iter().map(|loss| (loss.name(), window.health.lost(loss))).collect(),
+        losses: Losses::from(&window.health),
         observed: running.map(|signal| (signal.name(), window.overhead.observed(signal))).collect(),
         files: profiles.chain(window.has_syscalls.then(files::syscalls_name)).chain([code::FILE.into()]).collect(),
         build_ids: binaries.filter(|binary| binary.content_hash.is_some()).map(build_id).collect(),

@@ -100,7 +100,7 @@ impl Buckets {
 
     pub(crate) fn histogram(self) -> Result<Histogram<3>, String> {
         if let Some((index, _)) = self.buckets.iter().find(|(index, _)| !BUCKETS.contains(index)) {
-            return Err(format!("no call lasts as bucket {index} says"));
+            return Err(format!("the histogram bucket {index} is out of range"));
         }
         let mut histogram = Histogram { sum_nanos: self.sum_nanos, ..Histogram::default() };
         histogram.counts.extend(self.buckets);
@@ -111,7 +111,7 @@ impl Buckets {
 /// Gzipped or not.
 pub fn decode(bytes: &[u8]) -> Result<Syscalls, String> {
     let json = text::decode_file(&crate::pprof::unpack(bytes).map_err(|error| error.to_string())?);
-    let not_ours = |error| format!("it is no table of system calls: {error}");
+    let not_ours = |error| format!("it is not a valid table of system calls: {error}");
     crate::version::is_version(&serde_json::from_str(&json).map_err(not_ours)?, FORMAT_VERSION)?;
     let file: File = serde_json::from_str(&json).map_err(not_ours)?;
     let clean = |text: &str| text::clean(text.as_bytes(), text::MAX_NAME);

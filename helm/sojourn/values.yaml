@@ -1,16 +1,17 @@
-# docs/kubernetes.md leads from the build of the image to the whole cluster.
+# docs/kubernetes.md explains how to build the image and install this chart.
 
 image:
-  # The name that `make image` gives it. No registry holds it: push it to yours, and name that here.
+  # The name that `make image` gives the image. It is in no public registry, so push it to yours and set that name here.
   repository: localhost/sojourn
-  # Unset, it is the chart's appVersion.
+  # The default is the chart's appVersion.
   tag: ""
   digest: ""
   pullPolicy: IfNotPresent
   # Such as [{name: my-registry}].
   pullSecrets: []
 
-# Each key that ends in Secret refers to one that you made, as in {name: grafana-cloud, key: token}. It may rotate.
+# Each key that ends in Secret refers to an existing Kubernetes Secret, as in {name: grafana-cloud, key: token}.
+# The agent picks up a rotated Secret without a restart.
 pyroscope:
   # Such as http://pyroscope.monitoring:4040.
   url: ""
@@ -18,7 +19,7 @@ pyroscope:
   username: ""
   passwordSecret: {}
   bearerTokenSecret: {}
-  # Lines of `Name: value`.
+  # A Secret with extra request headers, as lines of `Name: value`.
   headersSecret: {}
   caSecret: {}
   certSecret: {}
@@ -27,7 +28,7 @@ pyroscope:
 otlp:
   # Such as http://collector.monitoring:4318.
   endpoint: ""
-  # Or grpc.
+  # http/protobuf or grpc.
   protocol: http/protobuf
   tenant: ""
   username: ""
@@ -40,49 +41,49 @@ otlp:
 
 http:
   port: 9464
-  # Without it, profiles are served only through `kubectl port-forward`.
+  # A bearer token for reading profiles from other pods. Without it, only `kubectl port-forward` reaches them.
   tokenSecret: {}
 
-# Which pods are profiled. By default it is all, except those with the annotation sojourn/profile: "false".
+# Which pods are profiled. By default all are, except those with the annotation sojourn/profile: "false".
 selection:
   namespaces: []
   excludeNamespaces: []
-  # As for `kubectl --selector`.
+  # A label selector, as for `kubectl --selector`.
   podSelector: ""
-  # With opt_in, a pod needs the annotation sojourn/profile: "true". Or ignore.
+  # opt_out, opt_in (a pod needs the annotation sojourn/profile: "true"), or ignore (the annotation has no effect).
   consent: opt_out
-  # The kubelet, the kernel's threads and all else outside a pod.
+  # Whether to profile processes outside any pod, such as the kubelet and kernel threads.
   hostProcesses: true
 
 # Any of the agent's settings, as `sojourn config example` prints them, such as {labels: {cluster: prod}}.
 config: {}
 
-# More variables for the agent's container.
+# Extra environment variables for the agent's container.
 env: []
 
-# Each node keeps its queues, its recent windows and its pods' names here, in a folder named after the release.
+# The hostPath for each node's export queues, local history and pod metadata. Each release has a subfolder.
 hostFolder: /var/lib/sojourn-kubernetes
 
 resources:
   requests:
     cpu: 20m
     memory: 128Mi
-  # There is none for the CPU: the agent keeps its own budget, and loses samples while it is throttled.
+  # There is no CPU limit: the agent limits its own overhead, and would lose samples while throttled.
   limits:
     memory: 128Mi
 
 security:
-  # The agent starts with SYS_ADMIN, and gives it up once its perf events are open. Debian's and Ubuntu's kernels and
-  # CRI-O's seccomp profile refuse those without it.
+  # The agent starts with SYS_ADMIN, and drops it once its perf events are open. Debian's and Ubuntu's kernels and
+  # CRI-O's seccomp profile refuse perf events without it.
   sysAdminAtStart: true
-  # The agent keeps these. Probes need SYS_ADMIN.
+  # Capabilities to add, which the agent does not drop. Probes need SYS_ADMIN.
   extraCapabilities: []
   seccompProfile:
     type: RuntimeDefault
-  # A runtime's own profile lets no container read the processes of the host or of a privileged pod.
+  # A container runtime's default profile forbids reading the processes of the host or of a privileged pod.
   appArmorProfile:
     type: Unconfined
-  # The type of other containers may use neither BPF nor perf events.
+  # The default type, container_t, may use neither BPF nor perf events.
   seLinuxOptions:
     type: spc_t
 
@@ -92,36 +93,37 @@ nodeSelector: {}
 affinity: {}
 tolerations:
   - operator: Exists
-# A PriorityClass of yours. Unset, the chart makes one of this value, so that a full node makes room by evicting a pod
-# of lower priority. With 0 it makes none, and a full node goes without an agent.
+# The name of an existing PriorityClass. If unset, the chart creates one with the value `priority`, so that a full node
+# evicts a pod of lower priority to make room. With `priority: 0` it creates none, and a full node gets no agent.
 priorityClassName: ""
 priority: 1000
 podLabels: {}
 podAnnotations: {}
 
 rollout:
-  # How many nodes at a time, as a number or as in 10%. With auto, a tenth of them, besides those that aren't ready.
+  # How many nodes to upgrade at a time, such as 2 or 10%. auto allows a tenth of the ready nodes plus all unready ones.
   maxUnavailable: auto
   # How long a new agent must be ready before the next node follows.
   minReadySeconds: 15
 
 serviceAccount:
-  # An account of yours that may list and watch all pods. With it, the chart makes nothing outside its
-  # namespace, and no account or role.
+  # The name of an existing service account that may list and watch all pods. If set, the chart creates nothing outside
+  # its namespace, and no account or role.
   existing: ""
 
-# These two need the Prometheus Operator. Give them the labels that your Prometheus selects.
+# podMonitor and alerts need the Prometheus Operator. Give them the labels that your Prometheus selects.
 podMonitor:
   enabled: false
   interval: 30s
   labels: {}
-  # For config.http.tls, as a PodMonitor's own, such as {serverName: sojourn, ca: {secret: {name: tls, key: ca.crt}}}.
+  # The PodMonitor's tlsConfig, for use with config.http.tls, such as
+  # {serverName: sojourn, ca: {secret: {name: tls, key: ca.crt}}}.
   tlsConfig: {}
 alerts:
   enabled: false
   labels: {}
 
-# A ConfigMap for Grafana's sidecar.
+# Creates a ConfigMap with the dashboard, for Grafana's sidecar to load.
 dashboard:
   enabled: false
   labels:
@@ -129,7 +131,7 @@ dashboard:
 
 networkPolicy:
   enabled: false
-  # Who may reach the port, as a NetworkPolicy's peers. With none, no pod may.
+  # The NetworkPolicy peers that may reach the agent's port. If empty, no pod may.
   from: []
-  # If there are any, they must allow the API server, DNS and the backends.
+  # Egress rules. If any are set, they must allow the API server, DNS and the backends.
   egress: []

@@ -6,7 +6,8 @@
 use crate::{Frame, FrameId, FrameKind, Labels, Profile, Value, labels};
 use foldhash::HashMap;
 
-pub const NOTE: &str = "rare stacks are folded into their callers, as [folded]";
+pub const NOTE: &str = "there are too many distinct stacks, so rare stacks are folded into their callers and show as [folded]; \
+     a shorter time range or a selector may keep more";
 
 /// On a path: what follows is the line of a function's own time.
 const SELF: u32 = u32::MAX;

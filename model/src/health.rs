@@ -149,6 +149,8 @@ pub enum Count {
     /// Stacks taken for a signal, by how their walk ended.
     Stacks(Signal, StackEnd),
     Lost(Loss),
+    /// Calls of `exec`, after each of which a process's labels are read.
+    Execs,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -169,10 +171,14 @@ impl Health {
         self.0.get(&Count::Lost(loss)).copied().unwrap_or(0)
     }
 
+    pub fn execs(&self) -> u64 {
+        self.0.get(&Count::Execs).copied().unwrap_or(0)
+    }
+
     pub fn stacks(&self) -> impl Iterator<Item = (Signal, StackEnd, u64)> {
         self.0.iter().filter_map(|(count, &amount)| match *count {
             Count::Stacks(signal, end) => Some((signal, end, amount)),
-            Count::Lost(_) => None,
+            Count::Lost(_) | Count::Execs => None,
         })
     }
 

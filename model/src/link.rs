@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 
 /// Of many windows together, so many stacks keep their links.
 pub const MAX_MERGED: usize = 50_000;
-const THINNED: &str = "there were so many spans that only those with the most time kept their ids";
+const THINNED: &str = "there were too many spans, so only those with the most time kept their trace and span ids";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Link {

@@ -46,23 +46,31 @@ impl Overhead {
         let cut = |share: f64| (share < 1.0).then(|| format!("{:.1}% of the time", 100.0 * share));
         let [samples, waits, calls, tasks, _] = Signal::ALL.map(|signal| cut(self.observed(signal)));
         Some(match (name, waits) {
-            ("cpu", _) => format!("CPU time is exact; its stacks are estimated from samples of {}", samples?),
+            ("cpu", _) => {
+                format!("CPU time is exact; to stay within the budget, its stacks were sampled for only {}", samples?)
+            }
             ("offcpu", Some(seen)) => format!(
-                "there are too many switches: each thread's blocked time is exact, and its reasons and stacks are \
-                 estimated from {seen}"
+                "context switches are too frequent to trace them all: each thread's blocked time is exact, but its \
+                 reasons and stacks are estimated from {seen}"
             ),
             ("syscalls", None) => format!(
-                "calls that leave the CPU for 1 ms or more are all counted and timed; faster ones are estimated from {}",
+                "system calls that block for 1 ms or more are all counted and timed; faster ones are estimated from {}",
                 calls?
             ),
-            ("syscalls", Some(_)) => format!("there are too many switches: all calls are estimated from {}", calls?),
-            ("tasks", _) => format!("tasks were read for {}, and else count where they were last seen", tasks?),
+            ("syscalls", Some(_)) => format!(
+                "context switches are too frequent to trace them all, so all calls are estimated from {}",
+                calls?
+            ),
+            ("tasks", _) => format!("tasks were read for {}; for the rest, each counts where it was last seen", tasks?),
             ("memory", _) if self.observed(Signal::Memory) < 1.0 => format!(
-                "{:.0}% of Go's heap profiles were read; the others' last level stands",
+                "{:.0}% of Go's heap profiles were read in the last window; the others show their previous reading",
                 100.0 * self.observed(Signal::Memory)
             ),
             ("wakers", _) => {
-                format!("there are too many switches: wakers are estimated from {}", cut(self.wakeups_observed())?)
+                format!(
+                    "context switches are too frequent to trace them all, so wakers are estimated from {}",
+                    cut(self.wakeups_observed())?
+                )
             }
             _ => return None,
         })
@@ -74,10 +82,12 @@ impl Overhead {
         if status.name == "budget" {
             let costs = [self.of_host(), self.of_busiest_cpu().unwrap_or(0.0)];
             let (verb, state) =
-                if costs.iter().any(|&cost| cost > budget) { ("past", State::Degraded) } else { ("within", State::Ok) };
+                if costs.iter().any(|&cost| cost > budget) { ("over", State::Degraded) } else { ("within", State::Ok) };
             let [budget, host, cpu] = [budget, costs[0], costs[1]].map(|share| 100.0 * share);
-            let reason =
-                format!("{verb} the budget of {budget:.1}%, at {host:.2}% of the host and {cpu:.2}% of one CPU");
+            let reason = format!(
+                "the agent is {verb} its budget of {budget:.1}%: it used {host:.2}% of the host and {cpu:.2}% of the \
+                 busiest CPU"
+            );
             *status = Status::new(status.name, state, reason);
         } else if let Some(present) = self.describe(status.name) {
             status.reason = if status.state == State::Ok { present } else { format!("{}; {present}", status.reason) };
@@ -134,7 +144,7 @@ mod tests {
         assert!(said(&overhead, "syscalls").1.contains("all calls are estimated"));
 
         overhead.busiest_cpu_nanos = 23;
-        let past = "past the budget of 1.0%, at 0.90% of the host and 2.30% of one CPU";
+        let past = "the agent is over its budget of 1.0%: it used 0.90% of the host and 2.30% of the busiest CPU";
         assert_eq!(said(&overhead, "budget"), (State::Degraded, past.into()));
     }
 }

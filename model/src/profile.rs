@@ -294,11 +294,7 @@ impl Profile {
         }
         self.span = self.span.union(other.span);
         self.period_nanos = other.period_nanos;
-        for note in &other.notes {
-            if !self.notes.contains(note) {
-                self.notes.push(note.clone());
-            }
-        }
+        other.notes.iter().for_each(|note| crate::notes::add(&mut self.notes, note));
         let kept = other.stacks().filter_map(|(stack, value)| Some((relabel(&stack.labels)?, &*stack.frames, value)));
         self.copy_from(other, kept);
     }

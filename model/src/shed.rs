@@ -22,26 +22,30 @@ pub struct Memory {
 }
 
 impl Memory {
-    const CURE: &str = "raise the memory limit, or profile less";
+    const CURE: &str = "raise the agent's memory limit, or profile fewer processes";
 
     pub fn status(&self) -> Status {
-        let limit = format!("its limit of {} MiB", self.limit_bytes >> 20);
+        let limit = format!("its memory limit of {} MiB", self.limit_bytes >> 20);
         let shed = match self.shed {
             Shed::Nothing => return Status::new("memory", State::Ok, format!("the agent is well within {limit}")),
             Shed::Caches => "its caches",
-            Shed::Syscalls => "its caches and the system calls",
-            Shed::WaitStacks => "its caches, the system calls and the stacks of waits",
+            Shed::Syscalls => "its caches and system call tracing",
+            Shed::WaitStacks => "its caches, system call tracing and off-CPU stacks",
         };
-        Status::new("memory", State::Degraded, format!("near {limit}, the agent sheds {shed}")).with_cure(Self::CURE)
+        Status::new("memory", State::Degraded, format!("the agent is near {limit}, so it has turned off {shed}"))
+            .with_cure(Self::CURE)
     }
 
     /// What takes the place of a running signal's status.
     pub fn effect_on(&self, signal: Signal) -> Option<Status> {
         let (state, reason) = match signal {
-            Signal::Syscalls if self.shed >= Shed::Syscalls => (State::Failed, "it is shed for lack of memory"),
-            Signal::OffCpu if self.shed >= Shed::WaitStacks => {
-                (State::Degraded, "its stacks are shed for lack of memory, and only its totals are kept")
+            Signal::Syscalls if self.shed >= Shed::Syscalls => {
+                (State::Failed, "system call tracing is off while the agent is near its memory limit")
             }
+            Signal::OffCpu if self.shed >= Shed::WaitStacks => (
+                State::Degraded,
+                "off-CPU stacks are off while the agent is near its memory limit; totals are still exact",
+            ),
             _ => return None,
         };
         Some(Status::new(signal.name(), state, reason).with_cure(Self::CURE))

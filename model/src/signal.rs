@@ -59,7 +59,7 @@ impl FromStr for Signals {
         let find = |name: &str| Signal::ALL.into_iter().find(|signal| signal.name() == name);
         list.split(',')
             .map(str::trim)
-            .map(|name| find(name).ok_or_else(|| format!("{name:?} is no signal; choose from {}", Self::ALL)))
+            .map(|name| find(name).ok_or_else(|| format!("{name:?} is not a signal; choose from {}", Self::ALL)))
             .collect()
     }
 }

@@ -18,12 +18,12 @@ const MAX_BINARY_BYTES: u64 = 1 << 30;
 pub struct Arguments {
     /// A recording, an agent's data folder or URL, or a pprof file [default: sojourn.data]
     path: Option<PathBuf>,
-    /// The function's name, or a part that no other has
+    /// The function's name, or a substring that matches only one function
     symbol: String,
     /// The same as PATH
     #[arg(short, long, value_name = "PATH", conflicts_with = "path")]
     input: Option<PathBuf>,
-    /// Take the machine code from this file, which must have the build id of the one that ran
+    /// Read the machine code from this file, which must have the build id of the profiled binary
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
     #[command(flatten)]
@@ -48,7 +48,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
 
     let has_no_code = |binary: &BinaryInfo| binary.build_id.is_some() && !code.functions.contains_key(&binary.into());
     for binary in annotations.iter().filter_map(|one| one.binary).filter(|binary| has_no_code(binary)) {
-        output::say(format_args!("note: for the instructions, pass a copy of {} with --binary", binary.path));
+        output::say(format_args!("note: to see the instructions, pass a copy of {} with --binary", binary.path));
     }
     let texts: Vec<_> = annotations.iter().map(|one| one.with(&code).to_string()).collect();
     output::result(texts.join("\n"))?;
@@ -63,19 +63,23 @@ fn add_code(
 ) -> anyhow::Result<Option<std::sync::Arc<str>>> {
     let read = || {
         let facts = path.metadata()?;
-        ensure!(facts.is_file() && facts.len() <= MAX_BINARY_BYTES, "it is no file of at most 1 GiB");
+        ensure!(facts.is_file() && facts.len() <= MAX_BINARY_BYTES, "it is not a regular file of at most 1 GiB");
         Ok(std::fs::read(path)?)
     };
     let content = read().with_context(|| format!("cannot read {}", path.display()))?;
     let offsets: Vec<_> = annotations.iter().flat_map(Annotation::frames).map(|frame| frame.offset).collect();
     let (info, found) = sojourn_agent::code_of_file(&path.to_string_lossy(), content, &offsets);
     let Some(theirs) = &info.build_id else {
-        bail!("{} has no build id, so nothing shows that it is the binary that ran", path.display());
+        bail!("{} has no build id, so it can't be matched to the profiled binary", path.display());
     };
     let ran = || annotations.iter().filter_map(|one| one.binary);
     if !ran().any(|binary| binary.build_id == info.build_id) {
         let ids: Vec<_> = ran().map(|binary| binary.build_id.as_deref().unwrap_or("none")).collect();
-        bail!("{} is another build: its build id is {theirs}, and what ran had {}", path.display(), ids.join(", "));
+        bail!(
+            "{} is another build: its build id is {theirs}, and the profiled binary has {}",
+            path.display(),
+            ids.join(", ")
+        );
     }
     let functions = found.functions.into_values().next().unwrap_or_default();
     for binary in ran().filter(|binary| binary.build_id == info.build_id) {

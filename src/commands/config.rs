@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
-    /// Exit with 0 if the file is valid, and otherwise name the key and the line
+    /// Validate a config file. An error names the key and the line, and exits with 2
     Check { file: PathBuf },
     /// Print the settings that `run` would use, with secrets hidden
     Show {
@@ -14,9 +14,9 @@ pub enum Action {
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
-    /// Print a commented file with every key at its default
+    /// Print a commented config file with every key at its default
     Example,
-    /// Print the file's JSON schema, for editors and validators
+    /// Print the config file's JSON schema, for editors and validators
     Schema,
 }
 

@@ -9,7 +9,7 @@ const VARIABLE: &str = "SOJOURN_EVENT_TABLE";
 
 #[derive(clap::Args)]
 pub struct EventTable {
-    /// A CPU model's own event names, as a file or a folder in the JSON form of perf's pmu-events [env: SOJOURN_EVENT_TABLE]
+    /// A file or folder of CPU-specific event names, in the JSON format of perf's pmu-events [env: SOJOURN_EVENT_TABLE]
     #[arg(long, value_name = "PATH")]
     event_table: Option<PathBuf>,
 }

@@ -24,7 +24,7 @@ pub struct Arguments {
     label: Option<String>,
     #[command(flatten)]
     subject: ProfileFlags,
-    /// How to show them
+    /// The output format
     #[arg(long, value_enum, default_value = "table", conflicts_with = "label")]
     format: Format,
 }

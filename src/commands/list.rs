@@ -18,10 +18,10 @@ pub struct Arguments {
     filters: Vec<String>,
     #[command(flatten)]
     table: EventTable,
-    /// Show the numbers of each PMU's event, as a config can write them
+    /// Show each PMU event's raw encoding, which a config file accepts
     #[arg(long)]
     details: bool,
-    /// Open each tracepoint, however many are listed. That can take minutes
+    /// Try to open every listed tracepoint, which can take minutes
     #[arg(long)]
     try_all: bool,
     /// Print a JSON array
@@ -114,8 +114,7 @@ fn text(lines: &[Line], details: bool) -> String {
         text.extend(more.filter(|more| !more.is_empty()).map(|more| format!("    {more}\n")));
     }
     if lines.iter().any(|line| !line.tried) {
-        text +=
-            "\nOne tracepoint was opened, and stands for the others. List fewer, or give --try-all, to open each.\n";
+        text += "\nOnly the first tracepoint was tried. To try each one, list fewer or pass --try-all.\n";
     }
     text
 }

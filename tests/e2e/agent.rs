@@ -90,7 +90,13 @@ fn a_signal_that_is_off_gives_a_refusal_and_no_empty_profile() {
         assert_eq!(agent.get(&format!("{route}?type=offcpu")).0, 409);
     }
     scene.run(&format!("sojourn report --type offcpu {}", agent.url)).fails(1, "the offcpu signal doesn't run");
-    assert!(scene.run("sojourn report --type offcpu data").ok().stdout.contains("no offcpu window covers this time"));
+    assert!(
+        scene
+            .run("sojourn report --type offcpu data")
+            .ok()
+            .stdout
+            .contains("the agent has no offcpu data for this time range")
+    );
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn under_a_storm_of_calls_the_budget_holds_and_afterwards_all_is_exact_again() {
     let spent = kernel_seconds * SECOND / outcome.figure("wall_ns");
     println!("the programs took {spent} of the storm's CPU");
     assert!((0.002..=0.01).contains(&spent));
-    assert!(scene.table("data --type syscalls").contains("to keep the budget, the rest were seen for"));
+    assert!(scene.table("data --type syscalls").contains("overhead budget, faster ones were traced for"));
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn under_a_storm_of_switches_the_ledger_still_adds_up() {
     assert_near("a sleep through it all", wall.under("napper;*;[sleep]"), 7.0 * SECOND, 0.01);
     let storms = |kind| scene.report(&format!(r#"--type {kind} --selector 'service_name="storm",reason!=""'"#)).total();
     assert_near("the scaled stacks", storms("offcpu"), storms("wall"), 0.05);
-    assert!(scene.table("--type offcpu").contains("waits were seen only in time slices"));
+    assert!(scene.table("--type offcpu").contains("waits were traced only part of the time"));
 }
 
 #[test]

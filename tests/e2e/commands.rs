@@ -50,7 +50,7 @@ fn bad_usage_exits_with_2_and_a_failure_with_1() {
     let scene = Scene::new();
     scene.write("junk", "not stacks\n");
     for (arguments, code, words) in [
-        ("run -p 2000000000 --signals heap", 2, r#"--signals: signals: "heap" is no signal"#),
+        ("run -p 2000000000 --signals heap", 2, r#"--signals: signals: "heap" is not a signal"#),
         ("run -p 2000000000", 1, "there is no process or thread 2000000000"),
         ("record", 2, "required"),
         ("record -F 0 -- true", 2, "from 1 to 10000"),
@@ -112,7 +112,7 @@ fn an_earlier_recording_moves_aside_and_nothing_else_is_ever_replaced() {
     scene.run("sojourn record -o out -- touch ran").fails(1, r#"it holds "notes""#);
     scene
         .run("mkdir other && echo {} >other/manifest.json && sojourn record -o other -- touch ran")
-        .fails(1, "is no recording");
+        .fails(1, "is not a recording");
     assert!(scene.read("out.old/notes") == "mine" && !scene.path("ran").exists());
 
     scene

@@ -70,7 +70,7 @@ fn damaged_and_half_written_files_cost_only_their_own_data() {
     await_that("the rest arrives", || server.windows().is_superset(&windows));
     assert_eq!(server.windows().first(), windows.first());
     assert_eq!(agent.metrics().sum("sojourn_agent_exports_total", r#"result="corrupt""#), 1.0);
-    assert!(agent.process.stderr().contains("it is damaged; its request is lost"));
+    assert!(agent.process.stderr().contains("the file is corrupt; the request that it held is lost"));
     agent.await_window();
     assert!(scene.table("data --type offcpu").contains("damaged windows are left out (1)"));
     assert!(agent.history("type=offcpu").under("napper;nap") > 3.9 * SECOND);

@@ -34,7 +34,9 @@ fn as_root_every_signal_is_tried_and_no_setting_changes() {
         || scene.run("cat /proc/self/mountinfo /proc/sys/kernel/{perf_event_paranoid,kptr_restrict}; ls -A").stdout;
     let before = host();
     let findings = Findings::of(&scene, "");
-    ["cpu", "offcpu", "syscalls"].into_iter().for_each(|signal| findings.assert(signal, "ok", "it saw a thread's", ""));
+    ["cpu", "offcpu", "syscalls"]
+        .into_iter()
+        .for_each(|signal| findings.assert(signal, "ok", "captured a test thread's", ""));
     assert_eq!(host(), before);
 
     let has_counters =
@@ -47,8 +49,8 @@ fn missing_capabilities_are_named() {
     needs!("root");
     let scene = Scene::new();
     let findings = Findings::of(&scene, AS_NOBODY);
-    findings.assert("capabilities", "failed", "lacks CAP_BPF and CAP_PERFMON", "run it as root");
-    findings.assert("syscalls", "failed", "lacks CAP_BPF and CAP_PERFMON", "run it as root");
+    findings.assert("capabilities", "failed", "lacks CAP_BPF and CAP_PERFMON", "run sojourn as root");
+    findings.assert("syscalls", "failed", "lacks CAP_BPF and CAP_PERFMON", "run sojourn as root");
     Findings::of(&scene, "setpriv --bounding-set=-sys_admin,-bpf").assert(
         "offcpu",
         "failed",
@@ -102,7 +104,7 @@ fn hidden_kernel_addresses_cost_the_kernels_names_and_nothing_else() {
     let (scene, wrapper) = (Scene::with(&["shapes"]), "setpriv --bounding-set=-syslog");
     let findings = Findings::of(&scene, wrapper);
     findings.assert("kernel_addresses", "degraded", "lacks CAP_SYSLOG", "grant it CAP_SYSLOG");
-    findings.assert("cpu", "degraded", "kernel frames have no names", "CAP_SYSLOG");
+    findings.assert("cpu", "degraded", "kernel frames have no symbols", "CAP_SYSLOG");
     scene.run(&format!("{wrapper} sojourn record -F 499 -- shapes kernel")).ok();
     scene.cpu().assert_share("main;read_zeros;read;[unknown]_[k]", 0.9..);
 }

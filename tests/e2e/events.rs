@@ -20,7 +20,7 @@ fn page_faults_show_who_grows_the_memory_with_or_without_bpf() {
     assert!(scene.table("--type page-faults").contains("# page-faults: "));
     scene.run("sojourn report --type cycles").fails(
         1,
-        "it has cpu, offcpu, wall, wakeups, tail, tasks, heap, alloc, growth, resident, oom, leaks, page-faults",
+        "its types are cpu, offcpu, wall, wakeups, tail, tasks, heap, alloc, growth, resident, oom, leaks, page-faults",
     );
 }
 

@@ -77,7 +77,9 @@ fn the_distributions_kernel_gives_the_same_answers_and_its_refusals_are_explaine
     let part = |name: &str| guest.part(name);
     let findings = |name| Findings(serde_json::from_str(&part(name)).unwrap());
 
-    ["cpu", "offcpu", "syscalls"].into_iter().for_each(|signal| findings("doctor").assert(signal, "ok", "it saw", ""));
+    ["cpu", "offcpu", "syscalls"]
+        .into_iter()
+        .for_each(|signal| findings("doctor").assert(signal, "ok", "captured a test thread's", ""));
     let load = Outcome::printed(part("load"));
     // This verifier walks each turn of each loop, and gives up at a million instructions of one program.
     println!("{}", part("load"));
@@ -108,7 +110,10 @@ fn the_distributions_kernel_gives_the_same_answers_and_its_refusals_are_explaine
     // This kernel throttles a whole queue, and newer ones each thread.
     Stacks::parse(&part("limited")).assert_share("[throttled]", 0.7..0.85);
     let storm = Outcome::printed(part("storm"));
-    assert!(["offcpu scaled up", "syscalls scaled up"].iter().all(|words| storm.stdout.contains(words)), "{storm:?}");
+    assert!(
+        ["offcpu was observed for", "syscalls was observed for"].iter().all(|words| storm.stdout.contains(words)),
+        "{storm:?}"
+    );
     assert_near(
         "a ledger in time slices",
         Stacks::parse(&part("storm_wall")).of("echo").total(),
@@ -117,7 +122,7 @@ fn the_distributions_kernel_gives_the_same_answers_and_its_refusals_are_explaine
     );
 
     let (connects, counted) = (Outcome::printed(part("connects")), Metrics(part("connects_metrics")));
-    assert!(connects.stdout.contains("syscalls scaled up"), "{connects:?}");
+    assert!(connects.stdout.contains("syscalls was observed for"), "{connects:?}");
     assert_eq!(counted.calls(r#"syscall="connect",result="error""#), connects.figure("count"));
 
     // It was loaded after the agent had read the kernel's symbols.

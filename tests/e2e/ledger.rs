@@ -28,10 +28,8 @@ fn sixteen_threads_of_mixed_work_add_up_to_what_they_timed_themselves() {
     assert!(unexplained < 0.02);
 
     let graph = scene.table("--type wall --format svg");
-    assert!(
-        ["<title>spin (", "<title>[lock] (", "<title>[disk] (", "goroutine"].iter().all(|part| graph.contains(part))
-    );
-    assert!(scene.table("--type offcpu").contains("a parked goroutine or async task blocks none"));
+    assert!(["<title>spin (", "<title>[lock] (", "<title>[disk] ("].iter().all(|part| graph.contains(part)));
+    assert!(!scene.table("--type offcpu").contains("goroutine"), "a C program has no use for the note on tasks");
 }
 
 #[test]

@@ -63,15 +63,15 @@ fn near_its_limit_it_sheds_caches_and_then_signals_and_says_so() {
     let ballast = LIMIT * 94 / 100 - (figure("memory.usage_in_bytes", "") - cache);
     let fill = format!("mount -t tmpfs none full && head -c {ballast} /dev/zero >full/ballast && exec sleep 999");
     let _holder = scene.shell(&format!("{inside} mkdir full && exec unshare --mount sh -c '{fill}'")).start();
-    agent.process.await_words("and the stacks of waits");
+    agent.process.await_words("and off-CPU stacks");
     let log = agent.process.stderr();
     let steps: Vec<_> = log
         .lines()
-        .filter_map(|line| Some(line.split_once("near its limit of 128 MiB, the agent sheds ")?.1))
+        .filter_map(|line| Some(line.split_once("near its memory limit of 128 MiB, so it has turned off ")?.1))
         .collect();
     assert_eq!(
         steps,
-        ["its caches", "its caches and the system calls", "its caches, the system calls and the stacks of waits"]
+        ["its caches", "its caches and system call tracing", "its caches, system call tracing and off-CPU stacks"]
     );
 
     agent.await_window();

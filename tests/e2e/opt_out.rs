@@ -28,7 +28,7 @@ fn their_data_waits_on_the_node_through_a_reload_and_only_that_of_a_willing_pod_
     agent.await_windows(3);
     scene.write("settings", format!("{settings}\nfrequency: 20"));
     agent.process.signal(Signal::HUP);
-    agent.process.await_words("it was read again");
+    agent.process.await_words("the configuration was reloaded");
     drop(targets.pop());
     agent.await_window();
     let unnamed = format!("ls -l /proc/{}/fd | grep -c '/data/.*deleted'", agent.process.pid());

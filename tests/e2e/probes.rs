@@ -88,7 +88,7 @@ fn fields_filter_and_group_and_what_is_left_out_is_said() {
         |first: &str, last: &str| table.stdout.lines().any(|row| row.trim().starts_with(first) && row.ends_with(last));
     assert!(table.code == Some(3) && has_row("30 ", "all") && has_row("10 ", "-  arg1=1"), "{table:#?}");
     assert!(
-        has_row("note: 10 hits had no end", "") && has_row("note: the type of retval is unknown", ""),
+        has_row("note: 10 hits have no duration", "") && has_row("note: the type of retval is unknown", ""),
         "{table:#?}"
     );
     assert!(has_row("30000 ", "all") && has_row("note:", "are under [other]"), "{table:#?}");
@@ -236,7 +236,7 @@ fn points_are_listed_with_their_fields_and_a_bad_one_is_refused_before_the_comma
         ("kernel:no_such_function", 1, "no function no_such_function"),
         ("kernel:no_such_spin_lock", 1, "could freeze the host"),
         ("./probed:usleep", 1, "name the library that defines it"),
-        ("./absent:main", 1, "./absent is no file"),
+        ("./absent:main", 1, "./absent is not a file"),
         ("usdt:./probed:start", 1, "no marker start"),
     ] {
         scene.run(&format!("sojourn probe '{spec}' -- touch ran")).fails(code, words);

@@ -33,7 +33,7 @@ fn a_changed_file_is_taken_up_and_a_bad_one_changes_nothing() {
     let agent = start(&scene, &target, "--listen 127.0.0.1:0 --data-dir data");
     let server = Server::pyroscope(&scene, &free_address());
     let second = format!("\u{feff}labels:\r\n  stage: second\r\n\r\npyroscope:\r\n  url: {}\r\n", server.url());
-    assert!(reload(&scene, &agent, &second, false).contains("it was read again"));
+    assert!(reload(&scene, &agent, &second, false).contains("the configuration was reloaded"));
     await_that("it pushes", || server.lines().iter().any(|sample| sample["resource"]["stage"] == "second"));
 
     for (settings, signals, cause) in [
@@ -47,7 +47,7 @@ fn a_changed_file_is_taken_up_and_a_bad_one_changes_nothing() {
         ),
     ] {
         let verdict = reload(&scene, &agent, settings, signals);
-        assert!(verdict.contains("the old config stays") && verdict.contains(cause), "{verdict}");
+        assert!(verdict.contains("the previous configuration stays") && verdict.contains(cause), "{verdict}");
         assert_eq!(agent.metrics().series(CONFIG_OK, "").collect::<Vec<_>>(), [(r#"{stage="second"}"#, 0.0)]);
         assert!(agent.status()["config"]["reason"].as_str().unwrap().contains(cause));
     }
@@ -73,14 +73,14 @@ fn capture_starts_anew_for_its_own_keys_and_the_counters_go_on() {
     let (before, held, address) = (used(&agent), descriptors(&agent), free_address());
 
     let settings = format!("listen: {address}\ndata_dir: data\nfrequency: 199\n");
-    assert!(reload(&scene, &agent, &settings, true).contains("it was read again"));
+    assert!(reload(&scene, &agent, &settings, true).contains("the configuration was reloaded"));
     agent.url = format!("http://{address}");
     assert!(used(&agent) >= before && agent.status()["signals"][1]["state"] == "ok");
     let next = Stacks::parse(&agent.body("/debug/pprof/profile?seconds=2&type=wall&format=folded"));
     assert_near("the next seconds", next.of("split").total(), 2.0 * SECOND, 0.15);
 
     let moved = reload(&scene, &agent, &settings.replace("dir: data", "dir: other"), true);
-    assert!(moved.contains("data_dir: it changes only with a restart"), "{moved}");
+    assert!(moved.contains("data_dir: changing this key needs a restart"), "{moved}");
     reload(&scene, &agent, &format!("{settings}signals: [cpu]"), true);
     assert_eq!(descriptors(&agent), held);
     agent.process.terminate().ok();
@@ -96,7 +96,7 @@ fn three_reloads_lose_no_call_and_no_time_and_the_gap_before_the_next_agent_is_c
     let agent = start(&scene, &target, flags);
     scene.open_gate();
     for settings in ["frequency: 20", "exclude: [{executable: sshd}]", "capture: {wakers: false}"] {
-        assert!(reload(&scene, &agent, settings, true).contains("it was read again"));
+        assert!(reload(&scene, &agent, settings, true).contains("the configuration was reloaded"));
     }
     assert!(!target.stdout().contains("fast_calls"), "the reloads were too slow to prove anything");
     target.await_words("cpu_ns");
@@ -119,14 +119,14 @@ fn three_reloads_lose_no_call_and_no_time_and_the_gap_before_the_next_agent_is_c
         );
     }
     assert_eq!(metrics.series("sojourn_agent_gap_seconds_total", "").collect::<Vec<_>>(), [("", 0.0)]);
-    assert!(!scene.table("data").contains("no window covers"));
+    assert!(!scene.table("data").contains("the agent has no data for"));
 
     let ended = scene.stored_until();
     let agent = start(&scene, &target, flags);
     agent.await_window();
     let gap = (scene.stored_windows().range(ended..).next().unwrap() - ended) as f64 / SECOND;
     assert_near("the gap", agent.metrics().sum("sojourn_agent_gap_seconds_total", ""), gap, 1e-6);
-    assert!(scene.table("data").contains(&format!("no window covers {gap:.1} s")));
+    assert!(scene.table("data").contains(&format!("the agent has no data for {gap:.1} s")));
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn windows_that_could_not_be_stored_are_no_gap_at_a_reload() {
     agent.await_window();
     scene.run("mv data/history stored && touch data/history").ok();
     agent.await_window();
-    assert!(reload(&scene, &agent, "frequency: 20", true).contains("it was read again"));
+    assert!(reload(&scene, &agent, "frequency: 20", true).contains("the configuration was reloaded"));
     agent.await_window();
     assert_eq!(agent.metrics().series("sojourn_agent_gap_seconds_total", "").collect::<Vec<_>>(), [("", 0.0)]);
 }

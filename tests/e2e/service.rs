@@ -36,7 +36,7 @@ part status; fetch /api/v1/status
 part cpu; fetch '/api/v1/profile?format=folded&selector=%7Bservice_name!=%22%5Binterrupt%5D%22%7D'
 part offcpu; fetch '/api/v1/profile?format=folded&type=offcpu'
 part identity; grep -E '^(Uid|NoNewPrivs|Seccomp):' "/proc/$(systemctl show --value -p MainPID sojourn)/status"
-systemctl reload sojourn; patiently "grep -q 'read again' /run/log"; systemctl stop sojourn
+systemctl reload sojourn; patiently "grep -q 'was reloaded' /run/log"; systemctl stop sojourn
 part ending; systemctl show -p Result -p NRestarts sojourn; ls /var/lib/sojourn/
 part log; cat /run/log
 part end; sleep 1; poweroff -f
@@ -64,7 +64,9 @@ fn under_its_unit_the_agent_is_not_root_and_yet_sees_everything() {
 
     let log = guest.part("log");
     assert!(
-        log.contains("it was read again") && log.contains("closing the last window") && !log.contains("WARN"),
+        log.contains("the configuration was reloaded")
+            && log.contains("exporting the last window")
+            && !log.contains("WARN"),
         "{log}"
     );
     let status: serde_json::Value = serde_json::from_str(&guest.part("status")).unwrap();

@@ -246,8 +246,8 @@ fn an_ordinary_user_gets_user_mode_and_is_told_what_is_missing() {
     assert!(counts.value("context-switches") >= 50.0 && counts.row("cpu-migrations")["status"] == "not supported");
     assert!(counts.0["ledger"]["unavailable"].as_str().unwrap().contains("lacks CAP_BPF"));
     let roots = scene.start_behind_gate("true");
-    scene.run(&format!("{AS_NOBODY} sojourn stat -p {} true", roots.pid())).fails(1, "another user's");
-    scene.run(&format!("{AS_NOBODY} sojourn record -e cs true")).fails(1, "it happens in the kernel");
+    scene.run(&format!("{AS_NOBODY} sojourn stat -p {} true", roots.pid())).fails(1, "belongs to another user");
+    scene.run(&format!("{AS_NOBODY} sojourn record -e cs true")).fails(1, "the event happens in the kernel");
 }
 
 #[test]

@@ -47,8 +47,8 @@ ifconfig lo up
 online 0
 sojourn run --budget off --data-dir data --interval 1s -F 99 --signals cpu 2>log & agent=$!
 await listening 1
-online 1; await 'started anew' 1; on_second added
-kill -STOP $agent; online 0; online 1; kill -CONT $agent; await 'started anew' 2; on_second returned
+online 1; await 'capture was restarted' 1; on_second added
+kill -STOP $agent; online 0; online 1; kill -CONT $agent; await 'capture was restarted' 2; on_second returned
 online 0; sleep 3
 part metrics; wget -q -O - http://127.0.0.1:9464/metrics
 kill $agent; wait $agent
@@ -90,14 +90,14 @@ fn in_a_guest_it_keeps_what_it_can_and_names_what_it_lost() {
     };
 
     ["added", "returned"].into_iter().for_each(|program| assert_sampled("cpu", program));
-    assert_eq!(guest.part("log").matches("started anew").count(), 2, "{}", guest.part("log"));
+    assert_eq!(guest.part("log").matches("capture was restarted").count(), 2, "{}", guest.part("log"));
     assert!(Metrics(guest.part("metrics")).sum("sojourn_agent_lost_total", "unwatched_cpu") >= 2.0);
-    says("late", "lost (unwatched_cpu)");
+    says("late", "came online after the start (unwatched_cpu)");
     says("late", "a CPU came online after capture began");
 
     // No window has the two hours that were skipped.
     let report = guest.part("windows");
-    let words = Vec::from_iter(report.split_once("no window covers ").expect(&report).1.split(' '));
+    let words = Vec::from_iter(report.split_once("the agent has no data for ").expect(&report).1.split(' '));
     let [uncovered, whole] = [words[0], words[4]].map(|seconds| seconds.parse::<f64>().unwrap());
     assert!(whole > 7200.0 && whole - uncovered < 300.0, "{report}");
     for (step, other) in [("ahead", "behind"), ("behind", "ahead")] {

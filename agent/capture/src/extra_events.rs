@@ -21,11 +21,11 @@ pub fn explain(host: &Host, error: &io::Error, whole_cpus: bool) -> Cause {
     let (reason, cure) = match error.raw_os_error() {
         None => (error.to_string(), "choose an event that this machine has"),
         Some(libc::ENOENT | libc::ENODEV | libc::ENXIO) => (
-            "this machine has no such counter, as most virtual ones haven't".into(),
-            "use a machine that offers its PMU, or a software event such as page-faults",
+            "this machine has no such hardware counter (most virtual machines have none)".into(),
+            "use a machine that exposes its PMU, or a software event such as page-faults",
         ),
         Some(libc::EINVAL | libc::EOPNOTSUPP | libc::ENOSPC | libc::EBUSY) => {
-            (format!("the kernel can't use it in this way: {error}"), "choose another event, or fewer")
+            (format!("the kernel refuses the event with these settings: {error}"), "choose another event, or fewer")
         }
         _ => return host.explain_perf(error, whole_cpus),
     };
@@ -92,7 +92,7 @@ impl SampledEvent {
         match opened {
             Ok(((rings, has_stacks), mode)) => {
                 let stacks = match has_stacks {
-                    true => "with stacks from perf's ring, which cuts deep ones",
+                    true => "with stacks from perf's ring buffer, which truncates deep ones",
                     false => "without callers in user code, as this kernel gives a precise sample no stack",
                 };
                 let state = if has_stacks && mode.is_empty() { State::Ok } else { State::Degraded };
@@ -104,7 +104,7 @@ impl SampledEvent {
             Err(error) => {
                 let cause = match host.privilege_problem(CapabilitySet::PERFMON) {
                     Some(cause) if needs_kernel && error.raw_os_error() == Some(libc::EACCES) => {
-                        Cause { reason: format!("it happens in the kernel, and {}", cause.reason), ..cause }
+                        Cause { reason: format!("the event happens in the kernel, and {}", cause.reason), ..cause }
                     }
                     _ => explain(host, &error, matches!(scope, Scope::WholeCpus)),
                 };
@@ -174,8 +174,9 @@ impl Counters {
     pub fn start(host: &Host, programs: &mut Programs, cpus: &[u32], groups: &[Vec<PerfEvent>]) -> (Self, Status) {
         let (mut counters, mut missing, mut cause) = (Self::default(), Vec::new(), None);
         let needs_waits = || Cause {
-            reason: "they are read at each context switch, and the offcpu signal doesn't run".into(),
-            cure: "turn that signal on".into(),
+            reason: "counters are read at each context switch, which needs the offcpu signal, and that is not running"
+                .into(),
+            cure: "add offcpu to the signals".into(),
         };
         for group in groups {
             let mut group = group.clone();

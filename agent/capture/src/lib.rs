@@ -299,7 +299,7 @@ impl Capture {
         }
         if let Some(error) = pass.error() {
             // The totals run on, so the next window makes up for this one.
-            tracing::warn!("cannot read the threads' totals: {error}");
+            tracing::warn!("cannot read the threads' CPU and off-CPU totals: {error}");
             self.health.lose(Loss::ThreadTotals, 1);
         }
         let Some(sealed) = self.sources.bpf.as_mut().map(|bpf| bpf.seal_totals(pass, handover)) else { return now() };

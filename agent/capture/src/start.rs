@@ -52,9 +52,10 @@ pub(crate) fn start(options: &Options, host: &Host, online: &[u32]) -> Sources {
     let no_user_reads = match options.user_memory {
         UserMemory::Auto => host.user_reads_can_deadlock().then(|| host.user_read_hazard()),
         UserMemory::Always => None,
-        UserMemory::Never => {
-            Some(Cause { reason: "capture.user_memory is never".into(), cure: "set it to auto".into() })
-        }
+        UserMemory::Never => Some(Cause {
+            reason: "capture.user_memory is set to never".into(),
+            cure: "set capture.user_memory to auto".into(),
+        }),
     };
     let mut starter =
         Starter { options, host, online, no_user_reads, found: Probed::default(), sources: Sources::default() };
@@ -73,7 +74,7 @@ pub(crate) fn start(options: &Options, host: &Host, online: &[u32]) -> Sources {
 }
 
 fn off(signal: Signal) -> Status {
-    Status::new(signal.name(), State::Off, "not asked for")
+    Status::new(signal.name(), State::Off, "not enabled")
 }
 
 fn failed(signal: Signal, cause: &Cause) -> Status {
@@ -81,8 +82,8 @@ fn failed(signal: Signal, cause: &Cause) -> Status {
         Signal::Cpu => "cannot sample the CPUs",
         Signal::OffCpu => "cannot time waits",
         Signal::Syscalls => "cannot trace system calls",
-        Signal::Tasks => "cannot find the processes that have tasks",
-        Signal::Memory => "cannot follow memory",
+        Signal::Tasks => "cannot find the processes that have goroutines or asyncio tasks",
+        Signal::Memory => "cannot track memory",
     };
     cause.status(signal.name(), State::Failed, effect)
 }
@@ -106,7 +107,7 @@ impl Starter<'_> {
             self.sources.events.push(event);
         }
         self.sources.features.push(self.budget_status());
-        let seen = "sampling goroutines and asyncio's tasks; those of other runtimes aren't seen";
+        let seen = "sampling waiting goroutines and asyncio tasks; other runtimes' async tasks are not supported";
         let mut tasks = Status::new(Signal::Tasks.name(), State::Ok, seen);
         let cpu = match side_band {
             Err(error) => {
@@ -114,7 +115,8 @@ impl Starter<'_> {
                 for status in
                     [&mut waits, &mut calls, &mut memory].into_iter().filter(|status| status.state == State::Ok)
                 {
-                    *status = cause.status(status.name, State::Degraded, "short-lived processes lack names and labels");
+                    *status =
+                        cause.status(status.name, State::Degraded, "short-lived processes lack symbols and labels");
                 }
                 process_events = ProcessEvents::Absent;
                 if self.sources.bpf.is_none() {
@@ -173,7 +175,7 @@ impl Starter<'_> {
                     [Signal::OffCpu, Signal::Syscalls, Signal::Memory].map(|it| failed(it, &cause));
                 (self.sources.bpf_clock, self.sources.counters) = Default::default();
                 outcome.events.fill_with(|| None);
-                self.sources.features = vec![cause.status("counters", State::Failed, "nothing is counted")];
+                self.sources.features = vec![cause.status("counters", State::Failed, "cannot count perf events")];
                 self.fail_probes(&cause);
                 outcome.no_sampler = Some(cause);
             }
@@ -229,10 +231,12 @@ impl Starter<'_> {
 
     fn budget_status(&self) -> Status {
         match self.options.budget {
-            None => Status::new("budget", State::Off, "nothing is thinned or time-sliced, whatever it costs"),
-            Some(_) if self.sources.bpf.is_none() => Status::new("budget", State::Off, "it needs BPF"),
+            None => Status::new("budget", State::Off, "there is no limit on overhead, so no signal is scaled down"),
+            Some(_) if self.sources.bpf.is_none() => {
+                Status::new("budget", State::Off, "limiting the overhead needs BPF, which is unavailable")
+            }
             Some(share) => {
-                let limit = format!("it is {:.1}% of the host and of each CPU", share * 100.0);
+                let limit = format!("the agent aims to use at most {:.1}% of the host and of each CPU", share * 100.0);
                 Status::new("budget", State::Ok, limit)
             }
         }
@@ -248,7 +252,7 @@ impl Starter<'_> {
 
     fn with_kernel_names(&self, signal: Signal, how: &str) -> Status {
         match self.host.hidden_addresses_problem() {
-            Some(cause) => cause.status(signal.name(), State::Degraded, "kernel frames have no names"),
+            Some(cause) => cause.status(signal.name(), State::Degraded, "kernel frames have no symbols"),
             None => Status::new(signal.name(), State::Ok, how),
         }
     }
@@ -271,15 +275,15 @@ impl Starter<'_> {
             self.sources.features.push(Status::new(
                 "wakers",
                 State::Ok,
-                "taking the stacks that end a sample of the waits",
+                "sampling the stacks of the threads that wake blocked threads",
             ));
         }
         match (no_stacks, &self.no_user_reads) {
             (Some(cause), _) => {
-                cause.status(name, State::Degraded, "totals are exact, but the stacks of waits are [lost]")
+                cause.status(name, State::Degraded, "off-CPU totals are exact, but their stacks show as [lost]")
             }
             (None, Some(cause)) => cause.status(name, State::Degraded, "waits have kernel stacks only"),
-            (None, None) => self.with_kernel_names(Signal::OffCpu, "timing every wait, in BPF"),
+            (None, None) => self.with_kernel_names(Signal::OffCpu, "timing every off-CPU wait in BPF"),
         }
     }
 
@@ -291,7 +295,8 @@ impl Starter<'_> {
         }
         if programs.watch_connect().is_err() {
             tracing::info!(
-                "on a busy host `connect` is estimated as other calls are: the kernel takes no fentry program"
+                "this kernel doesn't support fentry, so on a busy host fast `connect` calls are estimated like other \
+                 fast system calls"
             );
         }
         programs.prepare_slices()
@@ -307,16 +312,16 @@ impl Starter<'_> {
         let known = self.options.replaces.and_then(|calibration| calibration.dispatch_nanos);
         self.found.dispatch_nanos = known.unwrap_or_else(|| (bpf::time_call() - bare).max(0.0) / 2.0);
         self.sources.calibration.dispatch_nanos = Some(self.found.dispatch_nanos);
-        Status::new(Signal::Syscalls.name(), State::Ok, "timing every call, in BPF")
+        Status::new(Signal::Syscalls.name(), State::Ok, "timing every system call in BPF")
     }
 
     fn start_growth(&self, programs: &mut Programs) -> Status {
         let name = Signal::Memory.name();
         match (programs.add(Set::Growth, programs::GROWTH), &self.no_user_reads) {
             (Err(error), _) => failed(Signal::Memory, &self.host.explain_bpf(&error)),
-            (Ok(()), Some(cause)) => cause.status(name, State::Degraded, "the growth of memory has no stacks"),
+            (Ok(()), Some(cause)) => cause.status(name, State::Degraded, "the growth of resident memory has no stacks"),
             (Ok(()), None) => {
-                Status::new(name, State::Ok, "following resident memory in BPF, and reading Go's heap profiles")
+                Status::new(name, State::Ok, "tracking resident memory in BPF, and reading Go's heap profiles")
             }
         }
     }
@@ -345,10 +350,11 @@ impl Starter<'_> {
     fn start_sample_rings(&mut self, scope: &Scope, why: &Cause) -> Status {
         let open = |with_kernel| perf::sample_into_rings(scope, self.sampled_cpus(), self.sampled(None), with_kernel);
         let (rings, effect) = match open(true) {
-            Ok(rings) => (Ok(rings), "stacks come from perf's ring, which cuts deep ones"),
-            Err(_) => {
-                (open(false), "time in the kernel is left out, and stacks come from perf's ring, which cuts deep ones")
-            }
+            Ok(rings) => (Ok(rings), "stacks come from perf's ring buffer, which truncates deep ones"),
+            Err(_) => (
+                open(false),
+                "time in the kernel is left out, and stacks come from perf's ring buffer, which truncates deep ones",
+            ),
         };
         match rings {
             Ok(rings) => {

@@ -24,7 +24,7 @@ pub enum TargetError {
     NoTask(u32),
     #[error("{0} is a thread of process {1}, not a process")]
     NotAProcess(u32, u32),
-    #[error("{0} is not a cgroup's folder, and none of that name lies below /sys/fs/cgroup")]
+    #[error("{0} is not a cgroup's folder, and /sys/fs/cgroup has no cgroup of that name")]
     NoCgroup(PathBuf),
 }
 

@@ -6,7 +6,7 @@ use sojourn_config::PerfEvent;
 use sojourn_config::events::{self, Table};
 use std::collections::BTreeMap;
 
-pub(crate) const KERNEL_ONLY: &str = "it happens in the kernel, where this user may not count";
+pub(crate) const KERNEL_ONLY: &str = "the event happens in the kernel, where this user may not count";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -119,10 +119,10 @@ pub fn attempt(machine: &Machine, table: &Table, host: &Host, name: &str) -> Tri
                 on.push(&*encoding.pmu);
             }
             Err(error) if name.contains("topdown-") && needs_slots(machine, &error) => {
-                refusal = Some("only in a group that slots leads, as with `stat --topdown`".into());
+                refusal = Some("only in a group led by the event `slots`, as with `stat --topdown`".into());
             }
             Err(error) if error.raw_os_error() == Some(libc::EACCES) && !is_shared && !encoding.pmu.is_empty() => {
-                refusal = Some("this user may not count in the kernel, and it can't leave that out".into());
+                refusal = Some("this user may count only in user mode, which this event doesn't support".into());
             }
             Err(error) => refusal = Some(explain(host, &error, is_shared).reason),
         }

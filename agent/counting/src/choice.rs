@@ -18,7 +18,7 @@ pub enum Refusal {
 
 pub(crate) fn resolve(machine: &Machine, event: &PerfEvent) -> Result<Vec<Encoding>, Refusal> {
     machine.resolve(event).map_err(|why| match why {
-        Unresolved::UnknownName => Refusal::Misspelt(format!("\"{event}\" is no event: {why}")),
+        Unresolved::UnknownName => Refusal::Misspelt(format!("\"{event}\" is not a valid event: {why}")),
         Unresolved::Absent(_) => Refusal::Unavailable(format!("{event}: {why}")),
     })
 }
@@ -83,8 +83,8 @@ pub fn sampleable(machine: &Machine, event: &PerfEvent) -> Result<Sampleable, Re
     };
     let why = match encoding.attempt(event, Some(0)) {
         Ok(_) => match encoding.highest_precision(event) {
-            0 => "this machine has no precise samples of it; leave out the p".into(),
-            most => format!("this machine's highest precision for it is :{}", "p".repeat(most.into())),
+            0 => "this machine can't sample the event precisely; remove the p modifier".into(),
+            most => format!("this machine's highest precision for the event is :{}", "p".repeat(most.into())),
         },
         // A PMU that has no interrupt can count, but not sample.
         Err(error) if level == 0 && (is_absent(&error) || error.raw_os_error() == Some(libc::EOPNOTSUPP)) => {
@@ -92,7 +92,7 @@ pub fn sampleable(machine: &Machine, event: &PerfEvent) -> Result<Sampleable, Re
         }
         Err(error) if is_absent(&error) && event.is("cycles") => {
             let reason = explain(&Host::read(), &error, false).reason;
-            format!("{reason}, and no clock stands in for precise samples; leave out the p to sample cpu-clock")
+            format!("{reason}, and cpu-clock can't replace precise samples; remove the p modifier to sample cpu-clock")
         }
         Err(error) => explain(&Host::read(), &error, false).reason,
     };

@@ -44,7 +44,10 @@ impl Group<'_> {
         };
         let [enabled, running] = [data.time_enabled(), data.time_running()].map(|it| it.unwrap_or_default().as_nanos());
         let reading = |(_, member): &(usize, Counter)| {
-            let count = data.get(member).ok_or_else(|| io::Error::other("a counter has left its group"))?.value();
+            let count = data
+                .get(member)
+                .ok_or_else(|| io::Error::other("the kernel returned fewer counters than the group has"))?
+                .value();
             Ok(Reading { count, enabled: enabled as u64, running: running as u64 })
         };
         self.members.iter().map(reading).collect()
@@ -90,9 +93,9 @@ impl<'a> Counters<'a> {
                 Err(error) if is_unsupported(&error) => {
                     self.gaps[nth].get_or_insert_with(|| {
                         let why = match !members.is_empty() && builder.build().is_ok() {
-                            true => "it doesn't fit in its group".into(),
+                            true => "the event doesn't fit on the PMU with the rest of its group".into(),
                             false if self.plan.is_user_only && error.raw_os_error() == Some(libc::EINVAL) => {
-                                "the kernel refuses it in user mode, and this user may count no other".into()
+                                "this user may count only in user mode, which this event doesn't support".into()
                             }
                             false => explain(host, &error, false).reason,
                         };
@@ -140,9 +143,9 @@ impl<'a> Counters<'a> {
         match (parts, self.gaps[nth].as_deref()) {
             ([], gap @ Some(_)) => return Count::new(Outcome::NotSupported, gap),
             ([], _) if self.watched.is_threads() => {
-                return Count::new(Outcome::NotCounted, Some("the target has ended"));
+                return Count::new(Outcome::NotCounted, Some("the target has exited"));
             }
-            ([], _) => return Count::new(Outcome::NotSupported, Some("none of the chosen CPUs has it")),
+            ([], _) => return Count::new(Outcome::NotSupported, Some("none of the chosen CPUs has this event")),
             _ => {}
         }
         let (mut sites, mut by_core) = (BTreeMap::<_, Reading>::new(), BTreeMap::<&str, f64>::new());
@@ -162,8 +165,9 @@ impl<'a> Counters<'a> {
             if by_core.len() > 1 {
                 count.by_core = by_core.into_iter().map(|(pmu, part)| (pmu.into(), *value * part / all)).collect();
             }
-            let partial = || is_partial.then(|| "it is counted on one kind of core only, and not scaled".into());
-            count.note = self.gaps[nth].as_ref().map(|gap| format!("a part is missing: {gap}")).or_else(partial);
+            let partial =
+                || is_partial.then(|| "the event is counted on one kind of core only, and is not scaled".into());
+            count.note = self.gaps[nth].as_ref().map(|gap| format!("the count is incomplete: {gap}")).or_else(partial);
         }
         count
     }

@@ -58,8 +58,8 @@ impl Count {
         let running = sum(|site| site.running as f64);
         if running == 0.0 {
             let why = match enabled > 0.0 {
-                true if scale => "the hardware never had room for it",
-                true => "the target never ran on that kind of core, or the hardware had no room for it",
+                true if scale => "the PMU never had a free counter for the event",
+                true => "the target never ran on that kind of core, or the PMU had no free counter for the event",
                 false => "the target didn't run",
             };
             return Self::new(Outcome::NotCounted, Some(why));

@@ -51,7 +51,7 @@ impl Watched {
     pub(crate) fn sites(&self, reach: &Reach) -> Result<Vec<u32>, &'static str> {
         let mut sites = match self {
             _ if matches!(reach, Reach::Shared(_)) && !matches!(self, Self::Cpus(_)) => {
-                return Err("it counts for a whole package or device, so it needs -a");
+                return Err("the event counts for a whole package or device, so it needs -a");
             }
             Self::FromExec(tid) => return Ok(vec![*tid]),
             Self::Threads(tids) => return Ok(tids.clone()),

@@ -88,7 +88,7 @@ impl Downloads {
             return Ok(false);
         }
         let layout = Layout::of_file(file.reopen()?).filter(|layout| layout.build_id.as_deref() == Some(id));
-        let layout = layout.ok_or_else(|| io::Error::other("it sent a file with another build id, or none"))?;
+        let layout = layout.ok_or_else(|| io::Error::other("the server sent a file with another build id, or none"))?;
         // That must be there by the time that this file is first read.
         if let Some(supplement) = layout.supplement_id().filter(|_| with_supplement) {
             self.obtain(supplement, false);
@@ -103,14 +103,14 @@ impl Downloads {
         match response.status() {
             StatusCode::OK => {}
             StatusCode::NOT_FOUND => return Ok(false),
-            status => return Err(io::Error::other(format!("it answered {status}"))),
+            status => return Err(io::Error::other(format!("the server answered {status}"))),
         }
         let (mut size, promised) = (0, response.content_length().unwrap_or(0));
         while let Some(chunk) = response.chunk().await.map_err(plainly)? {
             let before = size;
             size += chunk.len() as u64;
             if size.max(promised) > self.cache.max_bytes {
-                return Err(io::Error::other("it is larger than symbols.cache_size"));
+                return Err(io::Error::other("the file is larger than symbols.cache_size"));
             }
             file.write_all(&chunk)?;
             if size / STEP > before / STEP {

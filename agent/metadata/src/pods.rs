@@ -130,7 +130,11 @@ impl Pods {
     }
 
     pub fn disconnect(&mut self, cause: &str, cure: &str) {
-        let effect = if self.may_go_unasked() { "new pods lack their names" } else { "new pods' data is held" };
+        let effect = if self.may_go_unasked() {
+            "new pods lack their Kubernetes labels"
+        } else {
+            "the data of new pods stays on this node for now"
+        };
         let status =
             Status::new(NAME, State::Failed, format!("cannot watch the pods, so {effect}: {cause}")).with_cure(cure);
         if !matches!(&self.link, Link::Down(last) if last.cure == status.cure) {
@@ -143,7 +147,7 @@ impl Pods {
         let node = self.settings.node_name.as_deref().unwrap_or_default();
         match &self.link {
             Link::Starting => Status::new(NAME, State::Degraded, "the API server has not answered yet"),
-            Link::Up(_) => Status::new(NAME, State::Ok, format!("it watches the pods of {node}")),
+            Link::Up(_) => Status::new(NAME, State::Ok, format!("watching the pods of the node {node}")),
             Link::Down(status) => status.clone(),
         }
     }

@@ -29,7 +29,9 @@ fn read(file: &Path) -> io::Result<Saved> {
     let text = sojourn_model::text::decode_file(&bytes);
     match serde_json::from_str::<Version>(&text)?.format_version {
         FORMAT_VERSION => Ok(serde_json::from_str(&text)?),
-        other => Err(io::Error::other(format!("it has format version {other}, and we know {FORMAT_VERSION}"))),
+        other => {
+            Err(io::Error::other(format!("its format version is {other}, and this release reads {FORMAT_VERSION}")))
+        }
     }
 }
 
@@ -45,7 +47,7 @@ pub fn restore(file: &Path, pods: &mut Pods) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         Err(error) => {
             tracing::warn!(
-                "cannot read {}, so pods' data is held until the API server answers: {error}",
+                "cannot read {}, so the data of pods stays on this node until the API server answers: {error}",
                 file.display()
             );
         }

@@ -86,12 +86,12 @@ impl<R: AsyncRead + Unpin> io::Read for Blocking<R> {
 fn cure(failure: &Failure) -> &'static str {
     match failure.downcast_ref() {
         Some(kube::Error::Api(status)) if status.code == 403 => {
-            "let its account list and watch the pods of all namespaces"
+            "allow the agent's service account to list and watch the pods of all namespaces"
         }
-        Some(kube::Error::Api(status)) if status.code == 401 => "check the token of its account",
+        Some(kube::Error::Api(status)) if status.code == 401 => "check the token of the agent's service account",
         _ if failure.is::<InClusterError>() => "mount the service account's token, or set kubernetes.kubeconfig",
-        _ if failure.is::<KubeconfigError>() => "mend the file that kubernetes.kubeconfig names",
-        _ => "check that the API server is up, and that no network policy keeps the agent from it",
+        _ if failure.is::<KubeconfigError>() => "fix the file that kubernetes.kubeconfig names",
+        _ => "check that the API server is up, and that no network policy blocks the agent",
     }
 }
 

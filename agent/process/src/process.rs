@@ -34,6 +34,8 @@ pub(crate) struct Shared {
     pub vdso: Option<Arc<Binary>>,
     /// Processes that were gone before their own labels could be read.
     pub unread: Cell<u64>,
+    /// Calls of `exec`, after each of which the labels are read.
+    pub execs: Cell<u64>,
     /// Without the pid, by the fingerprint of their identity. Each sweep empties it.
     pub labels: RefCell<HashMap<u64, Labels>>,
 }
@@ -122,6 +124,7 @@ impl Process {
         (state.awaits_executable, state.is_surveyed) = (true, false);
         state.identity.name = Some(name);
         state.former_command = state.identity.command.take();
+        self.shared.execs.update(|count| count + 1);
         drop(state);
         self.start_reading(true);
     }

@@ -80,6 +80,7 @@ impl Table {
             vdso: files.vdso(),
             files: files.into(),
             unread: Default::default(),
+            execs: Default::default(),
             labels: Default::default(),
         });
         let (lives, leaving, unconfirmed, identities) = Default::default();
@@ -303,6 +304,7 @@ impl Table {
 
     pub fn count_losses(&self, health: &mut Health) {
         health.lose(Loss::Labels, self.shared.unread.take());
+        health.add(sojourn_model::Count::Execs, self.shared.execs.take());
         self.shared.files.count_losses(health);
     }
 }

@@ -91,8 +91,10 @@ impl Watch {
         let reads_tls = self.recipe.is_some_and(|recipe| recipe.tls_form != 0);
         let obstacle = match self.published.schema {
             Schema::Unknown => Some("its threadlocal.schema_version is not supported"),
-            Schema::Go if self.has_strange_go => Some("the labels of its release of Go are not supported"),
-            _ if self.has_symbol && !reads_tls => Some("the place of its otel_thread_ctx_v1 can't be told"),
+            Schema::Go if self.has_strange_go => Some("reading pprof labels is not supported for its Go version"),
+            _ if self.has_symbol && !reads_tls => {
+                Some("the thread-local offset of its otel_thread_ctx_v1 can't be determined")
+            }
             Schema::Tls if !reads_tls => Some("none of its files exports otel_thread_ctx_v1"),
             _ => None,
         };

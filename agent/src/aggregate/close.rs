@@ -72,9 +72,11 @@ impl Aggregator {
             (0, _) | (_, Sampler::Bpf) => None,
             (_, Sampler::UnfilteredPerfRing) => {
                 for profile in window.profiles.iter_mut().filter(|profile| profile.kind == ProfileKind::Cpu) {
-                    profile
-                        .notes
-                        .push("samples were lost, and not all need be the target's, so its total is too low".into());
+                    profile.notes.push(
+                        "perf's ring buffer dropped samples, some of which may be the target's, so the \
+                             total may be too low; lower -F"
+                            .into(),
+                    );
                 }
                 None
             }

@@ -67,17 +67,27 @@ fn mark_gaps(window: &mut Window, coverage: Coverage, missing: u64) {
         (
             ProfileKind::Tasks,
             !coasted.is_zero(),
-            "some tasks weren't read for a while, and count where they were last seen",
+            "there were too many goroutines or async tasks to read on time, so some count where they were last seen; \
+             raise the budget, or use `sojourn record`",
         ),
         (
             ProfileKind::Tasks,
             incomplete > 0,
             "a process's list of tasks was too long or unreadable, so the total is too low",
         ),
-        (ProfileKind::Tasks, is_late, "a process didn't answer in time, and its tasks' time counts in a later window"),
-        (ProfileKind::Heap, is_stale, "to keep the budget, some heaps are those of an earlier window"),
-        (ProfileKind::Heap, is_late, "a process didn't answer in time, and its heap is missing"),
-        (ProfileKind::Alloc, is_stale || is_late, "some allocations count in a later window, when they were read"),
+        (ProfileKind::Tasks, is_late, "reading a process's tasks timed out, so their time counts in a later window"),
+        (
+            ProfileKind::Heap,
+            is_stale,
+            "to stay within the overhead budget, some heap profiles were not read again and show an earlier reading",
+        ),
+        (ProfileKind::Heap, is_late, "reading a process's heap profile timed out, so it is missing"),
+        (
+            ProfileKind::Alloc,
+            is_stale || is_late,
+            "some heap profiles were read late, so their allocations count in a later window; choose a longer \
+             time range",
+        ),
     ];
     for (kind, _, note) in notes.into_iter().filter(|(_, applies, _)| *applies) {
         window.profiles.iter_mut().filter(|it| it.kind == kind).for_each(|it| it.notes.extend([note.into()]));

@@ -46,7 +46,7 @@ impl ThreadNames {
         let has_crowd = self.exact.values().any(|name| name.pair().1.ends_with('*'));
         let notes = [
             has_crowd
-                .then_some("in a process with over 1,024 threads, * stands for the number that ends a thread's name"),
+                .then_some("a process has over 1,024 threads, so * replaces the number at the end of its thread names"),
             (!self.patterns.is_empty()).then_some("there were over 2,048 thread names, so further ones were merged"),
         ];
         notes.into_iter().flatten()

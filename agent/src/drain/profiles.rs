@@ -28,7 +28,9 @@ pub fn blank(capture: &Capture, options: &Options) -> Vec<Profile> {
         let may_pause =
             profile.kind == ProfileKind::Alloc && options.probes.allocations > 0 && options.budget.is_some();
         profile.notes.extend(may_pause.then(|| {
-            "Java's allocations are missing while the budget pauses their probes, which the status shows".into()
+            "Java's allocations are missing whenever their probes are paused to stay within the overhead budget; \
+             /api/v1/status shows whether they are"
+                .into()
         }));
         profile
     };
@@ -44,36 +46,43 @@ pub fn blank(capture: &Capture, options: &Options) -> Vec<Profile> {
 pub fn notes(kind: &ProfileKind, closing: &Closing, total: Option<EventTotal>) -> impl Iterator<Item = String> + use<> {
     let is_cut = |signal| closing.overhead.observed(signal) < 1.0;
     let of_budget = match kind {
-        ProfileKind::Cpu | ProfileKind::Event(_) => {
-            is_cut(Signal::Cpu).then_some("to keep the budget, only some samples were taken, and they are scaled")
-        }
-        ProfileKind::Tail if is_cut(Signal::OffCpu) => {
-            Some("to keep the budget, it was looked for only in time slices, so slower ones may be missing")
-        }
-        ProfileKind::Tail => is_cut(Signal::Syscalls)
-            .then_some("to keep the budget, waits and calls that were off the CPU for under 1 ms may be missing"),
-        ProfileKind::Wakeups => (closing.overhead.wakeups_observed() < 1.0)
-            .then_some("to keep the budget, wakers were seen only in time slices, and are scaled"),
+        ProfileKind::Cpu | ProfileKind::Event(_) => is_cut(Signal::Cpu).then_some(
+            "to stay within the overhead budget, only some samples were kept and their weights are \
+                 scaled up; raise the budget to keep more",
+        ),
+        ProfileKind::Tail if is_cut(Signal::OffCpu) => Some(
+            "to stay within the overhead budget, waits and calls were traced only part of the time, so \
+                 slower ones may be missing; `sojourn record` traces all",
+        ),
+        ProfileKind::Tail => is_cut(Signal::Syscalls).then_some(
+            "to stay within the overhead budget, waits and calls that blocked for under 1 ms may be \
+                 missing; `sojourn record` traces all",
+        ),
+        ProfileKind::Wakeups => (closing.overhead.wakeups_observed() < 1.0).then_some(
+            "to stay within the overhead budget, wakeups were traced only part of the time and are \
+                 scaled up; `sojourn record` traces all",
+        ),
         _ if kind.signal() != Some(Signal::OffCpu) => None,
-        _ => {
-            is_cut(Signal::OffCpu).then_some("to keep the budget, waits were seen only in time slices, and are scaled")
-        }
+        _ => is_cut(Signal::OffCpu).then_some(
+            "to stay within the overhead budget, waits were traced only part of the time and are scaled \
+                 up; `sojourn record` traces all",
+        ),
     };
     let of_hardware = match total {
         Some(EventTotal::Sampled { running_share: 0.0 }) => {
-            Some("for some of the time the hardware had no room for the event, and that time is missing")
+            Some("the PMU had no free counter for the event for part of the time, which is missing; use fewer events")
         }
         Some(EventTotal::Sampled { running_share: ..0.999 }) => {
-            Some("the event shared the hardware with others, and is scaled")
+            Some("the event was multiplexed with others on the PMU, so its counts are scaled up")
         }
-        Some(EventTotal::Counted { includes_others: true, .. }) => {
-            Some("the event was counted for all tasks together, so each one's part is an estimate; -c 1 is exact")
-        }
+        Some(EventTotal::Counted { includes_others: true, .. }) => Some(
+            "the event was counted for all processes together, so each process's share is an estimate; -c 1 gives \
+             exact counts",
+        ),
         _ => None,
     };
     let floor = closing.raised_floor_nanos.filter(|_| *kind == ProfileKind::Tail).map(Duration::from_nanos);
-    let of_floor = floor
-        .map(|floor| format!("so much was slow that at times under {floor:?} only each service's slowest were kept"));
+    let of_floor = floor.map(sojourn_model::notes::raised_floor);
     let lacks_cpus =
         matches!(kind, ProfileKind::Cpu | ProfileKind::Event(_)) && closing.health.lost(Loss::UnwatchedCpu) > 0;
     let of_cpus = lacks_cpus.then_some("a CPU came online after capture began, and its samples may be missing");

@@ -267,7 +267,7 @@ impl Subject {
             (take(&mut self.passes), take(&mut self.has_read_heap));
         let is_cut = self.census.as_mut().is_some_and(Census::take_cut);
         if is_cut && !std::mem::replace(&mut self.is_reported, true) {
-            let why = "its list of tasks is too long, and those past the limit are missing";
+            let why = "its list of tasks is too long, so the tasks past the limit are missing";
             self.statuses.add_remark("task_runtimes", State::Degraded, &self.version, why);
         }
         let has_heap = self.heap.is_some() && !has_ended;

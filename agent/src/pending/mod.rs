@@ -173,7 +173,7 @@ impl PendingMetadata {
             if let Some(spilled) = held.spilled.take_if(|_| read < ENTRIES_AT_ONCE) {
                 read += held.entries;
                 if let Err(error) = spilled.put_into(&mut held.window) {
-                    tracing::warn!("cannot read back the data of pods that were unknown: {error}");
+                    tracing::warn!("cannot read back the data that was held on disk until its pod was known: {error}");
                     window.health.lose(Loss::UnknownPod, held.entries as u64);
                 }
             }

@@ -69,8 +69,8 @@ impl FileName {
 
     pub fn why_missing(&self) -> String {
         match self.written.contains('/') {
-            true => format!("{} is no file, and no target has one at that path", self.written),
-            false => format!("no program or library is named {}, here or in a target", self.written),
+            true => format!("{} is not a file, here or in the root of any target process", self.written),
+            false => format!("no program or library is named {}, here or in any target process", self.written),
         }
     }
 }
@@ -107,7 +107,7 @@ pub fn read<T: Send + 'static>(
     binary: &Arc<Binary>,
     work: impl FnOnce(&Elf) -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
-    binary.layout().ok_or("it is no ELF file for x86-64")?;
+    binary.layout().ok_or("it is not an ELF file for this architecture")?;
     binary.read(SLOW, work).map_err(|_| "it changed, or couldn't be read in time")?
 }
 

@@ -125,7 +125,7 @@ impl Drop for Prober {
     fn drop(&mut self) {
         self.news = None;
         if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
-            tracing::warn!("the thread that keeps the probes has crashed");
+            tracing::warn!("the thread that attaches probes has crashed");
         }
     }
 }

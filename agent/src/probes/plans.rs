@@ -54,7 +54,9 @@ fn functions(binary: &Arc<Binary>, name: &str) -> Result<Vec<Symbol>, String> {
     }
     let has = |kind| found.iter().any(|symbol| symbol.kind == kind);
     if has(SymbolKind::Indirect) {
-        return Err(format!("{name} only chooses among versions for each kind of CPU; probe one of those"));
+        return Err(format!(
+            "{name} is an IFUNC, which only picks an implementation for the CPU; probe one of the implementations"
+        ));
     }
     let is_imported = has(SymbolKind::Imported);
     found.retain(is_function);
@@ -66,10 +68,10 @@ fn functions(binary: &Arc<Binary>, name: &str) -> Result<Vec<Symbol>, String> {
         read(binary, |elf| Ok(Vec::from_iter(all.into_iter().filter(|it| !points::is_go_wrapper(elf, it.address)))))?;
     let found = if proper.is_empty() { found } else { proper };
     match found.len() {
-        0 if is_imported => Err(format!("it only calls {name}; name the library that defines it")),
+        0 if is_imported => Err(format!("it imports {name} but doesn't define it; name the library that defines it")),
         0 => Err(format!("it has no function {name}, or has it only inlined or without a symbol")),
         1..=MAX_PLACES => Ok(found),
-        count => Err(format!("{count} functions have the name {name}; give a mangled one")),
+        count => Err(format!("{count} functions have the name {name}; use the mangled name of one")),
     }
 }
 
@@ -110,20 +112,28 @@ fn add_function(
         Ending::Unseen => {}
         Ending::ByReturnProbe | Ending::ByEither if is_beyond_us || ending == Ending::ByReturnProbe => {
             plan.ends.push(side(vec![trap(elf, address, true)?], result, Frame::Popped));
-            plan.notes
-                .push("the kernel's return probe times it, which sees 64 nested calls and cuts their stacks".into());
+            plan.notes.push(
+                "the function is timed by a uretprobe, which handles up to 64 nested calls and \
+                     truncates the stacks that pass through them"
+                    .into(),
+            );
             (frame, plan.means) = (Frame::Stack, "a uprobe and a return probe".into());
         }
-        _ if is_go && !reads_memory => plan.notes.push("it isn't timed, as BPF may not read a goroutine here".into()),
-        _ if exits.returns.len() > MAX_PLACES => plan.notes.push("it isn't timed, as it has too many returns".into()),
+        _ if is_go && !reads_memory => plan
+            .notes
+            .push("the function isn't timed, as that needs BPF to read user memory; see capture.user_memory".into()),
+        _ if exits.returns.len() > MAX_PLACES => {
+            plan.notes.push("the function isn't timed, as it has too many return instructions".into())
+        }
         _ => {
             let cure = if elf.layout.is_go {
                 ""
             } else {
-                "; uretprobe: sees those, but ends a program that throws through it"
+                "; uretprobe: times those too, but crashes a program that throws an exception through the function"
             };
-            let others = format!("it can leave by a jump to unknown code, and such a call isn't timed{cure}");
-            let never = exits.returns.is_empty().then(|| "it never returns".into());
+            let others =
+                format!("the function can exit by a tail call to unknown code, and such a call isn't timed{cure}");
+            let never = exits.returns.is_empty().then(|| "the function never returns".into());
             plan.notes.extend(exits.has_others.then_some(others).or(never));
             let hooks =
                 exits.returns.iter().map(|&address| trap(elf, address, false)).collect::<Result<Vec<_>, _>>()?;
@@ -142,7 +152,7 @@ fn of_function(
     insists: bool,
     reads_memory: bool,
 ) -> Result<Plan, String> {
-    let (found, layout) = (functions(binary, name)?, binary.layout().ok_or("it is no ELF file")?);
+    let (found, layout) = (functions(binary, name)?, binary.layout().ok_or("it is not an ELF file")?);
     if insists && layout.is_go {
         return Err("a return probe would crash a Go program, as its stacks move; uprobe: times it without one".into());
     }
@@ -163,8 +173,9 @@ fn of_function(
         .map(|it| format!("the type of {it} is unknown, and it is read as s64; for an int, write {it}:s32"));
     let several = (found.len() > 1).then(|| format!("{} functions have this name, and all are counted", found.len()));
     let changed = found.iter().find(|it| is_changed(it) && spec.fields().next().is_some());
-    let changed =
-        changed.map(|it| format!("the compiler has changed the parameters of {}, so fields may be others", it.name));
+    let changed = changed.map(|it| {
+        format!("the compiler changed the parameters of {}, so its fields may show the wrong values", it.name)
+    });
     let notes = untyped.into_iter().chain(several).chain(changed).collect();
     let mut plan = Plan { means: "uprobes".into(), notes, ..Plan::default() };
     read(binary, move |elf| {
@@ -177,7 +188,7 @@ fn of_function(
 }
 
 pub fn markers(binary: &Arc<Binary>) -> Result<Vec<Marker>, String> {
-    read(binary, |elf| points::markers(elf).ok_or("its notes of markers are damaged".into()))
+    read(binary, |elf| points::markers(elf).ok_or("its USDT notes are corrupt".into()))
 }
 
 /// No symbol is looked up after `due`.
@@ -200,7 +211,7 @@ fn marker_trap(elf: &Elf, Marker { name, address, semaphore, .. }: &Marker) -> R
         elf.layout.data_at(address)?.offset_of(address)?.try_into().ok().filter(|it: &u32| it.is_multiple_of(2))
     };
     let found = offset.filter(is_nop).zip(semaphore.map_or(Some(0), place));
-    let (offset, semaphore) = found.ok_or_else(|| format!("the note of {name} doesn't fit the file"))?;
+    let (offset, semaphore) = found.ok_or_else(|| format!("the USDT note of {name} points outside the file"))?;
     Ok(Hook::Uprobe { offset, semaphore, is_return: false })
 }
 
@@ -218,7 +229,7 @@ fn marker_sides(binary: &Arc<Binary>, all: &[Marker], name: &str, has_fields: bo
         ));
     }
     if found.len() > MAX_PLACES {
-        return Err(format!("{name} stands at {} places, and the limit is {MAX_PLACES}", found.len()));
+        return Err(format!("the marker {name} has {} sites, and the limit is {MAX_PLACES}", found.len()));
     }
     let due = Instant::now() + JOB_TIME;
     let side = |marker: Marker| {
@@ -239,9 +250,12 @@ pub fn plan(binary: &Arc<Binary>, spec: &Spec, reads_memory: bool) -> Result<Pla
             let ends = end.iter().filter(|_| spec.is_timed()).map(sides).next().transpose()?.unwrap_or_default();
             Plan { begins: sides(begin)?, ends, means: "a USDT marker".into(), ..Plan::default() }
         }
-        Point::Tracepoint { .. } | Point::Kernel { .. } => return Err("the probe is the kernel's".into()),
+        Point::Tracepoint { .. } | Point::Kernel { .. } => {
+            return Err("this is a kernel probe, which has no file".into());
+        }
     };
     plan.notes.dedup();
-    plan.file = Some(read(binary, |elf| elf.content.duplicate().ok_or("no descriptor is left for it".into()))?);
+    plan.file =
+        Some(read(binary, |elf| elf.content.duplicate().ok_or("no file descriptor is left to open it".into()))?);
     Ok(plan)
 }

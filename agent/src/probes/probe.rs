@@ -110,7 +110,8 @@ impl Probe {
             return false;
         }
         if self.places.len() >= MAX_FILES {
-            self.remarks.insert(format!("more than {MAX_FILES} files have its name, and the rest aren't probed"));
+            self.remarks
+                .insert(format!("more than {MAX_FILES} files match the probe's file name, and the rest aren't probed"));
             return false;
         }
         let plan = plans::plan(&binary, &self.spec, attacher.reads_user_memory());
@@ -122,7 +123,8 @@ impl Probe {
     }
 
     pub fn note_late_file(&mut self) {
-        self.remarks.insert("a file was found only as it was mapped, and its first hits may be missing".into());
+        self.remarks
+            .insert("a file was probed only after a process mapped it, so its first hits may be missing".into());
     }
 
     fn attach(&mut self, attacher: &mut Attacher, only_in: &[u32]) {
@@ -141,7 +143,9 @@ impl Probe {
     pub fn leave_changed_files(&mut self) -> bool {
         let has_changed = |file: &File| file.binary.layout().is_some() && file.binary.read(QUICK, |_| ()).is_err();
         let has_left = self.places.extract_if(.., |place| place.file.as_ref().is_some_and(has_changed)).count() > 0;
-        self.remarks.extend(has_left.then(|| "a file changed, and hits are missing until it was probed anew".into()));
+        self.remarks.extend(
+            has_left.then(|| "a probed file changed, so hits are missing from then until it was probed again".into()),
+        );
         has_left
     }
 
@@ -179,8 +183,8 @@ impl Probe {
         let (state, reason) = match (plans().next(), faults.next(), &self.file_name) {
             (None, Some(fault), _) => (State::Failed, fault),
             (None, None, name) => (State::Failed, name.as_ref().map(FileName::why_missing).unwrap_or_default()),
-            _ if self.is_paused => (State::Degraded, "it fires too often for the budget, and is paused".into()),
-            (Some(_), Some(fault), _) => (State::Degraded, format!("it is missing from {fault}")),
+            _ if self.is_paused => (State::Degraded, "the probe fires too often for the budget, and is paused".into()),
+            (Some(_), Some(fault), _) => (State::Degraded, format!("the probe is not attached to {fault}")),
             (Some(plan), None, None) => (State::Ok, plan.means.clone()),
             (Some(plan), None, Some(_)) => {
                 let files = self.places.iter().filter_map(|place| Some(&*place.file.as_ref()?.binary.info.path));

@@ -237,7 +237,9 @@ fn divisors(side: Side<'_>, per: Per) -> Result<Vec<f64>, String> {
     let divisor = |run: &Profile| match (side.count, per) {
         (Some(count), _) => Ok(count),
         (None, Per::Run | Per::Snapshot) => Ok(1.0),
-        (None, Per::Second) if run.covered().is_zero() => Err("a profile doesn't say how long it lasted".into()),
+        (None, Per::Second) if run.covered().is_zero() => {
+            Err("a profile has no duration, so its time per second is unknown; pass --count".into())
+        }
         (None, Per::Second) => Ok(run.covered().as_secs_f64()),
     };
     side.runs.iter().map(|run| divisor(run).map(|it| it * run.measure.plain_unit().1 as f64)).collect()
@@ -245,10 +247,19 @@ fn divisors(side: Side<'_>, per: Per) -> Result<Vec<f64>, String> {
 
 const NAMES: [&str; 2] = ["before", "after"];
 
+/// Each of the profiles' notes once, with the side that has it.
+fn notes_of(sides: [Side<'_>; 2]) -> Vec<String> {
+    let all = |side: Side<'_>| Vec::from_iter(side.runs.iter().flat_map(|run| run.notes.iter().cloned()));
+    let [before, after] = sides.map(|side| sojourn_model::notes::distinct(&all(side)));
+    let of_before = before.iter().map(|note| (if after.contains(note) { "both sides" } else { NAMES[0] }, note));
+    let of_after = after.iter().filter(|note| !before.contains(note)).map(|note| (NAMES[1], note));
+    of_before.chain(of_after).map(|(side, note)| format!("{side}: {note}")).collect()
+}
+
 fn common_measure(sides: [Side<'_>; 2]) -> Result<Measure, String> {
     // An empty side is more often a wrong range or selector than a program that takes no time.
     if let Some(empty) = sides.iter().position(|side| side.runs.iter().all(Profile::is_empty)) {
-        return Err(format!("there are no samples {}", NAMES[empty]));
+        return Err(format!("the \"{}\" side has no samples", NAMES[empty]));
     }
     let plain = |run: &Profile| Measure { name: run.measure.name.clone(), unit: run.measure.plain_unit().0.into() };
     let first = plain(&sides[0].runs[0]);
@@ -266,14 +277,13 @@ impl Comparison {
         let sides = [before, after];
         let per = if before.runs.iter().any(|run| run.kind.is_level()) { Per::Snapshot } else { per };
         let (measure, divisors) = (common_measure(sides)?, [divisors(before, per)?, divisors(after, per)?]);
-        let (mut sums, mut notes) = (Sums::default(), Vec::new());
+        let mut sums = Sums::default();
         for (nth, side) in sides.iter().enumerate() {
             for (run, profile) in side.runs.iter().enumerate() {
                 sums.add(nth, run, profile, divisors[nth][run]);
-                notes.extend(profile.notes.iter().map(|note| format!("{}: {note}", NAMES[nth])));
             }
         }
-        notes.dedup();
+        let mut notes = notes_of(sides);
         let runs = sides.map(|side| side.runs.len());
         let has_estimates = &*measure.name == syscalls::MEASURE && sums.total.iter().any(|sum| sum.samples > 0);
         let counts_samples = !has_estimates
@@ -285,7 +295,7 @@ impl Comparison {
             _ => Noise::Unknown,
         };
         if noise != Noise::Spread && runs != [1, 1] {
-            notes.push("the spread of runs is used only if both sides have two or more".into());
+            notes.push("run-to-run variance is tested only if each side has two or more runs".into());
         }
 
         let has_weight = |sums: &[Sum; 2]| sums.iter().any(|sum| sum.weight() > 0.0);
@@ -330,7 +340,11 @@ impl Comparison {
         let all = self.rows.len();
         self.rows.retain(|row| row.changes().any(|change| change.share_before.max(change.share_after) >= share));
         if self.rows.len() < all {
-            self.notes.push(format!("functions below {:.2}% are left out ({})", 100.0 * share, all - self.rows.len()));
+            self.notes.push(format!(
+                "{} of {all} functions are below {:.2}% and are left out",
+                all - self.rows.len(),
+                100.0 * share
+            ));
         }
     }
 

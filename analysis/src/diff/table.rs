@@ -39,13 +39,14 @@ impl Comparison {
             Noise::Estimation => "the error of the estimates".into(),
             Noise::Spread => format!("the spread of {before} and {after} runs"),
             Noise::Unknown => {
-                return "These profiles don't count their samples, so only repeated runs can tell a change from noise"
+                return "These profiles have no sample counts to test for noise. Compare folders of repeated \
+                     runs to tell a change from noise"
                     .into();
             }
         };
         let is_any = self.rows.iter().flat_map(|row| row.changes()).chain([&self.total]).any(|it| it.exceeds_noise);
         let start = if is_any { "A change with * exceeds" } else { "No change exceeds" };
-        format!("{start} {noise} (at 1%, corrected for {tests} tests)")
+        format!("{start} {noise} (p < 0.01, corrected for {tests} comparisons)")
     }
 }
 
@@ -53,7 +54,7 @@ impl fmt::Display for Comparison {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { measure, per, total, .. } = self;
         let [before, after] = [total.before, total.after].map(|weight| self.amount(weight));
-        writeln!(out, "# {measure} for each {per}: {before} -> {after}, {}", total.marked().trim_end())?;
+        writeln!(out, "# {measure} per {per}: {before} -> {after}, {}", total.marked().trim_end())?;
         writeln!(out, "# {}", self.verdict())?;
         self.notes.iter().try_for_each(|note| writeln!(out, "# note: {note}"))?;
         let with_children = self.rows.iter().any(|row| row.children.is_some());

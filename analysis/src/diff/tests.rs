@@ -92,7 +92,7 @@ fn what_cannot_be_judged_or_compared_says_so() {
     let refusal =
         |runs| Comparison::new(Side { runs: &before, count: None }, Side { runs, count: None }, Per::Run, true);
     let others = [Profile::new(ProfileKind::Cpu), profile(1, [("a", 1)])];
-    assert_eq!(refusal(&others[..1]).unwrap_err(), "there are no samples after");
+    assert_eq!(refusal(&others[..1]).unwrap_err(), "the \"after\" side has no samples");
     assert_eq!(
         refusal(&others[1..]).unwrap_err(),
         "one profile measures weight in samples, and another cpu in nanoseconds"

@@ -40,12 +40,12 @@ fn activity(state: State) -> &'static str {
         State::Running => "runs",
         State::Collecting | State::Waiting(Reason::Gc, _) => "waits for the garbage collector",
         State::Waiting(Reason::Sleep, _) => "sleeps",
-        State::Waiting(Reason::Network, _) => "waits for a peer",
+        State::Waiting(Reason::Network, _) => "waits for a network peer",
         State::Waiting(Reason::Disk | Reason::Fault, _) => "waits for a disk",
         State::Waiting(Reason::Lock, _) => "waits for another lock",
         State::Waiting(Reason::Gil, _) => "waits for the GIL",
         State::Waiting(Reason::RunQueue | Reason::Throttled, _) => "waits for a CPU",
-        State::Waiting(Reason::Child, _) => "waits for a child",
+        State::Waiting(Reason::Child, _) => "waits for a child process or a thread",
         State::Waiting(..) => "waits",
     }
 }
@@ -59,7 +59,7 @@ fn place(function: Function<'_>, group: &Group<'_, '_>) -> String {
 fn holder_among(samples: &[&Sample<'_>], group: &Group<'_, '_>) -> Option<String> {
     let (doing, _) = heaviest(samples.iter().map(|sample| (Some(activity(sample.state)), sample.threads)))?;
     let those: Vec<_> = samples.iter().copied().filter(|sample| activity(sample.state) == doing).collect();
-    Some(format!("Its holder {doing} in {}.", place(commonest(&those)?, group)))
+    Some(format!("The lock's holder {doing} in {}.", place(commonest(&those)?, group)))
 }
 
 /// Whoever ends a wait for a lock has held it. It did so under the function that lets go, or under one of that one's
@@ -98,9 +98,9 @@ pub fn of_wait(service: &Service<'_>, reason: Reason, group: &Group<'_, '_>) -> 
     let commonest = wakeups.iter().max_by(|a, b| a.weight.total_cmp(&b.weight))?;
     match (reason, function) {
         (Reason::Lock, Some(function)) if waker == service.name => {
-            holder(service, commonest, group).or(Some(format!("It is released in {}.", place(function, group))))
+            holder(service, commonest, group).or(Some(format!("The lock is released in {}.", place(function, group))))
         }
-        (_, Some(function)) if waker == service.name => Some(format!("The wait is ended in {function}.")),
+        (_, Some(function)) if waker == service.name => Some(format!("Another thread wakes them, in {function}.")),
         (_, Some(function)) => Some(format!("The service {} ends the wait, in {function}.", quoted(waker))),
         (_, None) => (waker != service.name).then(|| format!("The service {} ends the wait.", quoted(waker))),
     }
@@ -112,8 +112,11 @@ pub fn predecessor(service: &Service<'_>, queued: &[&Sample<'_>]) -> Option<Stri
     let (name, share) = heaviest(known.map(|sample| (sample.predecessor, sample.threads)))?;
     let who = match name {
         _ if name == service.name => "The service's own threads".into(),
-        _ if name.starts_with('[') => "Tasks that aren't profiled".into(),
+        _ if name.starts_with('[') => "Processes that aren't profiled".into(),
         _ => format!("The service {}", quoted(name)),
     };
-    Some(format!("{who} had it {}.", if share > 0.5 { "most of that time" } else { "more than any other" }))
+    Some(format!(
+        "{who} had the CPU {}.",
+        if share > 0.5 { "most of that time" } else { "more than any other service" }
+    ))
 }

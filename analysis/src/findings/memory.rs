@@ -74,7 +74,9 @@ fn culprit<'a>(in_heap: Charged<'a>, growth: &Charged<'a>, kept: f64) -> (Option
     let share = best.map_or(0.0, |(_, bytes)| 100.0 * bytes / sums.values().sum::<f64>());
     let sentence = match function {
         Some(function) if is_reused => {
-            format!(" It gives most new memory back, so the stacks are no proof. The amount fits {function} best.")
+            format!(
+                " The likeliest source is {function}, judging only by the amount, as most new memory is freed again."
+            )
         }
         Some(function) => format!(" {share:.0}% of the new memory is first touched in {function}."),
         None => String::new(),
@@ -98,9 +100,9 @@ fn headroom(evidence: &Evidence, process: &Labels, rate: f64) -> Option<String> 
             seconds @ ..7200.0 => format!("{:.0} min", seconds / 60.0),
             seconds => format!("{:.0} h", seconds / HOUR),
         };
-        format!(", and at this rate reaches its limit of {} in {left}", describe_bytes(limit))
+        format!(", and at this rate will reach its limit of {} in {left}", describe_bytes(limit))
     };
-    Some(format!(" It holds {}{}.", describe_bytes(resident), limit.map(until).unwrap_or_default()))
+    Some(format!(" The service uses {}{}.", describe_bytes(resident), limit.map(until).unwrap_or_default()))
 }
 
 /// `None` for a JVM that fills its heap, as it does whatever is live.
@@ -118,7 +120,7 @@ fn leak(evidence: &Evidence, leaks: &Profile, service: &str, entries: &Entries<'
     let headroom =
         fastest.and_then(|(stack, value)| headroom(evidence, &stack.labels, value.weight.max(1) as f64 / HOUR));
     let text = format!(
-        "Its memory only grows, by {} a minute.{cause}{}",
+        "Memory may be leaking: it only grows, by {} a minute.{cause}{}",
         describe_bytes((60.0 * rate) as u64),
         headroom.unwrap_or_default()
     );
@@ -133,7 +135,7 @@ fn kill(evidence: &Evidence, kills: &Profile, service: &str, entries: &Entries<'
     let (peak, limit) = largest.map_or((0, None), |(stack, value)| (value.weight, limit_of(&stack.labels)));
     let who = if count == 1 { "A process was".into() } else { format!("{count} processes were") };
     let limit = limit.map(|limit| format!(", under a limit of {}", describe_bytes(limit))).unwrap_or_default();
-    let text = format!("{who} killed for lack of memory, at {}{limit}.{cause}", describe_bytes(peak));
+    let text = format!("{who} OOM-killed while using {}{limit}.{cause}", describe_bytes(peak));
     let grown = peaks.min(growth.iter().map(|(_, bytes)| bytes).sum());
     Finding { importance: KILL_IMPORTANCE, ..Finding::new(service, "oom", function, grown / seconds, text) }
 }

@@ -128,14 +128,21 @@ impl Findings {
         let seconds = evidence.covered.or(spans.map(|span| span.duration()).max()).unwrap_or_default().as_secs_f64();
         let mut found = Self::default();
         if seconds == 0.0 {
-            found.notes.push("there is no time to judge: no window covers it, or its length isn't known".into());
+            found.notes.push(
+                "findings need a duration, but this time range has no data or the profile doesn't record its length"
+                    .into(),
+            );
             return found;
         }
         found.notes.extend(match evidence.time.as_ref().map(|profile| &profile.kind) {
             Some(ProfileKind::Wall) => None,
-            Some(ProfileKind::Cpu) => Some("waits weren't recorded, so there are no findings about them".into()),
+            Some(ProfileKind::Cpu) => {
+                Some("the offcpu signal wasn't recorded, so there are no findings about waits".into())
+            }
             Some(_) => Some("on-CPU time wasn't recorded, so there are no findings about it".into()),
-            None => Some("the time of threads wasn't recorded, so there are no findings about it".into()),
+            None => Some(
+                "neither the cpu nor the offcpu signal was recorded, so there are no findings about threads".into(),
+            ),
         });
 
         let mut services = BTreeMap::<&str, Service>::new();
@@ -190,7 +197,8 @@ impl Findings {
 
 impl fmt::Display for Findings {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "# Findings")?;
+        let has_averages = self.findings.iter().any(|it| it.text.starts_with(|first: char| first.is_ascii_digit()));
+        writeln!(out, "# Findings{}", if has_averages { " (numbers of threads and tasks are averages)" } else { "" })?;
         self.lines().iter().try_for_each(|line| writeln!(out, "#   {line}"))?;
         writeln!(out, "#")
     }

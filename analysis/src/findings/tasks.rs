@@ -47,7 +47,7 @@ fn held_up(service: &str, samples: &[Sample<'_>]) -> Vec<Finding> {
         }
     }
     for group in by_function(select(Reason::Network, HoldsUp::Unknown), LEAST_THREADS) {
-        let doubt = " That holds work up, unless the peer is a client that has yet to send its request.";
+        let doubt = " Ignore this if the peer is a client that has not sent its request yet.";
         findings.push(finding(service, Reason::Network, &group, awaited(Reason::Network), doubt).weighed(0.5));
     }
     let queued = select(Reason::RunQueue, HoldsUp::Work);

@@ -21,7 +21,8 @@ fn a_lock_comes_with_what_its_holder_does_and_a_healthy_service_says_so() {
     assert_eq!(
         texts(&time, &[(&format!("{lock} waker_service_name=cache"), woken, 3.0)]),
         [
-            "cache: 3.0 threads wait for a lock in `update_cache` (cache.py:12). Its holder sleeps in the same function.",
+            "cache: 3.0 threads wait for a lock in `update_cache` (cache.py:12). The lock's holder sleeps in the \
+             same function.",
             "No findings in web."
         ]
     );
@@ -47,9 +48,10 @@ fn a_pools_holder_is_found_under_the_caller_of_the_function_that_gives_back() {
         texts(&time, &wakeups),
         [
             "shop: 4.0 threads wait for a lock in `pool_get`, which calls `pthread_cond_wait`. \
-             Its holder waits for a peer in `query`.",
+             The lock's holder waits for a network peer in `query`.",
             "shop: 3.0 threads wait for a disk in `audit`, which calls `fsync`.",
-            "shop: 2.0 threads wait for a peer in `query`, which calls `recv`. The service `db` ends the wait, in `reply`.",
+            "shop: 2.0 threads wait for a network peer in `query`, which calls `recv`. The service `db` ends the \
+             wait, in `reply`.",
         ]
     );
 }
@@ -61,7 +63,10 @@ fn work_that_is_spread_thin_is_found_in_its_caller() {
     time.push(("service_name=shop", "main serve hot", 0.5));
     assert_eq!(
         texts(&time, &[]),
-        ["shop: 0.50 threads run in `hot`.", "shop: 0.40 threads run under `serve`, spread over what it calls."]
+        [
+            "shop: 0.50 threads run in `hot`.",
+            "shop: 0.40 threads run under `serve`, spread over the functions that it calls."
+        ]
     );
 }
 
@@ -78,9 +83,9 @@ fn a_short_stop_of_everything_outranks_a_longer_wait_of_one_thread() {
         texts(&time, &[]),
         [
             "a: 0.15 threads block an event loop while they wait for a child process or a thread in `thumb`.",
-            "a: 0.40 threads wait for a peer in `fetch`.",
+            "a: 0.40 threads wait for a network peer in `fetch`.",
             "b: 0.80 threads wait for a CPU, mostly to run `price`. \
-             The service `hog` had it most of that time.",
+             The service `hog` had the CPU most of that time.",
             "b: 0.20 threads run in `price`.",
         ]
     );
@@ -107,5 +112,5 @@ fn only_failures_that_no_healthy_program_has_are_a_burst() {
 fn a_profile_without_a_length_has_no_findings_and_is_not_called_healthy() {
     let time = crate::folded::read(b"main;hot 9000000000").ok();
     let found = Findings::new(&Evidence { time, ..Evidence::default() });
-    assert!(matches!(&found.lines()[..], [only] if only.starts_with("note: there is no time to judge")));
+    assert!(matches!(&found.lines()[..], [only] if only.starts_with("note: findings need a duration")));
 }

@@ -50,13 +50,13 @@ impl Group<'_, '_> {
     pub fn place(&self) -> String {
         let Some(function) = self.function else {
             return match heaviest(self.samples.iter().map(|sample| (Some(sample.is_incomplete), sample.threads))) {
-                Some((true, _)) => ", with no whole stack to say where".into(),
+                Some((true, _)) => " at an unknown place, as their stacks are truncated or lost".into(),
                 _ => " outside the program's own functions".into(),
             };
         };
         let is_innermost = |it: &Sample<'_>| it.functions.first().is_some_and(|first| first.key() == function.key());
         if !self.samples.iter().all(|sample| is_innermost(sample)) {
-            return format!(" under {function}, spread over what it calls");
+            return format!(" under {function}, spread over the functions that it calls");
         }
         match heaviest(self.samples.iter().map(|sample| (sample.callee, sample.threads))) {
             Some((callee, 0.5..)) => format!(" in {function}, which calls {}", quoted(callee)),
@@ -113,7 +113,7 @@ fn cpu_shortages(service: &Service<'_>, hot_code: &[Finding]) -> Vec<Finding> {
         })
     };
     let kinds = [
-        (Reason::Throttled, LEAST_STOPPED, "are held back by their cgroup's CPU limit", 1.5),
+        (Reason::Throttled, LEAST_STOPPED, "are throttled by their cgroup's CPU limit", 1.5),
         // Any hot code queues on a full host, and is the better lead unless it queues for twice as long as it runs.
         (Reason::RunQueue, LEAST_THREADS, "wait for a CPU", 0.5 * hottest_share),
     ];
@@ -140,12 +140,12 @@ pub fn awaited(reason: Reason) -> &'static str {
         Reason::Gil => "wait for the GIL",
         Reason::Sleep => "sleep in the middle of their work",
         Reason::Disk => "wait for a disk",
-        Reason::Network => "wait for a peer",
+        Reason::Network => "wait for a network peer",
         Reason::Poll => "wait for I/O",
         Reason::Pipe => "wait for a pipe",
         Reason::Channel => "wait for a channel or a queue",
         Reason::Child => "wait for a child process or a thread",
-        Reason::Fault => "wait for pages to be read",
+        Reason::Fault => "wait for page faults",
         _ => "are blocked",
     }
 }
@@ -183,8 +183,8 @@ fn blocked(service: &Service<'_>, reason: Reason) -> Vec<Finding> {
     let mut undecided = if reason == Reason::Network { of_kind(HoldsUp::Unknown) } else { Vec::new() };
     undecided.retain(|sample| sample.functions.first().is_some_and(|function| function.line > 0));
     for group in by_function(undecided, LEAST_THREADS) {
-        let doubt =
-            "That holds work up unless they await their next job there, which this kind of socket doesn't tell.";
+        let doubt = "Ignore this if they are idle workers waiting for their next job, which can't be told from this \
+             kind of socket.";
         findings.push(group.finding(service, reason.name(), awaited(reason), Some(doubt.into())).weighed(0.5));
     }
     findings

@@ -99,7 +99,7 @@ impl FromStr for PerfEvent {
     type Err = String;
 
     fn from_str(text: &str) -> Parsed<Self> {
-        syntax::event(text.trim()).map_err(|problem| format!("{text:?} is no event: {problem}"))
+        syntax::event(text.trim()).map_err(|problem| format!("{text:?} is not a valid event: {problem}"))
     }
 }
 
@@ -125,7 +125,7 @@ pub fn check_distinct<'a>(events: impl Iterator<Item = &'a PerfEvent>, most: usi
         return Err(format!("there may be at most {most} events"));
     }
     match names.iter().enumerate().find(|&(at, name)| names[..at].contains(name)) {
-        Some((_, name)) => Err(format!("{name} is there twice")),
+        Some((_, name)) => Err(format!("{name} is listed twice")),
         None => Ok(()),
     }
 }
@@ -139,11 +139,11 @@ fn portable(text: &str, most: usize) -> Parsed<Vec<Vec<PerfEvent>>> {
             EventSource::Tracepoint { subsystem, name }
                 if [subsystem, name].iter().any(|it| it.contains(['*', '?'])) =>
             {
-                "only a command line takes a pattern"
+                "wildcards work only on the command line"
             }
             _ => continue,
         };
-        return Err(format!("{:?} is no event: {problem}", event.text));
+        return Err(format!("{:?} is not a valid event: {problem}", event.text));
     }
     check_distinct(groups.iter().flatten(), most).map(|()| groups)
 }
@@ -220,13 +220,13 @@ mod tests {
             ("cycles:pppp", "at most three"),
             ("cpu/event=1", "between two slashes"),
             ("../x/", "not a name"),
-            ("cs/period=0/", "from 1"),
-            ("cs,cs/period=2/", "cs is there twice"),
+            ("cs/period=0/", "at least 1"),
+            ("cs,cs/period=2/", "cs is listed twice"),
             ("r1,r2,r3,r4,r5", "at most 4"),
             ("{cs,faults", "never closed"),
             ("{cs,{faults}}", "another group"),
             ("cs,", "is empty"),
-            ("sched:*", "takes a pattern"),
+            ("sched:*", "wildcards work only"),
             ("mem:0x10/3", "1, 2, 4 or 8"),
         ] {
             let error = sampled_events(text).unwrap_err();

@@ -80,7 +80,7 @@ impl<'a> Written<'a> {
             match piece.split_once('=') {
                 Some(("period", value)) => {
                     let period = number(value).ok().filter(|period| (1..=i64::MAX as u64).contains(period));
-                    written.period = Some(period.ok_or("a period is a number from 1")?);
+                    written.period = Some(period.ok_or("a period must be a whole number of at least 1")?);
                 }
                 Some(("name", value)) => written.name = Some(word(value)?),
                 _ => {
@@ -97,7 +97,9 @@ fn source(base: &str, terms: Vec<Term>) -> Parsed<EventSource> {
     // A name of a CPU model's own may take terms too, and those have a dot where no PMU has.
     let is_pmu = !terms.is_empty() && !base.contains('.');
     Ok(match (names::find(base), base.split_once(':')) {
-        (Some(_), _) | (_, Some(_)) if !terms.is_empty() => return Err("its only terms are period and name".into()),
+        (Some(_), _) | (_, Some(_)) if !terms.is_empty() => {
+            return Err("this event takes only the terms period and name".into());
+        }
         (Some(source), _) => source,
         (_, Some((subsystem, name))) => {
             EventSource::Tracepoint { subsystem: pattern(subsystem)?, name: pattern(name)? }
@@ -112,7 +114,7 @@ fn assemble(text: &str, name: String, source: EventSource, modifiers: &str, peri
         return Err("the modifiers are u, k, h, p and P".into());
     }
     let precision = match modifiers.matches('p').count() {
-        4.. => return Err("precision is at most three times p".into()),
+        4.. => return Err("the modifier p may appear at most three times".into()),
         _ if modifiers.contains('P') => Precision::Highest,
         level => Precision::Level(level as u8),
     };
@@ -148,7 +150,7 @@ pub(super) fn event(text: &str) -> Parsed<PerfEvent> {
             }
             _ => (text, "", ""),
         },
-        _ => return Err("terms stand between two slashes, as in cpu/event=0x3c/".into()),
+        _ => return Err("terms go between two slashes, as in cpu/event=0x3c/".into()),
     };
     let Written { terms, kept, period, name } = Written::read(written)?;
     let name = name.unwrap_or_else(|| match (kept.is_empty(), modifiers) {

@@ -81,9 +81,10 @@ impl Reply {
             return match (protocol.rejected_part)(&self.body).map(|(words, is_loss)| (quote(&words), is_loss)) {
                 None => Outcome::Accepted(status(State::Ok, "the last request was accepted".into())),
                 Some((words, false)) => Outcome::Accepted(status(State::Degraded, format!("{server} warns: {words}"))),
-                Some((words, true)) => {
-                    Outcome::Refused(status(State::Degraded, format!("{server} took only part: {words}")))
-                }
+                Some((words, true)) => Outcome::Refused(status(
+                    State::Degraded,
+                    format!("{server} accepted only part of the request: {words}"),
+                )),
             };
         }
         let words = String::from_utf8_lossy(&self.body);
@@ -100,14 +101,14 @@ impl Reply {
             Class::TooLarge => Outcome::TooLarge(reason),
             _ if self.may_be_too_large && says(&["too large", "larger than"]) => Outcome::TooLarge(reason),
             Class::BadContent if says(&["an HTTPS server", "to HTTPS port"]) => {
-                until("its URL must start with https://")
+                until("the destination's URL must start with https://")
             }
             Class::BadContent => Outcome::Refused(failed),
             Class::Success | Class::Unavailable => again(failed, Obstacle::Unavailable),
             Class::ServerError => again(failed, Obstacle::ServerError),
             Class::NotFound => until(protocol.when_not_found),
             Class::Denied => until("check the destination's credentials and tenant"),
-            Class::Redirected => until("redirects aren't followed, so set the URL that it leads to"),
+            Class::Redirected => until("redirects aren't followed, so configure the URL that the server redirects to"),
             Class::Other => again(failed, Obstacle::Setup),
         }
     }

@@ -149,14 +149,19 @@ impl Courier {
                     shared.progress.send_modify(|progress| progress.split += 1);
                     return true;
                 }
-                None => {
-                    (|it| &mut it.rejected, Status::new(name, State::Failed, format!("{reason}; it can't be split")))
-                }
+                None => (
+                    |it| &mut it.rejected,
+                    Status::new(
+                        name,
+                        State::Failed,
+                        format!("{reason}; the request can't be split further, and is dropped"),
+                    ),
+                ),
             },
             Outcome::TryAgain { status, obstacle: Obstacle::ServerError, .. }
                 if self.suspects.blame(key, shared.progress.borrow().succeeded) =>
             {
-                let reason = format!("{}; it takes other requests, so this one is given up", status.reason);
+                let reason = format!("{}; the server accepts other requests, so this one is dropped", status.reason);
                 (|it| &mut it.rejected, Status { reason, ..status })
             }
             Outcome::TryAgain { status, obstacle, after } => {
@@ -184,7 +189,8 @@ impl Courier {
 
     fn try_again(&mut self, status: Status, after: Option<Duration>) {
         self.back_off(after);
-        let status = Status { reason: format!("{}; the data is kept and sent again", status.reason), ..status };
+        let status =
+            Status { reason: format!("{}; the data stays queued, and will be sent again", status.reason), ..status };
         self.shared.progress.send_modify(|progress| {
             progress.retried += 1;
             progress.set_status(status);

@@ -27,7 +27,7 @@ pub async fn answer(response: Response, limit: usize) -> Result<Reply, String> {
         Some(status) => (status, Vec::new()),
         None => {
             let whole = Limited::new(body, limit).collect().await.map_err(|error| http::innermost(&*error))?;
-            let status = whole.trailers().and_then(Status::from_header_map).ok_or("its answer has no gRPC status")?;
+            let status = whole.trailers().and_then(Status::from_header_map).ok_or("the response has no gRPC status")?;
             (status, whole.to_bytes().into())
         }
     };

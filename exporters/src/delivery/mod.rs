@@ -75,7 +75,8 @@ impl Outbox {
     /// version.
     pub fn open(protocol: &'static Protocol, data: Arc<DataDir>) -> Result<Self, Error> {
         let runtime = RUNTIME.as_ref().map_err(|error| Error::Unusable(data.path().into(), error.to_string()))?;
-        let progress = watch::Sender::new(Progress::new(Status::new(protocol.name, State::Ok, "nothing was sent yet")));
+        let progress =
+            watch::Sender::new(Progress::new(Status::new(protocol.name, State::Ok, "nothing has been sent yet")));
         let queue = Mutex::new(Queue::open(data, protocol.name)?);
         let shared = Arc::new(Shared { protocol, queue, progress, arrivals: Notify::new() });
         shared.change(|_| ());

@@ -118,7 +118,7 @@ impl Queue {
         match &problem {
             _ if problem == self.disk_problem => {}
             Some(problem) => tracing::warn!(
-                "{}: {problem}; up to {} MiB wait in memory meanwhile",
+                "{}: {problem}; until the disk works again, up to {} MiB are queued in memory",
                 self.name,
                 MAX_MEMORY_BYTES >> 20
             ),
@@ -242,13 +242,13 @@ impl Queue {
         let content = file.and_then(|content| {
             let parts = content.strip_prefix(MARK).and_then(<[u8]>::split_first_chunk);
             let is_whole = parts.is_some_and(|(sum, body)| *sum == crc32fast::hash(body).to_le_bytes());
-            is_whole.then_some(content).ok_or_else(|| Error::Unusable(self.path(key), "it is damaged".into()))
+            is_whole.then_some(content).ok_or_else(|| Error::Unusable(self.path(key), "the file is corrupt".into()))
         });
         match content {
             Ok(content) => Ok(Some(Bytes::from(content).slice(HEAD_BYTES..))),
             Err(error) if error.is_shortage() => Err(error),
             Err(error) => {
-                tracing::warn!("{}: {error}; its request is lost", self.name);
+                tracing::warn!("{}: {error}; the request that it held is lost", self.name);
                 self.corrupt += 1;
                 self.remove(key);
                 Ok(None)

@@ -7,27 +7,44 @@ use rustix::time::{ClockId, clock_gettime};
 use sojourn_model::labels::{PROBE_NAME, RESERVED};
 use sojourn_model::{Labels, Loss, Memory, Signal, State, Status, probe::ProbeState};
 
-static SIGNAL_UP: Metric = Metric::new(Gauge, "sojourn_agent_signal_up", "Whether a signal that was asked for runs");
+static SIGNAL_UP: Metric =
+    Metric::new(Gauge, "sojourn_agent_signal_up", "1 if this enabled signal is being captured, and 0 if it has failed");
 static SAMPLES: Metric = Metric::new(
     Counter,
     "sojourn_agent_samples_total",
-    "Stacks taken, by how their walk ended. All but root and recovered are cut",
+    "Stacks captured, by how unwinding ended. Those with end=root or end=recovered are complete, and the rest are \
+     truncated",
 );
-static LOST: Metric = Metric::new(Counter, "sojourn_agent_lost_total", "What the agent could not keep, by cause");
-static WINDOWS: Metric = Metric::new(Counter, "sojourn_agent_windows_total", "Windows closed");
-static COUNTED_UNTIL: Metric =
-    Metric::new(Gauge, "sojourn_agent_last_window_timestamp_seconds", "The time up to which the metrics have counted");
+static LOST: Metric = Metric::new(
+    Counter,
+    "sojourn_agent_lost_total",
+    "Samples, stacks, events and other items that the agent lost, by cause",
+);
+static WINDOWS: Metric =
+    Metric::new(Counter, "sojourn_agent_windows_total", "Profiling windows completed, one per interval");
+static COUNTED_UNTIL: Metric = Metric::new(
+    Gauge,
+    "sojourn_agent_last_window_timestamp_seconds",
+    "Unix time at which the last completed profiling window ended. The other metrics count up to this time",
+);
 static GAP: Metric = Metric::new(
     Counter,
     "sojourn_agent_gap_seconds_total",
-    "Time in which nothing was captured, as between the agent before this one and its start",
+    "Time during which nothing was captured, such as while the agent restarted",
 );
-static SERIES: Metric = Metric::new(Gauge, "sojourn_agent_series", "Series of workloads, counting each classic bucket");
-static OVERFLOWED: Metric =
-    Metric::new(Counter, "sojourn_agent_series_overflows_total", "Readings that went to the overflow series");
+static SERIES: Metric = Metric::new(
+    Gauge,
+    "sojourn_agent_series",
+    "Workload series that count against metrics.max_series, including each classic histogram bucket",
+);
+static OVERFLOWED: Metric = Metric::new(
+    Counter,
+    "sojourn_agent_series_overflows_total",
+    "Updates that went to the [overflow] series because metrics.max_series was reached",
+);
 static EXPORTS: Metric =
     Metric::new(Counter, "sojourn_agent_exports_total", "Attempts to store or send data, by result");
-static QUEUED: Metric = Metric::new(Gauge, "sojourn_agent_export_queue_bytes", "Data that waits to be sent");
+static QUEUED: Metric = Metric::new(Gauge, "sojourn_agent_export_queue_bytes", "Bytes queued for this exporter");
 static CPU: Metric = Metric::new(
     Counter,
     "sojourn_agent_cpu_seconds_total",
@@ -38,13 +55,18 @@ static KERNEL_CPU: Metric =
 static OVERHEAD: Metric = Metric::new(
     Gauge,
     "sojourn_agent_overhead_ratio",
-    "The share of the host and of the busiest CPU that the last window took",
+    "Fraction of the host's CPU time, or of its busiest CPU's, that the agent used in the last window",
 );
-static BUDGET: Metric = Metric::new(Gauge, "sojourn_agent_budget_ratio", "The share that the agent may take");
+static BUDGET: Metric = Metric::new(
+    Gauge,
+    "sojourn_agent_budget_ratio",
+    "Configured overhead budget, as a fraction of the host and of each CPU",
+);
 static OBSERVED: Metric = Metric::new(
     Gauge,
     "sojourn_agent_observed_ratio",
-    "The share of the last window that a signal saw. Below 1, its results are scaled",
+    "Fraction of the last window that this signal observed. Below 1, cpu, offcpu and syscalls are scaled estimates, \
+     and tasks and memory are partly stale",
 );
 static MEMORY: Metric =
     Metric::new(Gauge, "sojourn_agent_resident_memory_bytes", "The agent's resident memory, without unmapped BPF maps");
@@ -52,27 +74,36 @@ static MEMORY: Metric =
 static DISCARDED: Metric = Metric::new(
     Counter,
     "sojourn_agent_excluded_samples_total",
-    "Stacks of excluded processes that were taken before the kernel knew of them, and discarded",
+    "Stacks discarded because they were captured before their process's exclusion took effect",
 );
-static MATCHED: Metric = Metric::new(Gauge, "sojourn_agent_rule_matched", "Whether a rule has matched any process");
-static CONFIG: Metric =
-    Metric::new(Gauge, "sojourn_agent_config_ok", "Whether the config was taken up when it last changed");
+static MATCHED: Metric = Metric::new(
+    Gauge,
+    "sojourn_agent_rule_matched",
+    "1 if this include, exclude or relabel rule has matched a process",
+);
+static CONFIG: Metric = Metric::new(
+    Gauge,
+    "sojourn_agent_config_ok",
+    "1 if the last config reload succeeded, and 0 if the agent still runs the previous config",
+);
 
-static LIMIT: Metric = Metric::new(Gauge, "sojourn_agent_memory_limit_bytes", "The limit of the agent's cgroup");
+static LIMIT: Metric = Metric::new(Gauge, "sojourn_agent_memory_limit_bytes", "Memory limit of the agent's cgroup");
 static SHED: Metric = Metric::new(
     Gauge,
     "sojourn_agent_shed_level",
-    "What is shed near that limit: 1 is the caches, 2 also the system calls, and 3 also the stacks of waits",
+    "What the agent has turned off to stay under its memory limit: 0 nothing, 1 its caches, 2 also system call \
+     tracing, 3 also off-CPU stacks",
 );
-static KUBERNETES: Metric = Metric::new(Gauge, "sojourn_agent_kubernetes_up", "Whether the node's pods are watched");
+static KUBERNETES: Metric =
+    Metric::new(Gauge, "sojourn_agent_kubernetes_up", "1 while the agent's watch of its node's pods is connected");
 
-static PROBE_UP: Metric = Metric::new(Gauge, "sojourn_agent_probe_up", "Whether a probe is attached");
+static PROBE_UP: Metric = Metric::new(Gauge, "sojourn_agent_probe_up", "1 if this probe is attached");
 static PROBE_LOST: Metric =
-    Metric::new(Counter, "sojourn_agent_probe_lost_total", "What a probe could not keep, by cause");
+    Metric::new(Counter, "sojourn_agent_probe_lost_total", "Hits or durations that this probe lost, by cause");
 static PROBE_PAUSED: Metric = Metric::new(
     Counter,
     "sojourn_agent_probe_paused_seconds_total",
-    "Time for which a probe was detached to keep the budget, and counted nothing",
+    "Time during which this probe was detached to stay within the overhead budget, and counted nothing",
 );
 
 #[rustfmt::skip]

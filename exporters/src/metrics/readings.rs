@@ -15,7 +15,7 @@ static OFF_CPU: Metric =
 static STOLEN: Metric = Metric::new(
     Kind::Counter,
     "sojourn_stolen_seconds_total",
-    "Time that threads had a CPU, and that the kernel keeps out of their CPU time",
+    "Time that interrupts or the hypervisor took from running threads. It is not part of their CPU time",
 );
 static RUNQUEUE: Metric =
     Metric::new(Kind::Histogram, "sojourn_runqueue_wait_seconds", "How long a runnable thread waited for a CPU");
@@ -26,37 +26,41 @@ static ERRORS: Metric = Metric::new(Kind::Counter, "sojourn_syscall_errors_total
 static UNTIMED: Metric = Metric::new(
     Kind::Counter,
     "sojourn_syscall_untimed_total",
-    "System calls whose entry wasn't seen, and that are in no histogram",
+    "System calls whose entry wasn't seen. They have no duration, and are in no histogram",
 );
 static ESTIMATED: Metric = Metric::new(
     Kind::Counter,
     "sojourn_syscall_estimated_total",
-    "System calls that weren't each seen, but estimated from time slices",
+    "The part of the system call count that is estimated, as tracing ran only part of the time",
 );
 static VARIANCE: Metric = Metric::new(
     Kind::Counter,
     "sojourn_syscall_estimate_variance_total",
-    "The variance of that estimate. The square root of its increase is the standard error",
+    "Variance of sojourn_syscall_estimated_total. The square root of its increase is the standard error",
 );
 static HITS: Metric =
     Metric::new(Kind::Counter, "sojourn_probe_hits_total", "Times that a probe fired and met its conditions");
-static PROBED: Metric =
-    Metric::new(Kind::Histogram, "sojourn_probe_duration_seconds", "Time from a probe's beginning to its end");
+static PROBED: Metric = Metric::new(
+    Kind::Histogram,
+    "sojourn_probe_duration_seconds",
+    "Time from a probed function's entry to its return, or between a probe's two points",
+);
 
 static TASKS: Metric = Metric::new(
     Kind::Counter,
     "sojourn_task_wait_seconds_total",
-    "Time that goroutines and async tasks waited, by samples",
+    "Time that goroutines and asyncio tasks waited, estimated by sampling",
 );
 static RESIDENT: Metric = Metric::new(
     Kind::Gauge,
     "sojourn_memory_resident_bytes",
-    "Resident memory. Mapped files and shared memory are those of the largest process",
+    "Resident memory of the workload: anonymous memory of all its processes, plus the mapped files and shared memory \
+     of the largest",
 );
 static LIMIT: Metric =
     Metric::new(Kind::Gauge, "sojourn_memory_limit_bytes", "The tightest memory limit of the workload's cgroups");
 static OOM_KILLS: Metric =
-    Metric::new(Kind::Counter, "sojourn_oom_kills_total", "Processes that were killed for lack of memory");
+    Metric::new(Kind::Counter, "sojourn_oom_kills_total", "Processes killed by the kernel's OOM killer");
 
 /// One of a workload's series. Its labels are only made for a scrape, as each window has a reading for every series.
 #[derive(Clone, PartialEq, Eq)]

@@ -109,7 +109,7 @@ impl Health {
 impl Drop for Health {
     fn drop(&mut self) {
         if let Err(error) = self.0.shutdown() {
-            tracing::warn!("cannot report the agent's health a last time: {error}");
+            tracing::warn!("cannot export the agent's own metrics at shutdown: {error}");
         }
     }
 }

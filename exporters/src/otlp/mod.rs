@@ -47,7 +47,7 @@ fn rejected_part(answer: &[u8]) -> Option<(String, bool)> {
     let partial = ExportMetricsServiceResponse::decode(answer).ok()?.partial_success?;
     match partial.rejected_data_points {
         0 => (!partial.error_message.is_empty()).then_some((partial.error_message, false)),
-        count => Some((format!("{count} were rejected: {}", partial.error_message), true)),
+        count => Some((format!("{count} profiles or data points were rejected: {}", partial.error_message), true)),
     }
 }
 

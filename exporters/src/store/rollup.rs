@@ -21,7 +21,7 @@ const MAX_LINKED_STACKS: usize = 500;
 const MAX_IDENTITIES: usize = 1500;
 /// The memory of one type, as a query counts it.
 const ROOM: usize = 48 << 20;
-const NOTE: &str = "in merged windows, the least busy threads have no pid and no name";
+const NOTE: &str = "older data is merged to save space, so its least busy threads have no pid or thread name";
 
 /// The next run of `roots` that is due for a summary, which may last for `longest`.
 pub(super) fn due(roots: &[Block], longest: Duration) -> Option<&[Block]> {

@@ -123,7 +123,7 @@ impl<'a> Files<'a> {
             match BlockFile::open(&block.path(folder)).and_then(|file| Ok((file.contents()?, file))) {
                 Ok((Contents { sections, is_torn, .. }, file)) => {
                     let is_cut = is_torn && open != Some(&block);
-                    files.damage.extend(is_cut.then(|| file.damage("it ends within a window").to_string()));
+                    files.damage.extend(is_cut.then(|| file.damage("the file is truncated").to_string()));
                     let wanted = |section: Section| {
                         let is_wanted = section.covered.iter().any(|range| range.overlaps(span));
                         (section, is_wanted)
@@ -184,7 +184,7 @@ impl<'a> Files<'a> {
 
     pub(super) fn note_on_gaps(&self) -> Option<String> {
         let (gaps, covered) = (self.gap_nanos() as f64 / 1e9, self.covered().as_secs_f64());
-        (gaps >= 0.1).then(|| format!("no window covers {gaps:.1} s of these {:.0} s", gaps + covered))
+        (gaps >= 0.1).then(|| format!("the agent has no data for {gaps:.1} s of these {:.0} s", gaps + covered))
     }
 
     /// If a summary reaches outside the span.
@@ -194,7 +194,12 @@ impl<'a> Files<'a> {
         let whole = summaries.map(|it| it.block.span).reduce(TimeRange::union)?;
         let [before, after] = [self.span.start.saturating_sub(whole.start), whole.end.saturating_sub(self.span.end)]
             .map(|it| it / 1_000_000_000);
-        (before + after > 0).then(|| format!("windows of this time are merged, so the answer has {before} s more before it and {after} s more after it"))
+        (before + after > 0).then(|| {
+            format!(
+                "older data is merged into longer periods, so this result starts {before} s earlier and ends \
+             {after} s later than requested"
+            )
+        })
     }
 
     pub fn retain(&mut self, keep: impl Fn(TimeRange) -> bool) {
@@ -236,7 +241,7 @@ impl<'a> Files<'a> {
         }
         let missing = match damage.first() {
             Some(first) => Some(format!("damaged windows are left out ({}): {first}", damage.len())),
-            None => (!found).then(|| format!("no {} window covers this time", self.name)),
+            None => (!found).then(|| format!("the agent has no {} data for this time range", self.name)),
         };
         Ok(missing.into_iter().chain(self.note_on_edges()).collect())
     }

@@ -47,7 +47,7 @@ fn a_time_in_which_no_agent_ran_is_named() {
     }
     let notes = |span| query(folder.path(), &ProfileKind::Cpu, span, |_| true).unwrap().notes;
     assert!(notes(seconds(0, 130)).is_empty());
-    assert_eq!(notes(TimeRange::ALWAYS), ["no window covers 30.0 s of these 60 s".into()]);
+    assert_eq!(notes(TimeRange::ALWAYS), ["the agent has no data for 30.0 s of these 60 s".into()]);
     let sent = crate::pprof::encode(&query(folder.path(), &ProfileKind::Cpu, TimeRange::ALWAYS, |_| true).unwrap());
     let received = crate::pprof::decode(&sent).unwrap();
     assert_eq!((received.covered().as_secs(), received.notes.len()), (30, 1));
@@ -142,7 +142,11 @@ fn old_windows_are_merged_and_keep_their_totals_their_heavy_stacks_and_their_tai
     assert_eq!((ask(ProfileKind::Cpu, recent).span, ask(ProfileKind::Cpu, recent).stacks().len()), (recent, 61));
     let merged = ask(ProfileKind::Cpu, old);
     assert_eq!(merged.total().weight, 106 * merged.covered().as_secs());
-    assert!(merged.notes.iter().any(|note| note.starts_with("windows of this time are merged")), "{:?}", merged.notes);
+    assert!(
+        merged.notes.iter().any(|note| note.starts_with("older data is merged into longer periods")),
+        "{:?}",
+        merged.notes
+    );
 }
 
 #[test]

@@ -138,7 +138,7 @@ impl Store {
     /// Fails only for a store of a later version. A folder that can't be written shows in [`progress`](Self::progress).
     pub fn open(data: Arc<DataDir>, retention: Retention) -> Result<Self, Error> {
         let (mut progress, mut inventory) =
-            (Progress::new(Status::new(NAME, State::Ok, "no window was closed yet")), None);
+            (Progress::new(Status::new(NAME, State::Ok, "the first profiling window has not ended yet")), None);
         let now = TimeRange::nanos(SystemTime::now());
         let opened =
             Inventory::read(&data).and_then(|it| inventory.insert(it).make_room(data.path(), retention, 0, now, None));
@@ -213,7 +213,7 @@ impl Store {
             match rollup::summarize(folder, due).and_then(write) {
                 Ok(summary) => inventory.catalog.put(summary),
                 Err(error) => {
-                    tracing::debug!("a summary waits for the next window: {error}");
+                    tracing::debug!("cannot merge old windows, and will try again after the next one: {error}");
                     break;
                 }
             }
@@ -224,6 +224,6 @@ impl Store {
 }
 
 fn failure(error: &Error) -> Status {
-    Status::new(NAME, State::Failed, format!("windows aren't kept: {}", error.in_general()))
-        .with_cure("make room on that disk, make the folder writable, or choose another with --data-dir")
+    Status::new(NAME, State::Failed, format!("profiles are not being stored: {}", error.in_general()))
+        .with_cure("make room on that disk, make the folder writable, or choose another folder with --data-dir")
 }

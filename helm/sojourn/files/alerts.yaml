@@ -12,19 +12,19 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The agent on {{ $labels.instance }} closes no windows. Restart it."
+          summary: "The agent on {{ $labels.instance }} has produced no profiles for two hours. Restart it."
       - alert: SojournSignalDown
         expr: sojourn_agent_signal_up == 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.signal }} is not captured on {{ $labels.instance }}. Run `sojourn doctor` there."
+          summary: "The signal {{ $labels.signal }} is not being captured on {{ $labels.instance }}. Run `sojourn doctor` there."
       - alert: SojournPodsNotWatched
         expr: sojourn_agent_kubernetes_up == 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The agent on {{ $labels.instance }} can't watch its pods. Its log has the cause."
+          summary: "The agent on {{ $labels.instance }} can't watch its node's pods. Its log has the cause."
       - alert: SojournExportsStuck
         expr: >-
           rate(sojourn_agent_exports_total{result="retried"}[10m]) > 0
@@ -32,32 +32,32 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.exporter }} takes nothing from {{ $labels.instance }}, where its queue is filling."
+          summary: "Exports to {{ $labels.exporter }} keep failing on {{ $labels.instance }}, and its queue is filling. The agent's log has the cause."
       - alert: SojournLosesExports
         expr: increase(sojourn_agent_exports_total{result=~"dropped|rejected|corrupt"}[15m]) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Data for {{ $labels.exporter }} on {{ $labels.instance }} is lost as {{ $labels.result }}."
+          summary: "The agent on {{ $labels.instance }} is losing data for {{ $labels.exporter }} ({{ $labels.result }}). Its log has the cause."
       - alert: SojournLosesHeldData
         expr: increase(sojourn_agent_lost_total{cause="unknown_pod"}[15m]) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} runs a pod that the API server doesn't tell of."
+          summary: "The agent on {{ $labels.instance }} discarded the profiles of a pod that the API server never listed."
       - alert: SojournShedsSignals
         expr: sojourn_agent_shed_level >= 2
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The agent on {{ $labels.instance }} is short of memory. Raise its limit."
+          summary: "The agent on {{ $labels.instance }} is near its memory limit, and has stopped tracing system calls. Raise the limit."
       - alert: SojournConfigRefused
         expr: sojourn_agent_config_ok == 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The agent on {{ $labels.instance }} runs an old config. Its log has the cause."
-  # Each expression gives a number of threads. `sojourn report` on that node names the function.
+          summary: "The agent on {{ $labels.instance }} failed to reload its config, and still runs the previous one. Its log has the cause."
+  # Each expression gives an average number of threads or tasks. `sojourn report` on that node names the function.
   - name: sojourn-workloads
     rules:
       - alert: SojournWorkloadContended
@@ -82,7 +82,7 @@ groups:
           (increase(sojourn_oom_kills_total[5m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: 'A process of {{ $labels.service_name }} was killed for lack of memory on {{ $labels.instance }}.'
+          summary: 'A process of {{ $labels.service_name }} was OOM-killed on {{ $labels.instance }}.'
       - alert: SojournWorkloadThrottled
         expr: >-
           sum by (instance, k8s_namespace_name, k8s_pod_name, service_name)
@@ -90,7 +90,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: '{{ $value | printf "%.1f" }} threads of {{ $labels.service_name }} are held back by its CPU limit on {{ $labels.instance }}.'
+          summary: '{{ $value | printf "%.1f" }} threads of {{ $labels.service_name }} are throttled by its CPU limit on {{ $labels.instance }}.'
       - alert: SojournWorkloadQueued
         expr: >-
           sum by (instance, k8s_namespace_name, k8s_pod_name, service_name)

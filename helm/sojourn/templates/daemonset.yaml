@@ -16,7 +16,7 @@ spec:
     type: RollingUpdate
     rollingUpdate:
       maxUnavailable: {{ include "sojourn.maxUnavailable" . | trim }}
-      # Two agents can't share the node's folder.
+      # Two agents can't share the node's data folder, so the old one stops first.
       maxSurge: 0
   template:
     metadata:
@@ -84,11 +84,11 @@ spec:
                 - BPF # Loads the programs that time waits and system calls.
                 - PERFMON # Samples every CPU, and attaches those programs.
                 - SYS_PTRACE # Reads other containers' mappings, files and stacks.
-                - DAC_READ_SEARCH # Reads other users' variables and private files.
-                - SYSLOG # Reads the kernel's addresses, to name its frames.
+                - DAC_READ_SEARCH # Reads other users' environment variables and private files.
+                - SYSLOG # Reads the kernel's addresses, to symbolize kernel frames.
                 - CHECKPOINT_RESTORE # Opens libraries that were deleted.
                 {{- if include "sojourn.dropsSysAdmin" . }}
-                # The agent gives it up once its perf events are open.
+                # The agent drops this capability once its perf events are open.
                 - SYS_ADMIN
                 {{- end }}
                 {{- range .Values.security.extraCapabilities }}

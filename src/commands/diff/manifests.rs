@@ -1,16 +1,17 @@
 //! Differences between two sides' recordings that could pass for a change in the program.
 
 use crate::commands::target::THE_COMMAND;
+use serde::Deserialize;
 use serde_json::Value;
-use sojourn_model::{Loss, text};
+use sojourn_model::{Loss, Losses, text};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A frequency isn't among them, as time is compared and not samples.
 const FACTS: [(&str, &str); 5] = [
     ("cpu", "the CPUs"),
     ("kernel", "the kernels"),
-    ("unwinding", "the ways of unwinding"),
-    ("events", "the events, which have costs of their own,"),
+    ("unwinding", "the unwinding methods"),
+    ("events", "the recorded events, which add their own overhead,"),
     ("command", "the commands"),
 ];
 
@@ -47,7 +48,11 @@ pub fn warnings(sides: &[Vec<Value>; 2]) -> Vec<String> {
             }
         }
         if is_of_command(&sides[0][0]) != is_of_command(&sides[1][0]) {
-            warnings.push("one side is of a whole command, and the other of a stretch of time; give --count".into());
+            warnings.push(
+                "one side recorded a whole command and the other a period of time; pass --count to compare \
+                 them per unit of work"
+                    .into(),
+            );
         }
         let [before, after] = sides.each_ref().map(|side| libraries(side));
         let changed = before.iter().filter(|(path, builds)| after.get(*path).is_some_and(|theirs| theirs != *builds));
@@ -56,19 +61,23 @@ pub fn warnings(sides: &[Vec<Value>; 2]) -> Vec<String> {
             .extend((!changed.is_empty()).then(|| format!("libraries differ in their builds: {}", quoted(&changed))));
     }
     for (name, side) in ["before", "after"].into_iter().zip(sides) {
+        let counts = Vec::from_iter(side.iter().filter_map(|manifest| Losses::deserialize(manifest).ok()));
         for loss in [Loss::CpuSample, Loss::EventSample, Loss::Throttled, Loss::WaitStack, Loss::WindowFull] {
-            let count = side.iter().filter_map(|it| it["lost"][loss.name()].as_u64()).fold(0, u64::saturating_add);
-            warnings.extend((count > 0).then(|| format!("data was lost {name}: {} {count}", loss.name())));
+            let worst = counts.iter().max_by_key(|run| run.count(loss)).and_then(|run| run.explain(loss));
+            warnings.extend(worst.map(|lost| format!("a recording of the \"{name}\" side lost data: {lost}")));
         }
         let stolen = side.iter().filter_map(|manifest| manifest["stolen_share"].as_f64()).fold(0.0, f64::max);
         if stolen >= NOTABLE_STEAL {
             let percent = 100.0 * stolen;
-            warnings
-                .push(format!("the hypervisor took {percent:.0}% of the CPU time {name}, and samples include that"));
+            warnings.push(format!(
+                "the hypervisor stole {percent:.0}% of the CPU time on the \"{name}\" side, which inflates its samples"
+            ));
         }
         let observed = side.iter().filter_map(|manifest| manifest["observed"].as_object()).flatten();
         if observed.filter_map(|(_, share)| share.as_f64()).any(|share| share < 1.0) {
-            warnings.push(format!("signals were thinned and scaled {name}, to keep the budget"));
+            warnings.push(format!(
+                "some signals of the \"{name}\" side were observed only part of the time, so their values are estimates"
+            ));
         }
     }
     warnings
@@ -89,10 +98,14 @@ mod tests {
         let expected = [
             r#"the kernels differ: "6.1" before, "6.12" after"#,
             "libraries differ in their builds: /libc.so.6",
-            "data was lost after: throttled 3",
+            "a recording of the \"after\" side lost data: 3 times the kernel throttled sampling (throttled); samples \
+             are missing, so the total is too low; lower -F",
         ];
         assert_eq!(warnings(&[manifest("6.1", "a", 1, 0), manifest("6.12", "b", 1, 3)]), expected);
         let stolen = [0.01, 0.08].map(|share| vec![json!({"stolen_share": share})]);
-        assert_eq!(warnings(&stolen), ["the hypervisor took 8% of the CPU time after, and samples include that"]);
+        assert_eq!(
+            warnings(&stolen),
+            ["the hypervisor stole 8% of the CPU time on the \"after\" side, which inflates its samples"]
+        );
     }
 }

@@ -18,31 +18,32 @@ enum Format {
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Anything that `report` reads, or a folder of recordings of repeated runs [default: sojourn.data.old]
+    /// The baseline: anything that `report` reads, or a folder of recordings of repeated runs [default:
+    /// sojourn.data.old]
     before: Option<PathBuf>,
-    /// The same [default: sojourn.data; or BEFORE, with ranges or selectors]
+    /// The profile to compare with the baseline [default: sojourn.data; or BEFORE, with ranges or selectors]
     after: Option<PathBuf>,
     #[command(flatten)]
     subject: ProfileFlags,
-    /// An agent's windows for that side, such as -20m..-10m
+    /// The baseline's time range in an agent's history, such as -20m..-10m
     #[arg(long, value_name = "FROM..TO", allow_hyphen_values = true, value_parser = sides::range, conflicts_with_all = ["from", "to"])]
     before_range: Option<(String, String)>,
-    /// The same, such as -10m..now
+    /// The time range to compare with it, such as -10m..now
     #[arg(long, value_name = "FROM..TO", allow_hyphen_values = true, value_parser = sides::range, conflicts_with_all = ["from", "to"])]
     after_range: Option<(String, String)>,
-    /// Labels for that side alone, such as '{service_version="1.4"}'
+    /// A selector for the baseline only, such as '{service_version="1.4"}'
     #[arg(long, value_name = "SELECTOR")]
     before_selector: Option<String>,
-    /// The same
+    /// A selector for the other side only
     #[arg(long, value_name = "SELECTOR")]
     after_selector: Option<String>,
-    /// Compare the time for each unit of work, of which a run did so many
+    /// Compare time per unit of work, given how many units (such as requests) each side did
     #[arg(long, value_name = "BEFORE,AFTER", value_parser = counts)]
     count: Option<[f64; 2]>,
-    /// How to show it
+    /// The output format
     #[arg(long, value_enum, default_value = "table")]
     format: Format,
-    /// Compare only each function's own time
+    /// Compare only each function's self time, without its callees
     #[arg(long)]
     no_children: bool,
     /// Exit with 1 if the total or a function grew by more than this, and by more than noise
@@ -94,5 +95,8 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     }
     let some: String =
         grown.iter().take(10).map(|(name, change)| format!("\n  {:>8}  {name}", change.describe())).collect();
-    Err(exit::with_status(1, format!("{} grew by more than {:.1}%:{some}", grown.len(), 100.0 * threshold)))
+    Err(exit::with_status(
+        1,
+        format!("these grew by more than {:.1}% ({} in all):{some}", 100.0 * threshold, grown.len()),
+    ))
 }

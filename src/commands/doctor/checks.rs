@@ -18,7 +18,7 @@ pub fn all(host: &Host) -> Vec<Status> {
     vec![
         // Vendors backport features, so only the signals' trials tell whether it is new enough.
         Status::new("kernel", State::Ok, &host.release),
-        check("user_memory", hazard, State::Degraded, "BPF can read it safely"),
+        check("user_memory", hazard, State::Degraded, "BPF can safely read user memory on this kernel"),
         capabilities,
         paranoid(host),
         seccomp(host),
@@ -26,13 +26,13 @@ pub fn all(host: &Host) -> Vec<Status> {
         selinux,
         host_pid,
         check("lockdown", host.lockdown_problem(), State::Failed, &lockdown),
-        check("btf", host.btf_problem(), State::Failed, "present"),
-        check("proc", host.proc_problem(), State::Failed, "it shows this PID namespace"),
+        check("btf", host.btf_problem(), State::Failed, "the kernel has BTF type information"),
+        check("proc", host.proc_problem(), State::Failed, "/proc belongs to this PID namespace"),
         check(
             "kernel_addresses",
             host.hidden_addresses_problem(),
             State::Degraded,
-            "visible, so kernel frames get names",
+            "kernel addresses are visible, so kernel frames can be symbolized",
         ),
         hardware_counters(),
     ]
@@ -42,11 +42,11 @@ fn paranoid(host: &Host) -> Status {
     const NAME: &str = "perf_event_paranoid";
     match (host.paranoid, host.paranoid_problem(false), host.paranoid_problem(true)) {
         (None, ..) => Status::new(NAME, State::Failed, "the kernel has no perf events")
-            .with_cure("boot one built with CONFIG_PERF_EVENTS"),
+            .with_cure("boot a kernel built with CONFIG_PERF_EVENTS"),
         (_, problem @ Some(_), _) => check(NAME, problem, State::Failed, ""),
         (_, None, Some(cause)) => cause.status(NAME, State::Degraded, "only your own processes can be sampled"),
         (Some(level), None, None) => {
-            Status::new(NAME, State::Ok, format!("{level}, which doesn't hinder this process"))
+            Status::new(NAME, State::Ok, format!("{level}, which doesn't restrict this process"))
         }
     }
 }
@@ -56,7 +56,11 @@ fn seccomp(host: &Host) -> Status {
     Status::new(
         "seccomp",
         State::Ok,
-        if host.seccomp { "a filter is in force; the signals below show if it hinders" } else { "no filter" },
+        if host.seccomp {
+            "a filter is in force; the signals below show whether it blocks profiling"
+        } else {
+            "no filter"
+        },
     )
 }
 
@@ -65,8 +69,15 @@ fn hardware_counters() -> Status {
     match sojourn_agent::try_hardware_counters() {
         Ok(()) => Status::new(NAME, State::Ok, "available"),
         Err(error) if matches!(error.kind(), std::io::ErrorKind::NotFound | std::io::ErrorKind::Unsupported) => {
-            Status::new(NAME, State::Degraded, "this machine offers none, as most virtual ones don't")
-                .with_cure("none is needed, as sampling uses cpu-clock; a hypervisor can pass its PMU through")
+            Status::new(
+                NAME,
+                State::Degraded,
+                "this machine has no hardware counters (most virtual machines have none)",
+            )
+            .with_cure(
+                "profiling works without them; to count cycles or cache misses, enable the virtual PMU \
+                     in the hypervisor",
+            )
         }
         Err(error) => Status::new(NAME, State::Off, format!("unknown, as perf events are refused: {error}")),
     }

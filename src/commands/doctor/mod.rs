@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Print the findings as JSON
+    /// Print the results as JSON
     #[arg(long)]
     json: bool,
 }
@@ -37,7 +37,7 @@ fn rows(findings: &[Status]) -> String {
             State::Failed => "FAIL",
             State::Off => "-",
         };
-        let cure = finding.cure.as_ref().map(|cure| format!("{:29}cure: {cure}\n", "")).unwrap_or_default();
+        let cure = finding.cure.as_ref().map(|cure| format!("{:29}fix: {cure}\n", "")).unwrap_or_default();
         format!("  {state:5} {:20} {}\n{cure}", finding.name, finding.reason)
     };
     findings.iter().map(row).collect()

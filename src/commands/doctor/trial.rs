@@ -45,7 +45,7 @@ pub fn run(config: &Config) -> anyhow::Result<Vec<Status>> {
         agent => agent?,
     };
     begin.send(())?;
-    actor.join().map_err(|_| anyhow::anyhow!("the trial's thread crashed"))?;
+    actor.join().map_err(|_| anyhow::anyhow!("the test thread crashed"))?;
     let statuses = agent.statuses().to_vec();
     agent.stop()?;
     let window = windows.recv()?;
@@ -70,23 +70,23 @@ fn judge(signal: Signal, status: Status, window: &Window) -> Status {
             .is_some_and(|profile| status.state != State::Ok || has_whole_stack(profile))
     };
     let (seen, deed) = match signal {
-        Signal::Cpu => (shows(ProfileKind::Cpu, SPIN), "a thread's spinning"),
-        Signal::OffCpu => (shows(ProfileKind::OffCpu, SLEEP), "a thread's sleep"),
+        Signal::Cpu => (shows(ProfileKind::Cpu, SPIN), "a test thread's CPU time"),
+        Signal::OffCpu => (shows(ProfileKind::OffCpu, SLEEP), "a test thread's sleep"),
         Signal::Syscalls => {
             let calls = window.usage.values().filter_map(|usage| usage.syscalls.get("getppid"));
-            (calls.map(|calls| calls.ok.count()).sum::<u64>() == CALLS, "a thread's system calls")
+            (calls.map(|calls| calls.ok.count()).sum::<u64>() == CALLS, "a test thread's system calls")
         }
         // The trial has no runtime with tasks.
         Signal::Tasks => return status,
         Signal::Memory => {
             let grown = window.profile(&ProfileKind::Growth).map_or(0, |profile| profile.total().weight);
-            (grown >= TOUCHED_BYTES as u64 / 2, "a thread's new memory")
+            (grown >= TOUCHED_BYTES as u64 / 2, "a test thread's new memory")
         }
     };
     match seen {
-        true if status.state == State::Ok => Status { reason: format!("{}; it saw {deed}", status.reason), ..status },
+        true if status.state == State::Ok => Status { reason: format!("{}; captured {deed}", status.reason), ..status },
         true => status,
-        false => Status::new(status.name, State::Failed, format!("it started, but a trial did not show {deed}"))
-            .with_cure("report this with the kernel's version; a sandbox such as gVisor can also cause it"),
+        false => Status::new(status.name, State::Failed, format!("the signal started, but did not capture {deed}"))
+            .with_cure("report this as a bug, with the kernel's version; a sandbox such as gVisor can also cause it"),
     }
 }

@@ -66,11 +66,11 @@ fn notes_of(state: &ProbeState, total: &Hits, groups: &[(Group, Hits)]) -> Vec<S
     let untimed = if state.is_timed { total.count.saturating_sub(total.durations.count()) } else { 0 };
     let others = groups.iter().find(|(group, _)| *group == group.other()).map_or(0, |(_, hits)| hits.count);
     let counted = [
-        (untimed, "hits had no end that was seen, and so have no duration"),
-        (others, "hits found no room for their group, and are under [other]"),
-        (state.lost.no_room, "hits or durations found no room at all, and are missing"),
+        (untimed, "hits have no duration, as their return or end point was never seen"),
+        (others, "hits are under [other], as there were too many groups"),
+        (state.lost.no_room, "hits or durations are missing, as the kernel's table was full; group by fewer values"),
         (state.lost.unreadable, "hits are left out, as a field of their condition couldn't be read"),
-        (state.lost.forgotten, "calls were forgotten before their end, as too many were open"),
+        (state.lost.forgotten, "calls have no duration, as too many were in progress at once"),
     ];
     let counted = counted.into_iter().filter(|&(count, _)| count > 0).map(|(count, what)| format!("{count} {what}"));
     let fault = (state.status.state != State::Ok).then(|| state.status.reason.clone());

@@ -19,7 +19,7 @@ use std::{fs::File, path::PathBuf, process::ExitCode};
 const SPECS: &str = "\
 A spec is [NAME=]POINT [untimed] [if FIELD OP VALUE [and …]] [by FIELD[,FIELD]], and a point is one of:
   sched:sched_switch                  a tracepoint
-  kernel:vfs_read                     a kernel function; fentry: and kprobe: choose the means
+  kernel:vfs_read                     a kernel function; write fentry: or kprobe: to choose the hook
   uprobe:libc:malloc                  a function in a program or a library
   usdt:python3:gc__start              a USDT marker
   usdt:python3:gc__start..gc__done    the time between two markers, or two tracepoints
@@ -35,10 +35,10 @@ pub struct Arguments {
     /// What to probe, as described below
     #[arg(value_name = "SPEC", required_unless_present = "list")]
     specs: Vec<String>,
-    /// List the points that match each SPEC, in which * is any text, with their fields
+    /// List the probe points that match each SPEC, with their fields. * is a wildcard
     #[arg(short, long)]
     list: bool,
-    /// Take a bare name for a function of this program or library, and not of the kernel
+    /// Look up bare function names in this program or library, instead of the kernel
     #[arg(short = 'x', long, value_name = "FILE")]
     exec: Option<String>,
     /// Write the result as JSON, with every group and stack
@@ -50,13 +50,13 @@ pub struct Arguments {
     /// How many groups and calling stacks of each probe the table shows
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
-    /// Take stacks, as is done by default
+    /// Capture calling stacks (the default)
     #[arg(short = 'g', conflicts_with = "no_stacks")]
     stacks: bool,
-    /// Only count and time
+    /// Only count and time the hits, without stacks
     #[arg(long)]
     no_stacks: bool,
-    /// Put breakpoints only into the processes of -p, so that no other that runs the file is slowed
+    /// Put uprobes only into the processes of -p, so that other processes running the same file aren't slowed
     #[arg(long, requires = "pid")]
     no_inherit: bool,
     #[command(flatten)]

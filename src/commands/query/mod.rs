@@ -13,7 +13,7 @@ use sojourn_analysis::findings::{Evidence, Findings};
 use sojourn_analysis::{Catalog, Selector, Watched, parse_span, parts_of, put_together};
 use sojourn_config::{Destination, Url};
 use sojourn_exporters::{http, pprof, recording, store, syscalls};
-use sojourn_model::{Profile, ProfileKind, Syscalls, TimeRange, text};
+use sojourn_model::{Losses, Profile, ProfileKind, Syscalls, TimeRange, text};
 use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::SystemTime};
 
@@ -24,27 +24,29 @@ const RECENT: &str = "-5m";
 /// The flags that every reader of profiles has.
 #[derive(Clone, clap::Args)]
 pub struct ProfileFlags {
-    /// What to show: cpu, offcpu, wall, wakeups, tail, syscalls, tasks, heap, alloc, growth, resident, a recorded event,
+    /// The profile type: cpu, offcpu, wall, wakeups, tail, syscalls, tasks, heap, alloc, growth, resident, oom, a
+    /// recorded event,
     /// or one of a file's sample types
     /// [default: cpu, or the file's own]
     #[arg(long = "type", value_name = "TYPE")]
     pub kind: Option<ProfileKind>,
-    /// What the numbers of folded stacks count: ns, us, ms, s, or any other word [default: samples]
+    /// The unit of the numbers in a file of folded stacks: ns, us, ms, s, or any other word [default: samples]
     #[arg(long)]
     unit: Option<String>,
-    /// Only stacks with these labels, such as 'service="nginx"'. `sojourn labels` lists them
+    /// Keep only stacks whose labels match, in Prometheus's syntax, such as 'service="nginx"'. `sojourn labels` lists
+    /// them
     #[arg(long, default_value = "{}", hide_default_value = true)]
     pub selector: String,
-    /// Only an agent's windows from this time: -5m, Unix seconds, or 2026-01-31T12:00:00Z
+    /// The start of the time range in an agent's history: -5m, Unix seconds, or 2026-01-31T12:00:00Z
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     pub from: Option<String>,
-    /// Only an agent's windows up to this time
+    /// The end of that time range
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     pub to: Option<String>,
-    /// A file with the bearer token of the agent at the URL
+    /// A file with the bearer token, for an agent that requires one
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// The authorities to trust for its certificate, in PEM form [default: the system's]
+    /// A PEM file of the CA certificates to trust for the agent's HTTPS [default: the system's]
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
 }
@@ -101,7 +103,8 @@ impl Query {
         if wants_agent && own.is_none() && !wants_times {
             let address = local_agent::address(&config::load(None, Vec::new())?);
             bail!(
-                "cannot read {RECORDING}: there is none here, and no agent answers at {address}; name a profile or an agent"
+                "cannot read {RECORDING}: it doesn't exist, and no agent answers at {address}; run `sojourn record` \
+                 first, or name a profile or an agent"
             );
         }
         if own.is_some() && !wants_times {
@@ -117,7 +120,9 @@ impl Query {
             }
             None if store::is_store(path) => Source::Store(path.into()),
             None if wants_times => {
-                return Err(exit::usage("times need an agent's data folder or URL, as other profiles keep none"));
+                return Err(exit::usage(
+                    "time ranges need an agent's data folder or URL, as other profiles have no timeline",
+                ));
             }
             None if path.is_dir() => Source::Recording(path.into()),
             None => Source::File(ProfileFile::open(path)?.into()),
@@ -170,14 +175,14 @@ impl Query {
     }
 
     /// By cause: what a recording lost, or what an agent has lost since it started.
-    pub fn losses(&self) -> Option<Value> {
-        let document = match &self.source {
+    pub fn losses(&self) -> Option<Losses> {
+        let document: Option<Value> = match &self.source {
             Source::Agent(url) => {
                 self.get(url, "api/v1/status", &[]).ok().and_then(|it| serde_json::from_slice(&it).ok())
             }
             _ => self.manifest(),
         };
-        document?.get("lost").cloned()
+        serde_json::from_value(document.filter(|it| it.get("lost").is_some())?).ok()
     }
 
     /// Of system calls, it is their time.

@@ -8,12 +8,12 @@ use std::path::PathBuf;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum CallGraph {
-    /// By unwind tables, and by machine code or frame pointers where a function has none
+    /// Use unwind tables, and machine code or frame pointers for functions without them
     #[value(alias = "dwarf")]
     Auto,
-    /// By frame pointers alone, which misses the callers of code without them
+    /// Use only frame pointers, which misses the callers of code built without them
     Fp,
-    /// Branch records aren't read, so this falls back to auto
+    /// Not supported; falls back to auto
     Lbr,
 }
 
@@ -24,25 +24,26 @@ pub struct Arguments {
     pub output: PathBuf,
     #[command(flatten)]
     pub sampling: Sampling,
-    /// Keep within this share of the host and of each CPU, such as 1%, by thinning and scaling [default: off]
+    /// Limit overhead to this share of the host and of each CPU, such as 1%. Past it, frequent events are estimated
+    /// [default: off]
     #[arg(long, value_name = "PERCENT")]
     budget: Option<String>,
-    /// Name the file or peer address of the slowest waits and system calls
+    /// Record the file path or peer address of the slowest waits and system calls
     #[arg(long)]
     pub subjects: bool,
-    /// Take HotSpot's allocations for the type alloc, with uprobes
+    /// Record Java (HotSpot) allocations with uprobes, for --type alloc
     #[arg(long)]
     pub java_allocations: bool,
-    /// What to capture [default: cpu,offcpu,syscalls,tasks,memory]
+    /// The signals to capture [default: cpu,offcpu,syscalls,tasks,memory]
     #[arg(long, value_name = "LIST")]
     signals: Option<Signals>,
-    /// Take stacks, as is always done
+    /// Accepted for compatibility with perf; stacks are always captured
     #[arg(short = 'g')]
     stacks: bool,
-    /// How to follow stacks
+    /// How to unwind stacks
     #[arg(long, value_name = "METHOD", value_enum, default_value = "auto")]
     pub call_graph: CallGraph,
-    /// Show no progress
+    /// Don't print progress
     #[arg(short, long)]
     pub quiet: bool,
     #[command(flatten)]
@@ -60,7 +61,7 @@ impl Arguments {
         match (self.signals, &self.target.cpu) {
             (signals, None) => Ok(signals.unwrap_or(Signals::ALL)),
             (Some(signals), Some(_)) if signals != only_cpu => {
-                Err(exit::usage("-C takes only --signals cpu, as a wait belongs to no CPU"))
+                Err(exit::usage("-C works only with --signals cpu, as a waiting thread is on no CPU"))
             }
             (_, Some(_)) => Ok(only_cpu),
         }

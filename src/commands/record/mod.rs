@@ -4,6 +4,7 @@ mod arguments;
 mod progress;
 mod sampling;
 mod steal;
+mod summary;
 
 pub use arguments::Arguments;
 
@@ -12,10 +13,9 @@ use super::whole::Whole;
 use crate::output::say;
 use arguments::CallGraph;
 use sojourn_agent::{Agent, CodeCollector, Host, Target};
-use sojourn_analysis::describe_weight;
 use sojourn_config::Config;
 use sojourn_exporters::recording::{Circumstances, Destination};
-use sojourn_model::{Loss, Profile, ProfileKind, Signal, StackEnd, Window};
+use sojourn_model::{Profile, Signal};
 use std::process::ExitCode;
 
 /// A recording is short and deliberate, so it buys more precision than the agent does.
@@ -49,7 +49,7 @@ async fn record(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     (options.period_nanos, options.cpus) = (clock_period.unwrap_or(options.period_nanos), cpus);
     options.frame_pointers_only = arguments.call_graph == CallGraph::Fp;
     if arguments.call_graph == CallGraph::Lbr {
-        say("warning: branch records aren't read; falling back to unwind tables, which give deeper stacks");
+        say("warning: LBR call graphs are not supported; falling back to unwind tables, which give deeper stacks");
     }
     let (mut settings, keeper) = (super::agent_settings(&config, None), CodeCollector::default());
     settings.symbols.code = Some(keeper.clone());
@@ -107,7 +107,8 @@ async fn record(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         code.source = super::source_text::read(profiles.flat_map(Profile::frames), window.span.start);
     }
     destination.write(&window, &code, &circumstances)?;
-    say(format_args!("wrote {}: {}", arguments.output.display(), summary(&window)));
+    say(format_args!("wrote {}: {}", arguments.output.display(), summary::totals(&window)));
+    summary::caveats(&window).iter().for_each(say);
     Ok(status)
 }
 
@@ -146,44 +147,4 @@ fn circumstances(arguments: &Arguments, config: &Config, target: String, agent: 
         signals: agent.statuses().to_vec(),
         features: agent.features().to_vec(),
     }
-}
-
-fn summary(window: &Window) -> String {
-    let mut parts = Vec::new();
-    for profile in &window.profiles {
-        let (total, time) = (profile.total(), describe_weight(profile.total().weight, &profile.measure));
-        parts.extend(match &profile.kind {
-            ProfileKind::Cpu => Some(format!("{time} on CPU in {} samples", total.samples)),
-            ProfileKind::OffCpu => Some(format!("{time} off CPU")),
-            ProfileKind::Event(name) => Some(format!("{} {name} in {} samples", total.weight, total.samples)),
-            ProfileKind::Tasks if total.weight > 0 => Some(format!("{time} in waiting tasks")),
-            ProfileKind::OomKills if total.weight > 0 => {
-                Some(format!("{} killed for lack of memory", profile.stacks().len()))
-            }
-            _ => None,
-        });
-    }
-    let calls: u64 = window.usage.values().flat_map(|usage| usage.syscalls.values()).map(|it| it.calls()).sum();
-    let ending = |wanted: fn(StackEnd) -> bool| window.health.stacks().filter(|it| wanted(it.1)).map(|it| it.2).sum();
-    let counts = [
-        (calls, "system calls".into()),
-        (ending(|end| end == StackEnd::Recovered), "recovered stacks".into()),
-        (ending(|end| !end.is_whole()), "cut stacks".into()),
-    ];
-    let losses = Loss::ALL.map(|loss| (window.health.lost(loss), format!("lost ({})", loss.name())));
-    parts.extend(
-        counts
-            .into_iter()
-            .chain(losses)
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, what): (u64, String)| format!("{count} {what}")),
-    );
-    for signal in Signal::ALL.into_iter().filter(|&signal| window.overhead.observed(signal) < 1.0) {
-        parts.push(format!(
-            "{} scaled up from {:.1}% to keep the budget",
-            signal.name(),
-            100.0 * window.overhead.observed(signal)
-        ));
-    }
-    if parts.is_empty() { "nothing happened".into() } else { parts.join(", ") }
 }

@@ -16,7 +16,7 @@ pub async fn show(whole: &Whole, planned: Option<Duration>) -> Infallible {
         if seconds >= shown + if shown < PAUSE_SECONDS { 1 } else { PAUSE_SECONDS } {
             let of = planned.map(|planned| format!(" of {}", humantime::format_duration(planned))).unwrap_or_default();
             let elapsed = humantime::format_duration(Duration::from_secs(seconds));
-            say(format_args!("recorded {elapsed}{of}: {}", super::summary(&window)));
+            say(format_args!("recorded {elapsed}{of}: {}", super::summary::totals(&window)));
             shown = seconds;
         }
     }

@@ -8,13 +8,13 @@ use sojourn_model::{Signal, Signals};
 
 #[derive(clap::Args)]
 pub struct Sampling {
-    /// On-CPU samples a second
+    /// On-CPU samples per second
     #[arg(short = 'F', long = "freq", value_name = "HZ", default_value = "99", value_parser = sojourn_config::frequency)]
     pub frequency: u32,
-    /// Events between two samples: of those given with -e, or else nanoseconds of CPU time
+    /// The sampling period: a number of the events of -e, or without -e, nanoseconds of CPU time
     #[arg(short, long, value_name = "N", conflicts_with = "frequency", value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
     count: Option<u64>,
-    /// Extra perf events to take stacks on, such as page-faults or cycles:pp. Each gets a profile of its own
+    /// Extra perf events to sample, such as page-faults or cycles:pp. Each gets a profile of its own
     #[arg(short, long, value_name = "EVENT,…")]
     event: Vec<String>,
     #[command(flatten)]
@@ -30,8 +30,11 @@ fn fall_back(cycles: &PerfEvent) -> anyhow::Result<PerfEvent> {
     };
     let clock = format!("cpu-clock{modes}");
     let place = if modes.is_empty() { "the cpu profile".into() } else { format!("the profile {clock}") };
-    let pace =
-        if cycles.period.is_some() { ", at the frequency of -F since a period in cycles is no time" } else { "" };
+    let pace = if cycles.period.is_some() {
+        ", at the frequency of -F, as a period in cycles doesn't apply to a clock"
+    } else {
+        ""
+    };
     say(format_args!("warning: this machine cannot sample {}; falling back to {clock}, in {place}{pace}", cycles.name));
     clock.parse().map_err(anyhow::Error::msg)
 }
@@ -71,7 +74,7 @@ impl Sampling {
             clock_period = clock.period;
         }
         if clock_period.is_some_and(|nanos| !(100_000..=1_000_000_000).contains(&nanos)) {
-            return Err(exit::usage("-c: the CPU's clock takes from 100000 to 1000000000 nanoseconds"));
+            return Err(exit::usage("-c: the period of cpu-clock must be from 100000 to 1000000000 nanoseconds"));
         }
         Ok((events, clock_period))
     }

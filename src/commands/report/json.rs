@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 use sojourn_analysis::{Column, Table, findings::Findings, warning};
-use sojourn_model::{Measure, Profile};
+use sojourn_model::{Losses, Measure, Profile};
 
 fn number(weight: u64, measure: &Measure) -> Value {
     match measure.plain_unit().1 {
@@ -41,7 +41,7 @@ pub fn document<'a>(
     profile: &'a Profile,
     [own, all]: [&'a Table<'a>; 2],
     findings: Findings,
-    lost: Option<Value>,
+    losses: Option<Losses>,
 ) -> impl Serialize + 'a {
     let (total, measure) = (profile.total(), &profile.measure);
     let summary = json!({
@@ -51,7 +51,7 @@ pub fn document<'a>(
         "samples": (total.samples > 0).then_some(total.samples),
         "start_unix_nanos": (profile.span.start > 0).then_some(profile.span.start),
         "duration_nanos": profile.span.duration().as_nanos() as u64,
-        "lost": lost,
+        "lost": losses.map(|losses| losses.lost),
         "warning": warning(total.samples),
         "notes": Vec::from_iter(profile.notes.iter().map(ToString::to_string).chain(findings.notes)),
         "findings": findings.findings,

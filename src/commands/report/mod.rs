@@ -7,7 +7,7 @@ use super::query::{ProfileFlags, Query};
 use crate::{exit, output};
 use sojourn_analysis::{Column, Order, Table, Tree, findings::Findings, pgo, tail, waits};
 use sojourn_exporters::syscalls;
-use sojourn_model::{Loss, Profile, ProfileKind};
+use sojourn_model::{Loss, Losses, Profile, ProfileKind};
 use std::io::{self, IsTerminal};
 use std::{fmt::Display, net::SocketAddr, path::PathBuf};
 
@@ -36,44 +36,44 @@ enum CallGraph {
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recording, an agent's data folder, URL or HOST:PORT, a pprof file, folded stacks, the text of
-    /// `perf script`, or -
-    /// [default: sojourn.data, or else the agent that runs here]
+    /// What to read: a recording, an agent's data folder, URL or HOST:PORT, a pprof file, folded stacks, the text of
+    /// `perf script`, or - for standard input
+    /// [default: sojourn.data, or else the local agent]
     path: Option<PathBuf>,
     /// The same as PATH
     #[arg(short, long, value_name = "PATH", conflicts_with = "path")]
     input: Option<PathBuf>,
     #[command(flatten)]
     subject: ProfileFlags,
-    /// How to show it [default: table, or tree with -g]
+    /// The output format [default: table, or tree with -g]
     #[arg(long, value_enum)]
     format: Option<Format>,
-    /// Show all frames as perf does, by service, pid, comm, reason, dso, symbol, srcfile or srcline
+    /// Show all frames as perf does, grouped by any of service, pid, comm, reason, dso, symbol, srcfile or srcline
     /// [default: the program's own functions]
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
     sort: Vec<Column>,
-    /// Show all frames, each with only its own time
+    /// Show all frames, with self time only
     #[arg(long, overrides_with = "children")]
     no_children: bool,
-    /// Show all frames, each with the time of what it calls too
+    /// Show all frames, with self time and the time of their callees
     #[arg(long)]
     children: bool,
-    /// Which way a tree runs [default: caller, or callee with --no-children]
+    /// Show a call tree in this order [default: caller, or callee with --no-children]
     #[arg(short = 'g', long, value_name = "ORDER", value_enum, num_args = 0..=1, default_missing_value = "caller")]
     call_graph: Option<CallGraph>,
-    /// Only this function's rows, or a tree that starts from it. It may be repeated
+    /// Show only this function's rows, or a tree that starts from it. May be repeated
     #[arg(short = 'S', long, value_name = "NAME")]
     symbols: Vec<String>,
     /// Leave out rows and branches below this share [default: 0, or 0.5 in a tree]
     #[arg(long, value_name = "PERCENT", value_parser = super::query::percent)]
     percent_limit: Option<f64>,
-    /// Keep idle waits in a table or a flame graph of offcpu, wakeups or tasks
+    /// Include idle waits (waits for work to arrive) in a table or a flame graph of offcpu, wakeups or tasks
     #[arg(long)]
     idle: bool,
     /// Write to standard output, as is always done
     #[arg(long, hide = true)]
     stdio: bool,
-    /// Open the web page on it instead, at a free port of loopback or at ADDR
+    /// Serve the web page for this profile, on a free loopback port or at ADDR
     #[arg(long, value_name = "ADDR", num_args = 0..=1, require_equals = true, default_missing_value = "127.0.0.1:0", conflicts_with_all = ["format", "from", "to"])]
     serve: Option<SocketAddr>,
 }
@@ -96,7 +96,8 @@ pub fn execute(arguments: &Arguments) -> anyhow::Result<()> {
     let findings = if shows_findings { findings(&query) } else { Findings::default() };
     let mut profile = match (query.kind.name(), format) {
         (syscalls::TYPE, Format::Table) => {
-            return output::result(sojourn_analysis::syscalls::Table(&query.syscalls()?).to_string());
+            let losses = describe_losses(&query, query.losses().as_ref(), &ProfileKind::Foreign);
+            return output::result(format!("{losses}{}", sojourn_analysis::syscalls::Table(&query.syscalls()?)));
         }
         (syscalls::TYPE, Format::Json) => {
             let mut document: serde_json::Value =
@@ -111,7 +112,10 @@ pub fn execute(arguments: &Arguments) -> anyhow::Result<()> {
         profile = waits::for_people(profile, if arguments.idle { &all } else { &query.selector });
     }
     let format = match format {
-        Format::Table if profile.kind == ProfileKind::Tail => return output::result(tail::List(&profile).to_string()),
+        Format::Table if profile.kind == ProfileKind::Tail => {
+            let losses = describe_losses(&query, query.losses().as_ref(), &profile.kind);
+            return output::result(format!("{losses}{}", tail::List(&profile)));
+        }
         Format::Table | Format::Tree | Format::Json => {
             return write_text(arguments, format, &query, &profile, findings);
         }
@@ -176,19 +180,19 @@ fn write_text(
         _ if is_as_in_perf => Box::new(table()),
         _ => Box::new(functions()),
     };
-    let losses = losses.map(|losses| describe_losses(&losses, query.is_remote())).unwrap_or_default();
+    let kind = if query.kind.name() == syscalls::TYPE { &profile.kind } else { &query.kind };
+    let losses = describe_losses(query, losses.as_ref(), kind);
     output::stream(|out| write!(out, "{findings}{losses}{body}"))
 }
 
-fn describe_losses(losses: &serde_json::Value, is_of_agent: bool) -> String {
-    const ALWAYS: [Loss; 3] = [Loss::CpuSample, Loss::EventSample, Loss::Throttled];
-    let count = |loss: Loss| losses[loss.name()].as_u64().unwrap_or(0);
-    let others = Loss::ALL.into_iter().filter(|loss| !ALWAYS.contains(loss) && count(*loss) > 0);
-    format!(
-        "# {}: {} samples; sampling was throttled {} times{}\n",
-        if is_of_agent { "Lost since the agent started" } else { "Lost" },
-        count(Loss::CpuSample).saturating_add(count(Loss::EventSample)),
-        count(Loss::Throttled),
-        others.map(|loss| format!("; {} {}", loss.name(), count(loss))).collect::<String>()
-    )
+/// A line for each loss that can change a profile of this kind.
+fn describe_losses(query: &Query, losses: Option<&Losses>, kind: &ProfileKind) -> String {
+    let Some(losses) = losses else { return String::new() };
+    let title = if query.is_remote() { "Lost since the agent started" } else { "Lost" };
+    // As perf does, a CPU profile always says how many samples were lost.
+    let none_lost =
+        losses.total(Loss::CpuSample).filter(|_| *kind == ProfileKind::Cpu && losses.count(Loss::CpuSample) == 0);
+    let mut lines = Vec::from_iter(none_lost.map(|total| format!("0 of {total} samples")));
+    lines.extend(Loss::ALL.into_iter().filter(|loss| loss.affects(kind)).filter_map(|loss| losses.explain(loss)));
+    lines.iter().map(|line| format!("# {title}: {line}\n")).collect()
 }

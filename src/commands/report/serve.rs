@@ -87,7 +87,8 @@ impl sojourn_web::Fixed for Served {
 pub fn serve(query: Query, address: SocketAddr) -> anyhow::Result<()> {
     if !address.ip().is_loopback() {
         return Err(exit::usage(format!(
-            "--serve has no token, so it needs a loopback address, not {}; from elsewhere, forward its port",
+            "--serve has no authentication for remote clients, so it needs a loopback address, not {}; from another \
+             machine, forward its port with ssh -L",
             address.ip()
         )));
     }

@@ -6,7 +6,9 @@ use sojourn_agent::{Agent, Remote};
 use sojourn_config::Config;
 use sojourn_exporters::metrics::{Families, Metrics, Scraper, Vitals, labelled};
 use sojourn_exporters::{DataDir, Progress, store::Store};
-use sojourn_model::{Loss, Profile, ProfileKind, Signal, State, Status, TimeRange, Window, labels, probe::ProbeState};
+use sojourn_model::{
+    Loss, Losses, Profile, ProfileKind, Signal, State, Status, TimeRange, Window, labels, probe::ProbeState,
+};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -65,7 +67,7 @@ fn log_kills(kills: &Profile) {
     for (stack, peak) in kills.stacks() {
         let [pid, service] = [labels::PROCESS_PID, labels::SERVICE_NAME].map(|it| stack.labels.get(it).unwrap_or("?"));
         let peak = sojourn_analysis::describe_bytes(peak.weight);
-        tracing::warn!("process {pid} of the service {service} was killed for lack of memory, at {peak}");
+        tracing::warn!("process {pid} of the service {service} was OOM-killed while using {peak}");
     }
 }
 
@@ -78,7 +80,7 @@ impl Sink {
             if window.sequence == WINDOWS_TO_MATCH && !matches {
                 tracing::warn!("the rule {key} has matched no process so far: {text}");
             } else if window.sequence > WINDOWS_TO_MATCH && *matches && before.get(nth).is_some_and(|rule| !rule.1) {
-                tracing::info!("the rule {key} has matched a process now");
+                tracing::info!("the rule {key} has now matched a process");
             }
         }
         if window.sequence == 1 {
@@ -98,7 +100,7 @@ impl Hub {
         let state = HubState {
             metrics: Metrics::new(config.max_series, config.series_expiry, TimeRange::nanos(SystemTime::now())),
             config,
-            config_status: Status::new("config", State::Ok, "it was read at the start"),
+            config_status: Status::new("config", State::Ok, "the configuration was loaded at startup"),
             agent: None,
             rules: Vec::new(),
             store: store.progress(),
@@ -160,7 +162,10 @@ impl Hub {
         let last_end = of_ours.or_else(|| self.store.lock().last_end());
         let gap = TimeRange { start: last_end.unwrap_or(u64::MAX), end: window.span.start }.duration();
         if gap >= SHORTEST_GAP {
-            tracing::info!("nothing was captured in the {:.1} s before capture started", gap.as_secs_f64());
+            tracing::info!(
+                "the history has a gap of {:.1} s, as nothing was captured before this start",
+                gap.as_secs_f64()
+            );
             self.state().metrics.gap += gap;
         }
     }
@@ -248,6 +253,7 @@ impl sojourn_web::Backend for Hub {
         });
         let rules = rules.iter().map(|(rule, matched)| serde_json::json!({"rule": rule, "matched": matched}));
         let probe = |ProbeState { name, status, notes, .. }| serde_json::json!({"name": name, "state": status.state, "reason": status.reason, "notes": notes});
+        let Losses { stacks, execs, lost } = Losses::from(&health);
         let status = serde_json::json!({
             "version": env!("CARGO_PKG_VERSION"),
             "uptime_seconds": self.started.elapsed().as_secs(),
@@ -259,7 +265,9 @@ impl sojourn_web::Backend for Hub {
             "rules": rules.collect::<Vec<_>>(),
             "overhead": (overhead.nanos > 0).then_some(last_window),
             "exporters": exporters,
-            "lost": serde_json::Map::from_iter(Loss::ALL.map(|loss| (loss.name().into(), health.lost(loss).into()))),
+            "stacks": stacks,
+            "execs": execs,
+            "lost": lost,
         });
         format!("{status:#}\n")
     }
@@ -267,7 +275,10 @@ impl sojourn_web::Backend for Hub {
     fn unready(&self) -> Option<&'static str> {
         let state = self.state();
         let is_late = state.last_window.elapsed() > state.config.interval + LATE;
-        state.stopping.then_some("the agent is stopping").or(is_late.then_some("windows have stopped closing"))
+        state
+            .stopping
+            .then_some("the agent is stopping")
+            .or(is_late.then_some("the agent has stopped producing profiles"))
     }
 
     fn captures(&self, kind: &ProfileKind) -> bool {

@@ -22,28 +22,28 @@ const FLUSH_TIME: Duration = Duration::from_secs(5);
 /// Each flag overrides the config key of the same meaning, which `sojourn config example` describes.
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A YAML file of settings, which is read again when it changes and on SIGHUP
+    /// A YAML config file, which is reloaded when it changes and on SIGHUP
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Where to keep recent windows [default: /var/lib/sojourn]
+    /// The folder for the local history and the export queues [default: /var/lib/sojourn]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,
-    /// The address of the HTTP routes [default: 127.0.0.1:9464]
+    /// The address of the web page, /metrics and the API [default: 127.0.0.1:9464]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// The length of a window [default: 10s]
+    /// The length of a profiling window: how often profiles are stored and exported [default: 10s]
     #[arg(long, value_name = "DURATION")]
     interval: Option<String>,
-    /// On-CPU samples a second [default: 19]
+    /// On-CPU samples per second [default: 19]
     #[arg(short = 'F', long = "freq", value_name = "HZ")]
     frequency: Option<String>,
-    /// What to capture [default: cpu,offcpu,syscalls,tasks,memory]
+    /// The signals to capture [default: cpu,offcpu,syscalls,tasks,memory]
     #[arg(long, value_name = "LIST")]
     signals: Option<String>,
-    /// Extra perf events to take stacks on, such as page-faults
+    /// Extra perf events to sample, such as page-faults
     #[arg(short, long, value_name = "EVENT,…")]
     event: Vec<String>,
-    /// The share of the host and of each CPU that the agent may take, or off [default: 1%]
+    /// The overhead limit, as a share of the host and of each CPU, or off [default: 1%]
     #[arg(long, value_name = "PERCENT")]
     budget: Option<String>,
     /// Send profiles and metrics to this base URL, as OTLP
@@ -92,8 +92,12 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<()> {
 
 fn reload(running: &mut Running, source: &mut Source, insists: bool) {
     let status = match source.load_again(insists).and_then(|config| running.take_up(config)) {
-        Ok(()) => Status::new("config", State::Ok, "it was read again"),
-        Err(error) => Status::new("config", State::Failed, format!("the old config stays: {error:#}")),
+        Ok(()) => Status::new("config", State::Ok, "the configuration was reloaded"),
+        Err(error) => Status::new(
+            "config",
+            State::Failed,
+            format!("the reload failed, so the previous configuration stays in force: {error:#}"),
+        ),
     };
     // Whoever reads the log's line then finds the status changed too.
     running.hub.set_config_status(status.clone());
@@ -127,7 +131,7 @@ async fn run(mut source: Source, config: Config) -> anyhow::Result<()> {
             (running, source) = work.await?;
         }
     }
-    tracing::info!("closing the last window");
+    tracing::info!("stopping; storing and exporting the last window");
     let (hub, restart_cause) = (running.hub.clone(), running.restart_cause);
     let stopped = spawn_blocking(|| running.stop()).await?;
     hub.outlets.flush(FLUSH_TIME).await;
@@ -135,7 +139,8 @@ async fn run(mut source: Source, config: Config) -> anyhow::Result<()> {
     match restart_cause {
         None => Ok(()),
         Some(cause) => anyhow::bail!(
-            "{cause}, and new perf events need CAP_SYS_ADMIN here, which this agent has given up: start it again"
+            "{cause}, and new perf events need CAP_SYS_ADMIN here, which this agent has dropped, so it exits and \
+             must be restarted"
         ),
     }
 }

@@ -61,8 +61,8 @@ impl Running {
         let config = Arc::new(config);
         let (routes, target, socket) =
             (Routes::new(&config, &host_name(&config.kubernetes))?, target(&config)?, bind(config.listen)?);
-        let hub =
-            Hub::open(config.clone(), &data_dir(&config)).context("cannot keep windows (choose another --data-dir)")?;
+        let hub = Hub::open(config.clone(), &data_dir(&config))
+            .context("cannot open the data folder (choose another with --data-dir)")?;
         hub.configure(config.clone(), routes);
         commands::raise_descriptor_limit();
         let http = watch::Sender::new(config.http.clone());
@@ -79,7 +79,7 @@ impl Running {
         running.capture(&config, target)?;
         running.drop_privileges()?;
         running.report_health()?;
-        tracing::info!("keeping windows in {}", running.hub.store().display());
+        tracing::info!("storing profiles in {}", running.hub.store().display());
         running.serve(socket)?;
         Ok(running)
     }
@@ -131,9 +131,9 @@ impl Running {
             return Ok(());
         }
         let was_refused = Host::read().refuses_perf;
-        if host::drop_sys_admin().context("cannot give up CAP_SYS_ADMIN")? {
+        if host::drop_sys_admin().context("cannot drop CAP_SYS_ADMIN")? {
             self.is_last_capture = !was_refused && Host::read().refuses_perf;
-            tracing::info!("gave up CAP_SYS_ADMIN");
+            tracing::info!("dropped CAP_SYS_ADMIN");
         }
         Ok(())
     }
@@ -145,7 +145,7 @@ impl Running {
             let (outbox, read) = (hub.outlets.health.clone(), move || hub.own_metrics());
             let health =
                 Health::start(outbox, otlp.health_interval, &host_name(&self.config.kubernetes), &otlp.resource, read);
-            self.health = Some(health.map_err(|problem| anyhow!("cannot report the agent's health: {problem}"))?);
+            self.health = Some(health.map_err(|problem| anyhow!("cannot export the agent's own metrics: {problem}"))?);
         }
         Ok(())
     }
@@ -164,11 +164,13 @@ impl Running {
         if self.agent.as_ref().and_then(|agent| agent.remote().memory()).is_none_or(|it| it.has_room_to_double) {
             return self.capture(config, next);
         }
-        tracing::warn!("the memory limit has no room for two captures, so this one stops before the next starts");
+        tracing::warn!(
+            "the memory limit is too low to restart capture without a gap, so a few seconds will be missing"
+        );
         self.agent.take().map(Agent::stop).transpose()?;
         if let Err(refusal) = self.capture(config, next) {
             self.capture(&old, target(&old)?)
-                .with_context(|| format!("{refusal:#}\nnor can the old config start again"))?;
+                .with_context(|| format!("{refusal:#}\nthe previous configuration can't be restarted either"))?;
             return Err(refusal);
         }
         Ok(())
@@ -181,22 +183,24 @@ impl Running {
             return;
         }
         match self.capture_anew(&self.config.clone()) {
-            Ok(()) => tracing::info!("a CPU has come online, so capture has started anew"),
-            Err(error) => tracing::warn!("a CPU has come online, but capture can't start anew for it: {error:#}"),
+            Ok(()) => tracing::info!("a CPU has come online, so capture was restarted to include it"),
+            Err(error) => {
+                tracing::warn!("a CPU has come online, but capture can't be restarted to include it: {error:#}")
+            }
         }
     }
 
     /// If it fails, the old config runs on.
     pub fn take_up(&mut self, config: Config) -> anyhow::Result<()> {
         let (old, new) = (self.config.clone(), Arc::new(config));
-        ensure!(data_dir(&new) == data_dir(&old), "data_dir: it changes only with a restart");
-        ensure!(new.drop_sys_admin == old.drop_sys_admin, "capture.drop_sys_admin: it changes only with a restart");
+        ensure!(data_dir(&new) == data_dir(&old), "data_dir: changing this key needs a restart");
+        ensure!(new.drop_sys_admin == old.drop_sys_admin, "capture.drop_sys_admin: changing this key needs a restart");
         let routes = Routes::new(&new, &host_name(&new.kubernetes))?;
         let socket = (new.listen != old.listen).then(|| bind(new.listen)).transpose().context("listen")?;
         if !capture_alike(&old, &new) {
             if self.is_last_capture {
                 target(&new).context("target")?;
-                self.restart_cause = Some("the settings of capture have changed");
+                self.restart_cause = Some("the capture settings have changed");
                 return Ok(());
             }
             self.capture_anew(&new)?;

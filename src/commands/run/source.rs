@@ -38,9 +38,9 @@ impl Source {
     /// An empty file is more often a failed write than a wish for the defaults, so it counts only if one `insists`.
     pub fn load_again(&mut self, insists: bool) -> anyhow::Result<Config> {
         self.loaded = self.content();
-        let content = self.loaded.as_ref().context("there is no config file that can be read again")?;
+        let content = self.loaded.as_ref().context("there is no config file to reload")?;
         let is_empty = content.as_ref().is_ok_and(|bytes| text::decode_file(bytes).trim().is_empty());
-        ensure!(insists || !is_empty, "the config file is empty; send SIGHUP if that is meant");
+        ensure!(insists || !is_empty, "the config file is empty; send SIGHUP if you want the defaults");
         self.load()
     }
 

@@ -16,13 +16,14 @@ pub struct Arguments {
     event: Vec<String>,
     #[command(flatten)]
     table: EventTable,
-    /// Add the top-down breakdown, or fail if the CPU offers none
+    /// Add the top-down breakdown, or fail if the CPU doesn't support it
     #[arg(long)]
     topdown: bool,
-    /// Run the command this often, and give the mean and the spread. A run that fails ends it [default: 1, or 10 to compare]
+    /// Run the command N times, and show the mean and standard deviation. Stops if a run fails [default: 1, or 10 to
+    /// compare]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_RUNS))]
     repeat: Option<u32>,
-    /// Runs before those, which aren't counted [default: 0, or 1 to compare]
+    /// Warm-up runs, which aren't counted [default: 0, or 1 to compare]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=MAX_RUNS))]
     warmup: Option<u32>,
     /// Run two commands alternately, and say whether they differ beyond noise. Give each as one quoted shell line
@@ -35,13 +36,13 @@ pub struct Arguments {
     /// Print the totals after the intervals
     #[arg(long, requires = "interval")]
     pub summary: bool,
-    /// Leave out running, queued and blocked time, whose programs add a little to each context switch
+    /// Leave out running, queued and blocked time, whose BPF programs add a little overhead to each context switch
     #[arg(long)]
     pub no_ledger: bool,
     /// Print JSON: one object, or one line for each interval
     #[arg(short, long)]
     pub json: bool,
-    /// Write the result to this file, apart from the command's own output
+    /// Write the result to this file, instead of standard output
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]

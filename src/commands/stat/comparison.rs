@@ -61,7 +61,7 @@ impl Comparison {
                 let names: Vec<_> = differing().map(|change| &*change.name).collect();
                 format!("The elapsed times are within noise, but A and B differ in {}.", names.join(", "))
             }
-            None => "No difference is beyond noise. More runs can show a smaller one.".into(),
+            None => "No difference is beyond noise. To detect a smaller difference, raise -r.".into(),
         }
     }
 }

@@ -97,7 +97,8 @@ pub fn whole_cpus(chosen: &Chosen) -> anyhow::Result<Option<Watched>> {
     };
     let watched = Watched::cgroup(path, cpus);
     if watched.is_none() {
-        say("warning: the kernel won't count for this cgroup, so its present threads and what they start are counted");
+        say("warning: the kernel can't count perf events for this cgroup, so its current threads and their children \
+             are counted instead");
     }
     Ok(watched)
 }
@@ -115,7 +116,7 @@ impl<'a> Meter<'a> {
         let target = target.unwrap_or(Target::LaunchedBy(launcher.tid));
         let ledger = match () {
             () if !wants_ledger => Err("--no-ledger leaves it out".into()),
-            () if chosen.cpu.is_some() => Err("a wait belongs to no CPU".into()),
+            () if chosen.cpu.is_some() => Err("-C selects CPUs, and a waiting thread is on no CPU".into()),
             () => TimeRecorder::start(target.clone()),
         };
         let runtime = crate::commands::runtime()?;

@@ -82,7 +82,7 @@ impl Row {
             metric: None,
             by_core,
             note: match (1..counts.len()).contains(&counted) {
-                true => Some(format!("it was counted in only {counted} of the runs")),
+                true => Some(format!("the event was counted in only {counted} of the runs")),
                 false => counts.iter().find_map(|count| count.note.clone()),
             },
         }

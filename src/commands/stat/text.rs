@@ -118,7 +118,9 @@ pub fn notes(summary: &Summary) -> Vec<String> {
             Some(format!("running, queued and blocked time is unavailable: {unavailable}"))
         }
         ThreadTimes::Kept { lost: 0, .. } => None,
-        ThreadTimes::Kept { lost, .. } => Some(format!("the ledger lacks {lost} threads or reports, which were lost")),
+        ThreadTimes::Kept { lost, .. } => Some(format!(
+            "running, queued and blocked time is too low, as {lost} threads or their final reports were lost"
+        )),
     };
     reasons.into_iter().map(|(note, events)| format!("{}: {note}", events.join(", "))).chain(of_ledger).collect()
 }

@@ -23,7 +23,7 @@ pub struct Chosen {
     /// These processes and their descendants
     #[arg(short, long, value_name = "PID,…", value_delimiter = ',')]
     pub pid: Vec<u32>,
-    /// These threads and what they start
+    /// These threads, and the threads and processes that they start
     #[arg(short, long, value_name = "TID,…", value_delimiter = ',')]
     pub tid: Vec<u32>,
     /// This cgroup and those below it
@@ -35,7 +35,7 @@ pub struct Chosen {
     /// Every process
     #[arg(short, long)]
     pub all_cpus: bool,
-    /// A command to start. After another target, it only sets the duration
+    /// A command to start and profile. With another target, it only sets the duration
     #[arg(trailing_var_arg = true, required_unless_present = "running")]
     pub command: Vec<OsString>,
 }

@@ -37,7 +37,7 @@ impl View {
 #[command(mut_arg("kind", |it| it.help("The view: cpu, offcpu, syscalls, tasks or growth [default: cpu, or all as text]")))]
 #[command(mut_arg("from", |it| it.hide(true)), mut_arg("to", |it| it.hide(true)))]
 pub struct Arguments {
-    /// An agent's URL, HOST:PORT or data folder [default: the agent that runs here, or else -a]
+    /// An agent's URL, HOST:PORT or data folder [default: the local agent, or else -a]
     path: Option<PathBuf>,
     /// Profile these processes and their descendants
     #[arg(short, long, value_name = "PID,…", value_delimiter = ',')]
@@ -45,36 +45,36 @@ pub struct Arguments {
     /// Profile this cgroup and those below it
     #[arg(long, value_name = "PATH")]
     cgroup: Option<PathBuf>,
-    /// Profile every process, even beside an agent
+    /// Profile every process directly, even if an agent is running
     #[arg(short, long)]
     all_cpus: bool,
-    /// On-CPU samples a second, unless it reads an agent
+    /// On-CPU samples per second. Ignored when reading from an agent
     #[arg(short = 'F', long = "freq", value_name = "HZ", default_value = "99", value_parser = sojourn_config::frequency)]
     frequency: u32,
     /// The time between two updates
     #[arg(short, long, value_name = "DURATION", default_value = "2s", value_parser = duration)]
     delay: Duration,
-    /// How far back each update looks [default: 10s, or 30s of an agent]
+    /// How far back each update looks [default: 10s, or 30s when reading from an agent]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     last: Option<Duration>,
     #[command(flatten)]
     subject: ProfileFlags,
-    /// Rank functions by the time of what they call too
+    /// Rank functions by their time including callees
     #[arg(long)]
     children: bool,
     /// List library, runtime and kernel functions too, and not only the program's own
     #[arg(long)]
     all_frames: bool,
-    /// Keep idle waits
+    /// Include idle waits (waits for work to arrive)
     #[arg(long)]
     idle: bool,
-    /// Write each update as text, as is done without a terminal
+    /// Print each update as text (the default without a terminal)
     #[arg(long)]
     stdio: bool,
-    /// The rows of each list in that text
+    /// The number of rows in each list of the text output
     #[arg(short = 'E', long, value_name = "N", default_value = "15")]
     entries: usize,
-    /// Write so many updates as text, and stop
+    /// Print N updates as text, and exit
     #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     iterations: Option<u64>,
 }
@@ -85,7 +85,7 @@ fn duration(text: &str) -> Result<Duration, String> {
 
 pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     if arguments.subject.from.is_some() || arguments.subject.to.is_some() {
-        return Err(exit::usage("top shows the present; use --last, or `report` for other times"));
+        return Err(exit::usage("top shows only recent data; use --last, or `report` for other times"));
     }
     let chosen = arguments.subject.kind.as_ref().map(|kind| {
         let found = View::ALL.into_iter().find(|view| view.kind() == kind.name());

@@ -189,5 +189,7 @@ fn calls_are_counted_as_strace_counts_them_and_waits_have_their_stacks() {
     // Emulation makes the way back to a CPU long.
     assert_near("the sleeps", Stacks::parse(&guest.part("waits")).under("napper;nap;*;do_nanosleep_[k]"), slept, 0.1);
     let findings = crate::doctor::Findings(serde_json::from_str(&guest.part("doctor")).unwrap());
-    ["cpu", "offcpu", "syscalls"].into_iter().for_each(|signal| findings.assert(signal, "ok", "it saw", ""));
+    ["cpu", "offcpu", "syscalls"]
+        .into_iter()
+        .for_each(|signal| findings.assert(signal, "ok", "captured a test thread's", ""));
 }

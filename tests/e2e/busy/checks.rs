@@ -129,7 +129,7 @@ pub fn all_outputs_tell_estimates_from_exact_figures(host: &Host) {
     assert!(calls.contains("1 ms or more are all counted") && calls.contains("faster ones are estimated"), "{calls}");
     let costs = metrics.series("sojourn_agent_overhead_ratio", "").map(|series| series.1);
     let (cost, budget) = (costs.fold(0.0, f64::max), said("features", "budget"));
-    assert_eq!(budget["reason"].to_string().contains("past the budget"), cost > 0.01, "{budget} at {cost}");
+    assert_eq!(budget["reason"].to_string().contains("over its budget"), cost > 0.01, "{budget} at {cost}");
 
     let estimated = |labels| metrics.sum_or_zero("sojourn_syscall_estimated_total", labels);
     assert!(

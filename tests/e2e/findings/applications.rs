@@ -29,7 +29,13 @@ fn an_undersized_pool_a_slow_query_and_a_blocking_call_are_found_in_the_applicat
     let (_load, agent) = (site.http_load(&loads.map(String::from)), site.start_agent());
     let found = findings(&agent, [after_windows(&site, 1), after_windows(&site, 2)]);
     let expected = [
-        ("orders", "lock", "Orders.findOrder", "Its holder waits for a peer in `Orders.runQuery` (Orders.java:", 6.0),
+        (
+            "orders",
+            "lock",
+            "Orders.findOrder",
+            "The lock's holder waits for a network peer in `Orders.runQuery` (Orders.java:",
+            6.0,
+        ),
         ("reports", "network", "sales_report", "The service `database` ends the wait", 3.0),
         ("accounts", "child", "checkPassword", "block an event loop", 0.5),
     ];

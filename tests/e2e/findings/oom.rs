@@ -26,7 +26,7 @@ fn a_process_that_is_killed_within_15_s_has_its_leaking_function_in_a_finding() 
     // The kernel kills this one too, but not for its memory.
     site.serve("other", "timeout -s KILL 2 sleep 9");
     for (service, ..) in victims {
-        agent.process.await_words(&format!("of the service {service} was killed for lack of memory, at "));
+        agent.process.await_words(&format!("of the service {service} was OOM-killed while using "));
     }
     agent.await_windows(1);
 

@@ -31,7 +31,7 @@ fn a_planted_tenth_is_found_and_fails_a_job() {
     let growth = |change: Value| change["after"].as_f64().unwrap() / change["before"].as_f64().unwrap();
     let whole = growth(parse(json(&scene, "before after")));
     assert_near("parse's growth", whole, 1.1, 0.05);
-    assert_near("for each unit", growth(parse(json(&scene, "before after --count 100,110"))), whole / 1.1, 1e-9);
+    assert_near("per unit", growth(parse(json(&scene, "before after --count 100,110"))), whole / 1.1, 1e-9);
     let svg = scene.run("sojourn diff before after --format svg").ok().stdout;
     let frame = svg.split("<title>").find(|frame| frame.starts_with("parse (") && frame.contains("; +")).unwrap();
     assert!(frame.contains("fill=\"rgb(255,"), "{frame}");
@@ -82,7 +82,7 @@ fn bad_sides_are_refused_with_their_cause() {
     scene.run("echo 'a 1' >one; echo 'a 2' >two; touch none; mkdir empty").ok();
     for (arguments, code, words) in [
         ("", 2, "there is no sojourn.data.old"),
-        ("one none", 1, "there are no samples after"),
+        ("one none", 1, "the \"after\" side has no samples"),
         ("one empty", 1, "neither a recording nor"),
         ("one two --count 0,5", 2, "numbers above 0"),
         ("one --before-range -5m..now", 2, "give both"),

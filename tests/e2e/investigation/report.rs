@@ -20,8 +20,12 @@ fn children_and_self_are_the_programs_shares_and_perfs() {
         assert!(is_near(&expected) && is_near(&theirs), "{function}: {ours:?}, and perf has {theirs:?}");
     }
 
-    assert!(ours.starts_with("# Findings\n#   handler: 0.") && ours.contains(" run in `parse` (handler.c:"), "{ours}");
-    assert!(ours.contains("# Lost: 0 samples; sampling was throttled") && !ours.contains("too few"), "{ours}");
+    assert!(
+        ours.starts_with("# Findings (numbers of threads and tasks are averages)\n#   handler: 0.")
+            && ours.contains(" run in `parse` (handler.c:"),
+        "{ours}"
+    );
+    assert!(ours.contains("# Lost: 0 of ") && !ours.contains("too few"), "{ours}");
     let lines = scene.table("--sort srcline --no-children");
     assert!(row(&lines, "%").ends_with(&line_of(&scene, "handler.c", "The hot line")), "{lines}");
     let callers = scene.table("-g callee -S parse");

@@ -27,11 +27,11 @@ for kind in cpu offcpu tasks heap growth; do part $kind; get "api/v1/profile?for
 part metrics; get metrics
 part status; get api/v1/status
 
-echo 'labels: {stage: reloaded}' >>/settings; kill -HUP $agent; await 'read again'
+echo 'labels: {stage: reloaded}' >>/settings; kill -HUP $agent; await 'was reloaded'
 stat() { sed -n "s/^$1 //p" $cgroup/memory.stat; }
 used=$(($(cat $cgroup/memory.current) - $(stat active_file) - $(stat inactive_file) - $(stat slab_reclaimable)))
 sh -c "echo 0 >$cgroup/cgroup.procs; head -c $(($(cat $cgroup/memory.max) * 90 / 100 - used)) /dev/zero >/ballast"
-await 'and the stacks of waits'
+await 'and off-CPU stacks'
 part shed; get metrics; cat $cgroup/memory.events
 rm /ballast
 
@@ -143,5 +143,5 @@ fn the_default_container_has_all_signals_gives_up_sys_admin_and_keeps_its_memory
 
     assert_eq!(Metrics(guest.part("shed")).sum("sojourn_agent_shed_level", ""), 3.0);
     assert!(guest.part("shed").contains("oom_kill 0"));
-    assert!(log.contains("the settings of capture have changed") && log.contains("status 1"), "{log}");
+    assert!(log.contains("the capture settings have changed") && log.contains("status 1"), "{log}");
 }

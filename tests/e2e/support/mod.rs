@@ -31,7 +31,7 @@ use std::path::{Path, PathBuf};
 
 pub const SECOND: f64 = 1e9;
 /// What an agent logs if it can't count each `connect` on a busy host.
-pub const NO_FENTRY: &str = "the kernel takes no fentry program";
+pub const NO_FENTRY: &str = "this kernel doesn't support fentry";
 
 /// Ends the test early if something that it needs is missing: `"root"`, a tool on the path, or a file.
 macro_rules! needs {

@@ -38,6 +38,7 @@ fn stripped_programs_show_each_goroutines_stack_creator_reason_and_span() {
         }
         assert!((2.0..3.1).contains(&(all.under("main.offer") / SECOND)), "{all:?}");
         assert!(scene.table("").contains("goroutines wait for a lock in `main.reserveStock` (parked.go:"));
+        assert!(scene.table("--type offcpu").contains("a waiting goroutine or asyncio task blocks no thread"));
         assert_eq!(
             scene.metrics().sum("sojourn_task_wait_seconds_total", r#"reason="lock""#).round(),
             (of(r#"reason="lock""#).total() / SECOND).round()
@@ -71,7 +72,7 @@ fn where_the_linker_turned_heap_sampling_off_the_status_says_so() {
         "{}",
         scene.manifest()
     );
-    assert!(scene.table("--type heap").contains("the type `growth` serves"));
+    assert!(scene.table("--type heap").contains("use the type `growth`"));
 }
 
 #[test]

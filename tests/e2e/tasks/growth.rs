@@ -38,7 +38,7 @@ fn levels_are_those_of_a_ranges_end_in_reports_comparisons_and_metrics() {
     // It was all allocated before the agent came.
     assert_eq!(agent.history("type=alloc").under("main.makeGarbage"), 0.0);
     let diff = scene.run("sojourn diff data --type heap --before-range -9s..-3s --after-range -2s..now").ok().stdout;
-    assert!(diff.contains("inuse_space for each snapshot: ") && diff.contains(" MiB, +0.0%"), "{diff}");
+    assert!(diff.contains("inuse_space per snapshot: ") && diff.contains(" MiB, +0.0%"), "{diff}");
 
     let pid = target.pid().parse().unwrap();
     let resident = procfs::process::Process::new(pid).unwrap().status().unwrap().vmrss.unwrap() as f64 * 1024.0;

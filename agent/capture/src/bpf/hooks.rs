@@ -111,7 +111,8 @@ impl Hooks {
 
     fn attach(&mut self, set: Set) -> bool {
         // It then stays closed, which shows in what was observed.
-        let failed = |error: &Error| tracing::warn!("cannot begin a time slice: {error}");
+        let failed =
+            |error: &Error| tracing::warn!("cannot reattach the BPF programs that the overhead budget paused: {error}");
         self.programs.attach(set).inspect_err(failed).is_ok()
     }
 

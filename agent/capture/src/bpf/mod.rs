@@ -356,7 +356,7 @@ impl Bpf {
     /// Adds what the programs have cost since the last call.
     pub fn measure(&mut self, overhead: &mut Overhead) {
         if let Err(error) = self.costs.measure(&self.hooks.lock(), overhead) {
-            tracing::warn!("cannot read what the BPF programs cost: {error}");
+            tracing::warn!("cannot read the CPU time of the BPF programs: {error}");
         }
     }
 

@@ -25,7 +25,7 @@ impl Overflow {
         }
         // SAFETY: the map is declared with these two types, whose layout both sides assert.
         if let Err(error) = unsafe { batch::take_all::<ReportKey, Report>(self.map.fd().as_fd(), &mut self.taken) } {
-            tracing::warn!("cannot read the totals of ended threads: {error}");
+            tracing::warn!("cannot read the CPU and off-CPU totals of exited threads: {error}");
         }
         self.taken.make_contiguous().sort_unstable_by_key(|report| report.time_ns);
     }

@@ -12,7 +12,7 @@ use std::{collections::VecDeque, io::ErrorKind, mem::offset_of, sync::Arc};
 
 const NEEDS_BPF: &str = "that takes BPF programs which may read user memory";
 const NO_PIDFD: &str = "pidfd_open failed, as under an old seccomp profile or with no descriptor left";
-const NO_MEMORY: &str = "the kernel has no memory for its entry";
+const NO_MEMORY: &str = "the kernel has no memory for the process's BPF map entry";
 
 type ExclusionKey = [u8; size_of::<Excluded>()];
 

@@ -8,10 +8,10 @@ use std::{fs, io::ErrorKind, os::unix::fs::MetadataExt};
 
 /// Each capability beyond those that tracing needs, with what goes without it.
 const FOR_NAMES: [(CapabilitySet, &str); 4] = [
-    (CapabilitySet::SYS_PTRACE, "programs in other containers get no names"),
-    (CapabilitySet::DAC_READ_SEARCH, "other users' variables and private files can't be read"),
-    (CapabilitySet::SYSLOG, "kernel frames get no names"),
-    (CapabilitySet::CHECKPOINT_RESTORE, "deleted libraries get no names"),
+    (CapabilitySet::SYS_PTRACE, "programs in other containers can't be symbolized"),
+    (CapabilitySet::DAC_READ_SEARCH, "other users' environment variables and private files can't be read"),
+    (CapabilitySet::SYSLOG, "kernel frames can't be symbolized"),
+    (CapabilitySet::CHECKPOINT_RESTORE, "deleted libraries can't be symbolized"),
 ];
 /// The types that container-selinux gives to containers that aren't privileged.
 const CONTAINER_TYPES: [&str; 3] = ["container_t", "container_init_t", "svirt_lxc_net_t"];
@@ -49,20 +49,24 @@ impl Confinement {
             format!(
                 "SELinux runs this process as {kind}, which may not use BPF or perf events, nor read other containers"
             ),
-            "run it as spc_t; in the chart, that is security.seLinuxOptions.type",
+            "run sojourn as spc_t; in the chart, that is security.seLinuxOptions.type",
         ))
     }
 
     fn apparmor_problem(&self) -> Option<Cause> {
         let profile = self.label.strip_suffix(" (enforce)").filter(|_| self.is_kept_from_others)?;
         Some(Cause::new(
-            format!("the AppArmor profile {profile} keeps it from other processes, so their programs get no names"),
-            "run it unconfined, or allow `ptrace (read)` for every peer; in the chart, see security.appArmorProfile",
+            format!(
+                "the AppArmor profile {profile} forbids reading other processes, so their stacks can't be symbolized"
+            ),
+            "run sojourn unconfined, or allow `ptrace (read)` for every peer; in the chart, see \
+             security.appArmorProfile",
         ))
     }
 
     fn host_pid_problem(&self) -> Option<Cause> {
-        self.lacks_host_pid.then(|| Cause::new("this pod sees only its own processes", "give it hostPID: true"))
+        self.lacks_host_pid
+            .then(|| Cause::new("this pod sees only its own processes", "set hostPID: true in the pod's spec"))
     }
 }
 
@@ -76,7 +80,11 @@ impl Host {
         let (all, effects): (Vec<_>, Vec<_>) = lacking.copied().unzip();
         match self.privilege_problem(all.into_iter().collect()) {
             Some(cause) => cause.status(NAME, State::Degraded, &effects.join(", and ")),
-            None => Status::new(NAME, State::Ok, "enough to trace, and to read any process's files"),
+            None => Status::new(
+                NAME,
+                State::Ok,
+                "this process has the capabilities to trace and to read any process's files",
+            ),
         }
     }
 
@@ -90,9 +98,9 @@ impl Host {
         };
         [
             self.capabilities_status(),
-            check("host_pid", own.host_pid_problem(), "no pod's PID namespace hides the node"),
-            check("apparmor", apparmor, "no profile hinders it"),
-            check("selinux", own.selinux_problem(), "it has no container's type"),
+            check("host_pid", own.host_pid_problem(), "this process is not confined to a pod's PID namespace"),
+            check("apparmor", apparmor, "no AppArmor profile restricts this process"),
+            check("selinux", own.selinux_problem(), "SELinux does not confine this process as a container"),
         ]
     }
 }

@@ -72,9 +72,12 @@ impl Host {
         let lacking = self.lacks(wanted).join(" and ");
         if self.in_user_namespace {
             let reason = "this process is in a user namespace, where capabilities don't count for BPF and perf";
-            Some(Cause::new(reason, "run it as the host's root, not in a rootless container"))
+            Some(Cause::new(reason, "run sojourn as the host's root, not in a rootless container"))
         } else if !lacking.is_empty() {
-            Some(Cause::new(format!("this process lacks {lacking}"), format!("run it as root, or grant it {lacking}")))
+            Some(Cause::new(
+                format!("this process lacks {lacking}"),
+                format!("run sojourn as root, or grant it {lacking}"),
+            ))
         } else {
             None
         }
@@ -99,7 +102,7 @@ impl Host {
     pub fn hidden_addresses_problem(&self) -> Option<Cause> {
         (!self.kernel_addresses).then(|| match self.kptr_restrict {
             Some(2..) => Cause::new(
-                "kernel.kptr_restrict is 2, which hides kernel addresses from all",
+                "kernel.kptr_restrict is 2, which hides kernel addresses from every user",
                 "sudo sysctl kernel.kptr_restrict=1",
             ),
             _ => self.privilege_problem(CapabilitySet::SYSLOG).unwrap_or_else(|| {
@@ -147,7 +150,7 @@ impl Host {
             _ if !self.refuses_perf => None,
             (level @ 3.., None) if !is_admin => Some(Cause::new(
                 format!("kernel.perf_event_paranoid is {level}, and this process lacks CAP_SYS_ADMIN"),
-                "set it to 2, or grant that capability; in the chart, set security.sysAdminAtStart to true",
+                "set that sysctl to 2, or grant CAP_SYS_ADMIN; in the chart, set security.sysAdminAtStart to true",
             )),
             (level @ 3.., _) if !is_admin => Some(Cause::new(
                 format!("kernel.perf_event_paranoid is {level}, which refuses perf events to all but root"),
@@ -163,19 +166,20 @@ impl Host {
         let unprivileged = self.privilege_problem(CapabilitySet::PERFMON);
         match (error.raw_os_error().unwrap_or(0), self.paranoid_problem(whole_cpus), unprivileged) {
             (libc::ENOSYS, ..) if self.paranoid.is_none() => {
-                Cause::new("the kernel has no perf events", "boot one built with CONFIG_PERF_EVENTS")
+                Cause::new("the kernel has no perf events", "boot a kernel built with CONFIG_PERF_EVENTS")
             }
             (libc::EACCES, Some(cause), _) => cause,
             (libc::EPERM | libc::ENOSYS, ..) if self.seccomp => seccomp("perf_event_open()"),
             (libc::EACCES, _, Some(cause)) => {
-                Cause::new(format!("the target is another user's, and {}", cause.reason), cause.cure)
+                Cause::new(format!("the target belongs to another user, and {}", cause.reason), cause.cure)
             }
-            (libc::EMFILE, ..) => {
-                Cause::new(failed, "raise the limit on open files (ulimit -n), or run it as root with BPF")
-            }
-            (libc::ESRCH, ..) => Cause::new("the target has ended", "choose one that runs"),
+            (libc::EMFILE, ..) => Cause::new(
+                failed,
+                "raise the limit on open files (ulimit -n), or run sojourn as root, so that it can use BPF",
+            ),
+            (libc::ESRCH, ..) => Cause::new("the target has exited", "choose a running process"),
             (libc::ENOBUFS, ..) => Cause::new(
-                "no memory could be locked for perf's rings",
+                "no memory could be locked for perf's ring buffers",
                 "raise the limit (ulimit -l), or end this user's other perf sessions",
             ),
             _ => (self.confinement.selinux_problem())

@@ -46,7 +46,7 @@ pub fn drop_sys_admin() -> io::Result<bool> {
         let tids = threads_with_it()?;
         (clean_looks, had_it) = if tids.is_empty() { (clean_looks + 1, had_it) } else { (0, true) };
         if !tids.is_empty() && start.elapsed() > TIMEOUT {
-            return Err(io::Error::other(format!("the threads {tids:?} still have it")));
+            return Err(io::Error::other(format!("the threads {tids:?} still have the capability")));
         }
         for tid in tids {
             // SAFETY: the call takes only numbers, and reaches only threads of this process.

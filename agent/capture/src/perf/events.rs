@@ -16,7 +16,8 @@ pub fn count_on(machine: &Machine, cpu: u32, group: &[PerfEvent]) -> io::Result<
     for event in group {
         let serves = |it: &Encoding| it.reach.includes(cpu) && !matches!(it.reach, Reach::Shared(_));
         let encoding = encodings(machine, event)?.into_iter().find(serves);
-        let absent = || io::Error::other(format!("{} doesn't count for the threads on CPU {cpu}", event.name));
+        let absent =
+            || io::Error::other(format!("{} can't be counted for the target's threads on CPU {cpu}", event.name));
         let mut event = encoding.ok_or_else(absent)?.builder(event);
         event.any_pid().one_cpu(cpu as usize);
         let counter = match counters.first_mut() {

@@ -16,7 +16,8 @@ const PMU_TYPE_SHIFT: u32 = 32;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unresolved {
     #[error(
-        "neither a PMU nor a table has that name; write a name such as page-faults or cycles, or another from `sojourn list`"
+        "no PMU or event table has that name; write a name such as page-faults or cycles, or another from \
+         `sojourn list`"
     )]
     UnknownName,
     #[error("{0}")]

@@ -49,7 +49,7 @@ impl Sampled<'_> {
             (!cpus.is_empty()).then_some((builder, cpus))
         };
         let builders: Vec<_> = encodings(&Machine::read(), event)?.into_iter().filter_map(prepare).collect();
-        if builders.is_empty() { Err(io::Error::other("none of the chosen CPUs has it")) } else { Ok(builders) }
+        if builders.is_empty() { Err(io::Error::other("none of the chosen CPUs has this event")) } else { Ok(builders) }
     }
 
     /// Whether it is to keep a frequency, but is counted by the kernel's code. The kernel then gives its samples wrong

@@ -108,7 +108,7 @@ impl Attacher {
         let mut spec = self.specs[nth].clone();
         spec.wants_time &= !plan.ends.is_empty();
         if let Some(field) = spec.fields().find(|field| field.is_of_end && !spec.is_timed()) {
-            return Err(format!("{field} is known only at the end, and {}", plan.notes.join("; ")));
+            return Err(format!("{field} is known only when the call returns, but {}", plan.notes.join("; ")));
         }
         // The ends come first, so that no call begins whose end can't be seen.
         let sides = plan.ends.iter().map(|side| (side, true)).chain(plan.begins.iter().map(|side| (side, false)));
@@ -117,14 +117,14 @@ impl Attacher {
         let sites = sides.clone().map(compile).collect::<Result<Vec<_>, _>>()?;
         let hooks = sides.clone().map(|(side, _)| side.hooks.len()).sum::<usize>() * pids.len().max(1);
         if hooks > MAX_HOOKS {
-            return Err(format!("it would take {hooks} hooks, and the limit is {MAX_HOOKS}"));
+            return Err(format!("the probe needs {hooks} attachment points, and the limit is {MAX_HOOKS}"));
         }
 
         // With a new seed, no call that an earlier attachment left open is found again.
         let (mut attachment, seed) = (Attachment { links: Vec::new(), claim: Arc::new(()) }, fastrand::u64(..));
         for ((side, _), site) in sides.zip(sites) {
             let place = self.claims.iter().position(|claim| claim.strong_count() == 0);
-            let place = place.ok_or_else(|| format!("all {} places for probes are taken", abi::PROBE_SITES))?;
+            let place = place.ok_or_else(|| format!("all {} probe slots are in use", abi::PROBE_SITES))?;
             self.claims[place] = Arc::downgrade(&attachment.claim);
             let site = Site { seed, probe: nth as u32, frame: side.frame.code(), ..site };
             self.sites.set(place as u32, bytemuck::cast::<_, [u64; _]>(site), 0).map_err(|error| error.to_string())?;
@@ -164,7 +164,7 @@ impl Attacher {
         // These are also `config1` and `config2`.
         (attributes.bp_addr, attributes.bp_len) = (name.as_ref().map_or(0, |name| name.as_ptr() as u64), offset);
         let program = if kind == TRACEPOINT { &self.for_tracepoints } else { &self.for_traps };
-        let program = program.as_ref().ok_or_else(|| io::Error::other("its program isn't loaded"))?;
+        let program = program.as_ref().ok_or_else(|| io::Error::other("the probe's BPF program isn't loaded"))?;
         // The event stays disabled: a program runs all the same, and perf then has nothing to count.
         perf_links::link(program.as_fd(), &builder.build()?, cookie)
     }
@@ -175,7 +175,7 @@ impl Attacher {
         match (hook, error.raw_os_error(), unprivileged) {
             (_, None, _) => error.to_string(),
             (_, Some(libc::EACCES | libc::EPERM), Some(cause)) => format!("{}; {}", cause.reason, cause.cure),
-            (Hook::Trampoline { .. }, ..) => format!("fentry: the kernel can't hook it: {error}"),
+            (Hook::Trampoline { .. }, ..) => format!("the kernel can't attach fentry to this function: {error}"),
             (Hook::Kprobe { .. }, Some(libc::EINVAL | libc::EILSEQ), _) => "the kernel forbids a kprobe there".into(),
             (Hook::Uprobe { offset, .. }, Some(KERNELS_ENOTSUPP | libc::EOPNOTSUPP | libc::ENOEXEC), _) => {
                 format!("the kernel can't step over the instruction at offset {offset:#x}")

@@ -131,7 +131,7 @@ impl Types {
             _ => None,
         });
         let location = match (natural, location) {
-            (None, _) => Location::Beyond("it is not one number".into()),
+            (None, _) => Location::Beyond("it is not a single integer or pointer".into()),
             (_, None) => Location::Beyond("it is passed on the stack".into()),
             (_, Some(location)) => location,
         };

@@ -77,7 +77,7 @@ impl Argument {
                 return Err(format!("{name} is text, and can't be read as {wanted}"));
             }
             _ if width(self.natural) < 8 && fetch.text != abi::TEXT_NONE => {
-                return Err(format!("{name} is no pointer"));
+                return Err(format!("{name} is not a pointer"));
             }
             Location::At(offset) => (fetch.from, fetch.offset) = (abi::FROM_CONTEXT, offset),
             Location::Constant(number) => (fetch.from, fetch.constant) = (abi::FROM_CONSTANT, number as u64),
@@ -139,7 +139,7 @@ fn number(operand: &str, fetch: &Fetch) -> Result<u64, String> {
     let (bits, is_signed) = (8 * u32::from(fetch.size), fetch.is_signed != 0);
     let range = if is_signed { -(1 << (bits - 1))..1 << (bits - 1) } else { 0..1 << bits };
     let kind = if is_signed { Type::Signed(fetch.size) } else { Type::Unsigned(fetch.size) };
-    range.contains(&number).then_some(number as u64).ok_or_else(|| format!("{operand} is no value of {kind}"))
+    range.contains(&number).then_some(number as u64).ok_or_else(|| format!("{operand} is out of range for {kind}"))
 }
 
 fn condition(Condition { field, test, operand }: &Condition, fetch: Fetch) -> Result<abi::Condition, String> {
@@ -223,10 +223,10 @@ mod tests {
         let offered = [Argument::new("fd", Type::Unsigned(4), Location::At(16))];
         let long = format!("comm == {}", "x".repeat(MAX_TEXT));
         for (condition, words) in [
-            ("fd == -1", "-1 is no value of u32"),
-            ("fd:s8 > 0x80", "0x80 is no value of s8"),
+            ("fd == -1", "-1 is out of range for u32"),
+            ("fd:s8 > 0x80", "0x80 is out of range for s8"),
             ("fd == three", "is not a number"),
-            ("fd:string == a", "fd is no pointer"),
+            ("fd:string == a", "fd is not a pointer"),
             ("comm < a", "takes == or !="),
             (&long, "fewer than 63 bytes"),
             ("comm:u8 == 1", "comm is text"),

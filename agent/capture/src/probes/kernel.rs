@@ -55,7 +55,7 @@ pub fn unknown_signature() -> Signature {
 
 fn refuse_hazard(name: &str) -> Result<(), String> {
     match is_hazardous(name) {
-        true => Err(format!("BPF programs themselves pass through {name}, so a probe there could freeze the host")),
+        true => Err(format!("BPF programs themselves call {name}, so a probe there could freeze the host")),
         false => Ok(()),
     }
 }
@@ -129,7 +129,8 @@ pub(super) fn plans(
         let hook = |is_return| Hook::Kprobe { function: function.clone(), is_return };
         let hooks = [Some((hook(false), Frame::Stack)), spec.is_timed().then(|| (hook(true), Frame::Popped))];
         let plan = of_function(signature(KernelMeans::Kprobe).unwrap_or_else(unknown_signature), hooks, "a kprobe");
-        let few = "the kernel's return probe sees about two calls at once for each CPU, and at least ten";
+        let few = "a kretprobe times only about two concurrent calls per CPU (at least ten in all), so further \
+             ones have no duration";
         Ok(Plan { notes: spec.is_timed().then(|| few.into()).into_iter().collect(), ..plan })
     };
     match means {

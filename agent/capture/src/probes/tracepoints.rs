@@ -16,7 +16,7 @@ impl Tracepoints {
     pub fn open() -> Result<Self, String> {
         let usual = Tracefs::USUAL_MOUNT;
         Tracefs::find_or_mount(&[usual]).map(Self).map_err(|error| {
-            format!("{usual} can't be read, and mounting tracefs, which takes CAP_SYS_ADMIN, failed: {error}")
+            format!("{usual} can't be read, and mounting tracefs, which needs CAP_SYS_ADMIN, failed: {error}")
         })
     }
 
@@ -51,7 +51,7 @@ fn argument(line: &str, is_syscall: bool) -> Option<Argument> {
         ("__rel_loc char[]", _) => (Type::Text, Location::PackedText { offset, base: offset.checked_add(size)? }),
         ("char", 1..) if !length.is_empty() => (Type::Text, Location::Text { offset, length: size }),
         _ if !length.is_empty() || bare.contains('[') || ![1, 2, 4, 8].contains(&size) => {
-            (Type::Unsigned(8), Location::Beyond("it is neither one number nor text".into()))
+            (Type::Unsigned(8), Location::Beyond("it is neither a single number nor a string".into()))
         }
         _ if bare.contains('*') => (Type::Hexadecimal(8), Location::At(offset)),
         _ if is_int => (Type::Signed(4), Location::At(offset)),
@@ -95,7 +95,7 @@ mod tests {
         let expected = [
             ("comm", Type::Text, Location::Text { offset: 8, length: 16 }),
             ("filename", Type::Text, Location::PackedText { offset: 24, base: 0 }),
-            ("saddr", Type::Unsigned(8), Location::Beyond("it is neither one number nor text".into())),
+            ("saddr", Type::Unsigned(8), Location::Beyond("it is neither a single number nor a string".into())),
             ("skb", Type::Hexadecimal(8), Location::At(32)),
             ("nice", Type::Signed(2), Location::At(40)),
         ];

@@ -62,7 +62,7 @@ impl Budget {
         let thread = thread::Builder::new().name("sojourn-budget".into()).spawn(move || {
             let _ = announce.send(rustix::thread::gettid().as_raw_pid() as u32);
             if let Some(Err(error)) = begin.recv().ok().map(|setting| Controller::new(setting, stopped).run()) {
-                tracing::error!("the budget is no longer kept: {error}");
+                tracing::error!("the agent can no longer limit its overhead to the budget; restart it: {error}");
             }
         })?;
         Ok(Self { tid: tid.recv().map_err(io::Error::other)?, setting: Some(setting), stop, thread: Some(thread) })

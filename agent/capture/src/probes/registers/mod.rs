@@ -69,7 +69,7 @@ impl Machine {
                 Ok(bytes @ (-1 | -2 | -4 | -8)) => Some(Type::Signed(bytes.unsigned_abs())),
                 _ => None,
             };
-            let beyond = || Location::Beyond(format!("its note has the operand {text}"));
+            let beyond = || Location::Beyond(format!("the USDT note has the unsupported operand {text}"));
             let location = natural.and_then(|_| (self.operand)(operand, distance_to)).unwrap_or_else(beyond);
             Argument::new(format!("arg{nth}"), natural.unwrap_or(Type::Unsigned(8)), location)
         };
