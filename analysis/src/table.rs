@@ -246,7 +246,7 @@ impl<'a> Table<'a> {
 impl fmt::Display for Table<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         Header(self.profile).fmt(out)?;
-        if self.has_only_own_functions {
+        if self.has_only_own_functions && !self.profile.is_empty() {
             writeln!(
                 out,
                 "# Self includes the library and kernel code that a function calls. --children lists those frames too."

@@ -1,7 +1,7 @@
 //! What a person should be shown of waits.
 
 use crate::{Selector, describe_nanos, own::OwnCode};
-use sojourn_model::{Frame, FrameKind, Labels, Profile, ProfileKind, Stack, labels, notes};
+use sojourn_model::{Frame, Labels, Profile, ProfileKind, Stack, labels, notes};
 use std::{cmp::Reverse, collections::BTreeMap};
 
 const PARKED_TASKS: &str =
@@ -15,9 +15,8 @@ const GO_ONLY: &str = "only Go programs that import runtime/pprof have this prof
 
 /// What a profile of threads' waits leaves out of the async runtimes that it has frames of.
 fn notes_on_tasks(profile: &Profile) -> Vec<&'static str> {
-    let has_sampled = |frame: &Frame| {
-        frame.kind == FrameKind::Go || frame.file.as_ref().is_some_and(|file| file.contains("/asyncio/"))
-    };
+    let has_sampled =
+        |frame: &Frame| frame.file.as_ref().is_some_and(|file| file.ends_with(".go") || file.contains("/asyncio/"));
     let has_unseen =
         |frame: &Frame| ["uv_run", "tokio::runtime", "VirtualThread"].iter().any(|name| frame.name.contains(name));
     let notes = [(PARKED_TASKS, profile.frames().any(has_sampled)), (UNSEEN_TASKS, profile.frames().any(has_unseen))];
@@ -109,6 +108,7 @@ mod tests {
         };
         assert_eq!(notes("main epoll_wait"), []);
         assert_eq!(notes("run_forever@/lib/asyncio/base_events.py:1 epoll_wait"), [PARKED_TASKS.into()]);
+        assert_eq!(notes("runtime.mstart@/go/src/runtime/proc.go:1 futex"), [PARKED_TASKS.into()]);
         assert_eq!(notes("main uv_run epoll_wait"), [UNSEEN_TASKS.into()]);
     }
 }

@@ -20,6 +20,8 @@ pub struct Overhead {
 }
 
 impl Overhead {
+    const CURE: &str = "the data is unaffected; if this lasts, lower `budget` to estimate sooner, or turn off a signal";
+
     fn share(&self, nanos: u64) -> f64 {
         nanos as f64 / self.nanos.max(1) as f64
     }
@@ -89,6 +91,7 @@ impl Overhead {
                  busiest CPU"
             );
             *status = Status::new(status.name, state, reason);
+            status.cure = (state == State::Degraded).then(|| Self::CURE.into());
         } else if let Some(present) = self.describe(status.name) {
             status.reason = if status.state == State::Ok { present } else { format!("{}; {present}", status.reason) };
         }

@@ -91,7 +91,10 @@ fn fields_filter_and_group_and_what_is_left_out_is_said() {
         has_row("note: 10 hits have no duration", "") && has_row("note: the type of retval is unknown", ""),
         "{table:#?}"
     );
-    assert!(has_row("30000 ", "all") && has_row("note:", "are under [other]"), "{table:#?}");
+    assert!(
+        has_row("30000 ", "all") && has_row("note:", "are under [other], as there were too many groups"),
+        "{table:#?}"
+    );
 }
 
 #[test]

@@ -46,7 +46,7 @@ impl Comparison {
         };
         let is_any = self.rows.iter().flat_map(|row| row.changes()).chain([&self.total]).any(|it| it.exceeds_noise);
         let start = if is_any { "A change with * exceeds" } else { "No change exceeds" };
-        format!("{start} {noise} (p < 0.01, corrected for {tests} comparisons)")
+        format!("{start} {noise} (p < 0.01, corrected for {tests} comparison{})", if tests == 1 { "" } else { "s" })
     }
 }
 

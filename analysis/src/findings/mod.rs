@@ -188,7 +188,7 @@ impl Findings {
             0 if self.findings.is_empty() && self.notes.is_empty() => Some("No findings.".into()),
             0 => None,
             1..=MOST_NAMED => Some(format!("No findings in {named}.")),
-            all => Some(format!("No findings in {named} and {} more services.", all - MOST_NAMED)),
+            all => Some(format!("No findings in {named} and {} more.", all - MOST_NAMED)),
         });
         lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
         lines
