@@ -62,7 +62,9 @@ fn a_real_prometheus_sees_all_of_a_short_job_and_the_length_of_one_slow_call() {
         assert!(errors.is_some_and(|errors| (300.0..370.0).contains(&errors)), "{errors:?}");
         assert!(server.query(r#"increase(sojourn_cpu_seconds_total{service_name="opens"}[1m])"#) > Some(0.0));
         assert_eq!(server.query(r#"max(resets({__name__="sojourn_syscall_errors_total"}[1m]))"#), Some(0.0));
-        documented_queries("docs/signals.md").iter().for_each(|query| drop(server.values(query)));
+        let others = ["docs/signals.md", "docs/guide.md"].map(documented_queries);
+        assert!(others.iter().all(|queries| !queries.is_empty()));
+        others.iter().flatten().for_each(|query| drop(server.values(query)));
     }
 }
 
