@@ -91,6 +91,21 @@ const TOP_LEVELS: [&str; 3] = ["<module>", "<main>", "<top (required)>"];
 const POSTGRES_WAITS: [&str; 7] =
     ["WaitEventSet", "WaitLatch", "ProcSleep", "LockAcquire", "LWLockAcquire", "PGSemaphore", "pg_usleep"];
 
+/// .NET's native libraries.
+const DOTNET_LIBRARIES: [&str; 5] = ["libcoreclr.", "libclr", "libhostfxr.", "libhostpolicy.", "libSystem."];
+/// In place of a source: the runtime itself, and an assembly that is emitted at run time, such as one of proxies.
+const DOTNET_MODULES: [&str; 2] = ["libcoreclr.so", "RefEmit_InMemoryManifestModule"];
+/// A published application has all its assemblies in one folder, so they are known by their namespaces.
+const DOTNET_RUNTIME_NAMES: [&str; 5] = ["System.", "Interop.", "Internal.", "Microsoft.Win32.", "Microsoft.FSharp."];
+#[rustfmt::skip]
+const DOTNET_DEPENDENCY_NAMES: [&str; 36] = [
+    "Microsoft.", "Azure.", "Amazon.", "Google.", "Grpc.", "Newtonsoft.", "Npgsql.", "MySql.", "MySqlConnector.",
+    "MongoDB.", "Oracle.", "StackExchange.", "Pipelines.Sockets.", "Dapper.", "NHibernate.", "Serilog.", "NLog.",
+    "log4net.", "Polly.", "AutoMapper.", "Autofac.", "Castle.", "MediatR.", "MassTransit.", "RabbitMQ.", "Confluent.",
+    "Hangfire.", "Quartz.", "Orleans.", "Akka.", "OpenTelemetry.", "Prometheus.", "FluentValidation.", "Swashbuckle.",
+    "MessagePack.", "Yarp.",
+];
+
 fn starts_with_any(text: &str, starts: &[&str]) -> bool {
     starts.iter().any(|start| text.starts_with(start))
 }
@@ -116,6 +131,22 @@ fn of_go_function(name: &str, file: &str) -> Origin {
         _ if starts_with_any(file, &["runtime/", "internal/"]) => Origin::Runtime,
         _ if file.contains("@v") || file.starts_with("vendor/") => Origin::Dependency,
         _ => of_path(file).unwrap_or(Origin::Own),
+    }
+}
+
+fn is_dotnet(file: &str) -> bool {
+    [".dll", ".exe", ".cs", ".fs", ".vb"].iter().any(|extension| file.ends_with(extension))
+        || DOTNET_MODULES.contains(&file)
+}
+
+/// `file` is its source, or else its assembly.
+fn of_dotnet_method(name: &str, file: &str) -> Origin {
+    let is_runtimes =
+        DOTNET_MODULES.contains(&file) || file.contains("/Microsoft.NETCore.App/") || name.ends_with(".<Main>");
+    match name {
+        _ if is_runtimes || starts_with_any(name, &DOTNET_RUNTIME_NAMES) => Origin::Runtime,
+        _ if starts_with_any(name, &DOTNET_DEPENDENCY_NAMES) || file.contains("/.nuget/") => Origin::Dependency,
+        _ => Origin::Own,
     }
 }
 
@@ -149,6 +180,9 @@ impl Frame {
         if self.name.starts_with('[') || is_interpreter(program) || starts_with_any(program, RUNTIME_LIBRARIES) {
             return Origin::Runtime;
         }
+        if program == "dotnet" || starts_with_any(program, &DOTNET_LIBRARIES) {
+            return Origin::Runtime;
+        }
         // The linker's stub for a call into a library.
         if self.name.ends_with("@plt") {
             return Origin::Runtime;
@@ -163,6 +197,8 @@ impl Frame {
         let of_library = || of_path(path).or(is_installed.then_some(Origin::Dependency)).filter(|_| is_library);
         let found = match self.file.as_deref() {
             Some(file) if file.ends_with(".go") || file.ends_with(".s") => Some(of_go_function(&self.name, file)),
+            Some(file) if self.binary.is_none() && is_dotnet(file) => Some(of_dotnet_method(&self.name, file)),
+            None if self.name.starts_with("dynamicClass.") => Some(Origin::Runtime),
             // What pip and RubyGems write to start a package's command.
             Some(file) if TOP_LEVELS.contains(&&*self.name) && file.contains("/bin/") && !is_script(file) => {
                 Some(Origin::Dependency)
@@ -235,6 +271,12 @@ mod tests {
             ("Sinatra::Base#call", "/usr/local/bundle/gems/sinatra-4.1.1/lib/sinatra/base.rb", "", Dependency),
             ("<main>", "/usr/bin/puma", "", Dependency),
             ("read", "cart.rb", "", Own),
+            ("Shop.Cart.Total", "/src/Shop/Cart.cs", "", Own),
+            ("Shop.Cart.Total", "/app/Shop.dll", "", Own),
+            ("System.Linq.Enumerable.Sum", "/app/System.Linq.dll", "", Runtime),
+            ("Monitor_Wait", "libcoreclr.so", "", Runtime),
+            ("dynamicClass.lambda_method7", "", "", Runtime),
+            ("Npgsql.NpgsqlCommand.ExecuteReader", "/_/src/Npgsql/NpgsqlCommand.cs", "", Dependency),
             ("[truncated]", "", "", Runtime),
         ] {
             let binary = (!binary.is_empty()).then(|| BinaryInfo { path: binary.into(), ..Default::default() }.into());

@@ -18,10 +18,11 @@ const MAX_DYNAMIC_ENTRIES: usize = 1024;
 const MAX_LINK_BYTES: u64 = 4096;
 
 /// The sections that we look for. One that begins with `.debug_` is also found as `.zdebug_`.
-const NAMES: [&str; 29] = [
+const NAMES: [&str; 30] = [
     ".text",
     ".rodata",
     ".data",
+    ".data.rel.ro",
     ".eh_frame",
     ".plt",
     ".plt.sec",

@@ -8,6 +8,7 @@
 mod arm64;
 mod code;
 mod disassembly;
+pub mod dotnet;
 mod exit;
 pub mod frames;
 pub mod functions;

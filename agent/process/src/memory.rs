@@ -44,6 +44,11 @@ impl Memory {
         Self { other_tid, ..self }
     }
 
+    /// The thread through which it reads.
+    pub fn tid(&self) -> u32 {
+        self.tid.get()
+    }
+
     /// Whether most of what the job may read is used up. Past all, every page seems unreadable.
     pub fn is_nearly_spent(&self) -> bool {
         self.reads.get() < MAX_READS / 4 || self.bytes.get() < MAX_BYTES / 4

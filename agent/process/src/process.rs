@@ -252,7 +252,9 @@ impl Process {
 
     /// Returns the region's file, if that is yet to be opened.
     fn add_region(&self, region: Region) -> Option<Arc<MappedFile>> {
-        let (range, on_disk) = (region.range.clone(), region.inode.number != 0);
+        // .NET maps the code that it compiles from a memfd, in many small pieces, so that no page is writable and executable.
+        let on_disk = region.inode.number != 0 && !region.path.starts_with(b"/memfd:doublemapper");
+        let range = region.range.clone();
         // A 32-bit process has another vDSO.
         let vdso = self.shared.vdso.clone().filter(|_| region.path == b"[vdso]" && range.start.0 > u32::MAX.into());
         let file = match vdso {

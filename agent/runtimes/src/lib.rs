@@ -8,6 +8,7 @@
 
 mod cache;
 mod cpython;
+mod dotnet;
 mod go;
 mod hotspot;
 pub mod inspect;
@@ -20,6 +21,8 @@ mod v8;
 mod weave;
 
 pub use cache::Cache;
+#[cfg(fuzzing)]
+pub use dotnet::fuzz as fuzz_dotnet;
 pub use go::{Heap, HeapGroup};
 pub use jit::CodeFiles;
 pub use sojourn_abi::runtimes::Recipe;
@@ -32,7 +35,8 @@ use sojourn_model::{Frame, ProcessAddress, SharedFrame, UserStack};
 use sojourn_process::Memory;
 use std::{cell::Cell, ops::Range, sync::Arc};
 
-pub const FAMILIES: [Family; 5] = [cpython::FAMILY, hotspot::FAMILY, v8::FAMILY, php::FAMILY, ruby::FAMILY];
+pub const FAMILIES: [Family; 6] =
+    [cpython::FAMILY, hotspot::FAMILY, v8::FAMILY, php::FAMILY, ruby::FAMILY, dotnet::FAMILY];
 
 pub struct Family {
     /// As the status names it.

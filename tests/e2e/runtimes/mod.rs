@@ -1,6 +1,7 @@
 //! Programs in Python, Java and JavaScript with known answers, on each release that is installed.
 
 mod cpython;
+mod dotnet;
 mod hotspot;
 mod jit;
 mod v8;

@@ -1,5 +1,6 @@
 //! arm64. Of its instructions, only what moves registers and stack frames is decoded.
 
+pub mod dotnet;
 pub mod fields;
 pub mod frames;
 pub mod go;

@@ -1,5 +1,6 @@
 //! x86-64, whose instructions `iced-x86` decodes.
 
+pub mod dotnet;
 pub mod fields;
 pub mod frames;
 pub mod go;

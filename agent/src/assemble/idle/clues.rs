@@ -108,11 +108,12 @@ impl Roles {
         let (mut innermost, mut is_past_wait) = (Origin::Kernel, false);
         let mut callee: Option<&Frame> = None;
         for &(frame, traits) in stack {
-            let of_cpython = callee.filter(|_| !is_past_wait).and_then(|it| rules::role_in_cpython(it, frame));
+            let by_callee = |callee| rules::role_in_cpython(callee, frame).or(rules::role_in_dotnet(callee, frame));
+            let by_callee = callee.filter(|_| !is_past_wait).and_then(by_callee);
             callee = Some(frame);
             // A server such as PostgreSQL is its own code, and its rules name only its own functions.
             let applies = !is_past_wait || (traits.origin == Origin::Own && frame.kind == FrameKind::User);
-            match traits.role.or(of_cpython) {
+            match traits.role.or(by_callee) {
                 Some(Role::Stalls(reason)) if applies => roles.stalls = roles.stalls.or(Some(reason)),
                 Some(Role::Rest) if applies && roles.context.is_none() => roles.rests = true,
                 Some(role @ (Role::Handler | Role::Callback | Role::Job)) => {

@@ -203,6 +203,47 @@ const INNERMOST_IN_RUBY: &[Rule] = &[
     ("Kernel?sleep", "", Means(Reason::Sleep)),
 ];
 
+/// The JIT may inline any of these but the runtime's own entry points, so those are listed too.
+const DOTNET: &[Rule] = &[
+    ("[gc]", "", Stalls(Reason::Gc)),
+    ("GCInterface_*Collect*", "", Stalls(Reason::Gc)),
+    ("Monitor_*Enter*", "", Mutex),
+    ("Monitor_Wait", "", Condition),
+    ("WaitHandle_*", "", Condition),
+    ("ThreadNative_Sleep", "", Means(Reason::Sleep)),
+    ("ThreadNative_Join", "", Means(Reason::Child)),
+    ("System.Threading.Monitor.*Enter*", "", Mutex),
+    ("System.Threading.*Lock*.*Enter*", "", Mutex),
+    ("System.Threading.Monitor.*Wait", "", Condition),
+    ("System.Threading.WaitHandle.*", "", Condition),
+    ("System.Threading.ManualResetEventSlim.Wait", "", Condition),
+    ("System.Threading.CountdownEvent.Wait", "", Future),
+    ("System.Threading.SemaphoreSlim.Wait*", "", Semaphore),
+    ("System.Threading.Tasks.Task.*Wait*", "", Future),
+    ("System.Threading.Thread.Sleep*", "", Means(Reason::Sleep)),
+    ("System.Threading.Thread.Join*", "", Means(Reason::Child)),
+    ("System.Diagnostics.Process*.WaitForExit*", "", Means(Reason::Child)),
+    ("System.Collections.Concurrent.BlockingCollection<T>.*Take*", "", Condition),
+    ("System.Collections.Concurrent.BlockingCollection<T>.*Add*", "", Stalls(Reason::Lock)),
+    // A blocking call on a socket or an `HttpClient` waits for an event that another thread sets.
+    ("System.Net.Sockets.SocketAsyncContext.Accept", "", Rest),
+    ("System.Net.Sockets.SocketAsyncContext.PerformSyncOperation*", "", Means(Reason::Network)),
+    ("System.Net.Http.HttpClient.Send", "", Stalls(Reason::Network)),
+    ("System.GC.WaitForFullGC*", "", Rest),
+    ("System.Threading.LowLevelLifoSemaphore.Wait*", "", Rest),
+    ("System.Threading.PortableThreadPool.GateThread.GateThreadStart", "", Rest),
+    ("System.Threading.TimerQueue.TimerThread", "", Rest),
+    ("System.Net.Sockets.SocketAsyncEngine.EventLoop", "", Rest),
+    ("Microsoft.Extensions.Hosting.*HostExtensions.Run", "", Rest),
+    ("Microsoft.AspNetCore.Builder.WebApplication.Run", "", Rest),
+    // The compiler writes this entry point, which waits for an async `Main`.
+    ("*.<Main>", "", Rest),
+    ("System.Threading.ThreadPoolWorkQueue.Dispatch*", "", Job),
+    ("Microsoft.AspNetCore.*.HttpProtocol.ProcessRequests*", "", Handler),
+    ("Microsoft.AspNetCore.*Middleware*.Invoke*", "", Handler),
+    ("Microsoft.AspNetCore.Mvc.Infrastructure.*", "", Handler),
+];
+
 /// JavaScript runs only when its event loop calls it.
 const V8: &[Rule] = &[("*", "", Callback)];
 
@@ -228,7 +269,7 @@ pub fn role(frame: &Frame) -> Option<Role> {
         FrameKind::CPython => CPYTHON,
         FrameKind::Jvm => JVM,
         FrameKind::V8 => V8,
-        FrameKind::DotNet => return None,
+        FrameKind::DotNet => DOTNET,
         FrameKind::Kernel => return None,
         FrameKind::Php => PHP,
         FrameKind::Ruby => RUBY,
@@ -267,6 +308,13 @@ pub fn role_in_ruby<'a>(mut stack: impl Iterator<Item = &'a Frame>) -> Option<Ro
         frame.kind == FrameKind::Ruby
     })?;
     first_match(INNERMOST_IN_RUBY, innermost).or(has_lock.then_some(Stalls(Reason::Gil)))
+}
+
+/// Before .NET 10, `lock` calls straight into a helper of the runtime that has no name. So do a method that another thread
+/// is compiling, and a class that another is initializing.
+pub fn role_in_dotnet(callee: &Frame, caller: &Frame) -> Option<Role> {
+    let is_managed = caller.kind == FrameKind::DotNet && caller.file.as_deref() != Some("libcoreclr.so");
+    (is_managed && callee.binary.as_ref()?.file_name() == "libcoreclr.so").then_some(Mutex)
 }
 
 #[cfg(test)]
