@@ -44,9 +44,10 @@ test: test-tools
 	scripts/install-packages dist image
 	scripts/test $(ARGS)
 
-# The runtimes' tests on every release of Python, Java and Node.js.
+# The runtimes' tests on every release of each.
+test-versions: export TEST_RELEASE = -
 test-versions: test-tools
-	TEST_RELEASE=- scripts/test runtimes::
+	scripts/test runtimes::
 
 # The guests' tests on Debian 12's two kernels, and the fallback on Debian 11's.
 test-kernels: test-tools dist

@@ -215,6 +215,13 @@ impl Frame {
         found.unwrap_or(Origin::Own)
     }
 
+    /// Whether it is native code of one of these interpreters.
+    pub fn is_in_php_or_ruby(&self) -> bool {
+        let program = self.binary.as_ref().map_or("", |binary| binary.file_name());
+        let is_library = starts_with_any(program, &["libruby", "libphp", "opcache.so"]);
+        is_library || (is_interpreter(program) && starts_with_any(program, &["php", "ruby"]))
+    }
+
     /// Whether it is more than `binary+0xOFFSET`, or a marker.
     pub fn has_name(&self) -> bool {
         let offset = self.binary.as_ref().and_then(|binary| self.name.strip_prefix(binary.file_name()));

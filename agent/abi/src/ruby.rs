@@ -1,4 +1,4 @@
-//! What the programs must know of CRuby, and the form of their notes, which are `RubyFrame`s, leaf first.
+//! What the programs must know of CRuby, and the form of their notes: a `RubyHead`, and then `RubyFrame`s, leaf first.
 
 shared! {
     /// The flags of a noted frame lie in the top byte of its `code`.
@@ -8,6 +8,8 @@ shared! {
     /// It runs the method itself, and not a block or a `rescue` clause of it.
     const RUBY_IS_METHOD: u64 = 2;
     const RUBY_NO_POSITION: u32 = u32::MAX;
+    /// So many of the innermost frames come with their labels, in case their code is gone before the agent looks.
+    const RUBY_SPELLED: usize = 10;
     /// A fingerprint has so many of the last bytes of a label, and of a path.
     const RUBY_TEXT_BYTES: usize = 32;
     const RUBY_MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -61,6 +63,17 @@ shared! {
         frame_size: u32,
         /// In 3.1, a string that holds its bytes itself has its length among its flags.
         has_length_in_flags: u32,
+    }
+
+    /// A text that doesn't fit has a length of 0.
+    struct RubyText {
+        length: u64,
+        bytes: [u8; 120],
+    }
+
+    /// Each frame's label and path.
+    struct RubyHead {
+        texts: [[RubyText; 2]; RUBY_SPELLED],
     }
 
     struct RubyFrame {

@@ -18,11 +18,11 @@ struct ruby_work {
   __u64 frame[RUBY_FRAME_EP + 1], body[RUBY_BODY_FIRST_LINE + 1], object[5], text[RUBY_TEXT_BYTES / 8];
   // The method or class, the enclosing environment, and the flags.
   __u64 environment[3];
-  __u64 print;
+  __u64 print, text_start, text_length;
   struct RubyFrame noted;
 };
 
-enum { RUBY_NOTE_ROOM = NOTE_WORDS - sizeof(struct ruby_work) / 8 };
+enum { RUBY_HEAD_WORDS = sizeof(struct RubyHead) / 8, RUBY_NOTE_ROOM = NOTE_WORDS - sizeof(struct ruby_work) / 8 };
 
 INLINE struct ruby_work *ruby_work(struct Notes *notes) { return (struct ruby_work *)&notes->words[RUBY_NOTE_ROOM]; }
 
@@ -79,9 +79,8 @@ GLOBAL int ruby_seek_method(struct ruby_work *work) {
          read_user(work->environment, sizeof(work->environment), (work->environment[1] & ~3ULL) - 16);
 }
 
-// By content: freed code's successor at its address often has its strings' addresses too. Of an array, the first
-// element.
-GLOBAL int ruby_mix_text(struct ruby_work *work, __u64 text) {
+// Finds a string's bytes, or those of an array's first element. Gives whether it could.
+GLOBAL int ruby_find_text(struct ruby_work *work, __u64 text) {
   if (!settings.read_user_memory || !work || !read_user(work->object, sizeof(work->object), text))
     return 0;
   if ((work->object[0] & RUBY_T_MASK) == RUBY_T_ARRAY) {
@@ -89,26 +88,50 @@ GLOBAL int ruby_mix_text(struct ruby_work *work, __u64 text) {
     if (!read_user(work->object, sizeof(work->object), text))
       return 0;
   }
-  __u64 length = work->object[2], start = text + 24;
+  work->text_length = work->object[2];
+  work->text_start = text + 24;
   if (work->object[0] & RUBY_FL_USER1) {
-    start = work->object[3];
+    work->text_start = work->object[3];
   } else if (work->ruby.has_length_in_flags) {
-    length = work->object[0] >> 14 & 0x1f;
-    start = text + 16;
+    work->text_length = work->object[0] >> 14 & 0x1f;
+    work->text_start = text + 16;
   }
-  ruby_mix(work, length);
-  __u64 size = length;
+  return (work->object[0] & RUBY_T_MASK) == RUBY_T_STRING;
+}
+
+// Copies a text for one of the innermost frames. It also goes into the fingerprint of code that is no method, as freed
+// code's successor at its address often has its strings' addresses too. A method's serial number tells enough.
+GLOBAL int ruby_note_text(struct Notes *notes, __u64 text, __u32 is_path) {
+  if (!settings.read_user_memory || !notes)
+    return 0;
+  struct ruby_work *work = ruby_work(notes);
+  __u64 nth = (notes->count - RUBY_HEAD_WORDS) / (sizeof(struct RubyFrame) / 8);
+  bool is_method = work->noted.code >> RUBY_FLAGS_SHIFT & RUBY_IS_METHOD;
+  if ((is_method && nth >= RUBY_SPELLED) || !ruby_find_text(work, text))
+    return 0;
+  __u64 size = work->text_length;
+  asm volatile("" : "+r"(nth), "+r"(size));
+  if (nth < RUBY_SPELLED && size <= sizeof(((struct RubyText *)0)->bytes)) {
+    struct RubyText *copy = &((struct RubyHead *)notes->words)->texts[nth][is_path & 1];
+    copy->length = bpf_probe_read_user(copy->bytes, size, (void *)work->text_start) ? 0 : size;
+  }
+  COMPILER_BARRIER();
+  if (work->noted.code >> RUBY_FLAGS_SHIFT & RUBY_IS_METHOD)
+    return 0;
+  size = work->text_length;
+  ruby_mix(work, size);
   asm volatile("" : "+r"(size));
   if (size > sizeof(work->text))
     size = sizeof(work->text);
   __builtin_memset(work->text, 0, sizeof(work->text));
-  bpf_probe_read_user(work->text, size, (void *)(start + length - size));
-  for (__u32 nth = 0; nth < RUBY_TEXT_BYTES / 8; nth++)
-    ruby_mix(work, work->text[nth]);
+  bpf_probe_read_user(work->text, size, (void *)(work->text_start + work->text_length - size));
+  for (__u32 word = 0; word < RUBY_TEXT_BYTES / 8; word++)
+    ruby_mix(work, work->text[word]);
   return 0;
 }
 
-INLINE void ruby_note_code(struct ruby_work *work, bool is_method) {
+INLINE void ruby_note_code(struct Notes *notes) {
+  struct ruby_work *work = ruby_work(notes);
   if (!read_user(work->object, 24, work->frame[RUBY_FRAME_ISEQ]) ||
       (work->object[0] & RUBY_IMEMO_MASK) != RUBY_IMEMO_ISEQ ||
       !read_user(work->body, sizeof(work->body), work->object[2])) {
@@ -121,11 +144,8 @@ INLINE void ruby_note_code(struct ruby_work *work, bool is_method) {
   if (position <= work->body[0] >> 32)
     work->noted.position = position;
   ruby_mix(work, work->body[0] >> 32 << 32 | (__u32)work->body[RUBY_BODY_FIRST_LINE]);
-  // The serial number of a method's definition is never used again, and tells enough.
-  if (!is_method) {
-    ruby_mix_text(work, work->body[RUBY_BODY_LABEL]);
-    ruby_mix_text(work, work->body[RUBY_BODY_PATH]);
-  }
+  ruby_note_text(notes, work->body[RUBY_BODY_LABEL], 0);
+  ruby_note_text(notes, work->body[RUBY_BODY_PATH], 1);
 }
 
 // Notes one frame, and moves to its caller. Gives whether to go on.
@@ -151,7 +171,7 @@ GLOBAL int ruby_step(struct Notes *notes) {
       ;
     COMPILER_BARRIER();
     if (magic != VM_FRAME_MAGIC_CFUNC)
-      ruby_note_code(work, work->noted.code >> RUBY_FLAGS_SHIFT & RUBY_IS_METHOD);
+      ruby_note_code(notes);
     work->noted.print = work->print;
     __u64 index = notes->count;
     asm volatile("" : "+r"(index));
@@ -172,7 +192,13 @@ GLOBAL int note_ruby(struct Notes *notes, struct subject_of_notes *subject) {
     return 0;
   struct ruby_work *work = ruby_work(notes);
   work->ruby = *ruby;
-  if (ruby_find_stack(&work->stack, ruby, subject) && FOR_A_BATCH(ruby_steps(notes)))
+  if (!ruby_find_stack(&work->stack, ruby, subject))
+    return 1;
+  struct RubyHead *head = (struct RubyHead *)notes->words;
+  for (__u32 nth = 0; nth < RUBY_SPELLED; nth++)
+    head->texts[nth][0].length = head->texts[nth][1].length = 0;
+  notes->count = RUBY_HEAD_WORDS;
+  if (FOR_A_BATCH(ruby_steps(notes)))
     notes->is_cut = 1;
   return 1;
 }

@@ -215,9 +215,7 @@ impl CommandLine<'_> {
         let arguments: Vec<&str> = arguments.iter().map(|it| &**it).filter(|it| !it.is_empty()).collect();
         let (started_as, working, (first, rest)) = (&*started_as[0], &*working[0], arguments.split_first()?);
         let program = base_name(first).trim_start_matches('-');
-        let pool = first.strip_prefix("php-fpm: pool ").map(str::trim_end).filter(|pool| is_telling(pool));
         let name = match interpreter(program) {
-            _ if pool.is_some() => pool?,
             // Only a script's interpreter has a path that says less than its title.
             _ if self.is_overwritten() => match base_name(started_as) {
                 name if is_telling(name) && interpreter(name).is_none() && !APPLICATION_SERVERS.contains(&name) => {
@@ -307,7 +305,6 @@ mod tests {
             ("shop\0\0\0\0\0\0\0\0", "/usr/bin/node", "shop"),
             ("gunicorn: worker [shop.wsgi:application]\0", "/venv/bin/gunicorn", "shop"),
             ("gunicorn: master [app:app]\0", "/venv/bin/gunicorn", "store"),
-            ("php-fpm: pool shop\0\0\0", "/usr/sbin/php-fpm8.2", "shop"),
             ("php-fpm: pool www\0\0\0", "/usr/sbin/php-fpm8.2", "php-fpm8.2"),
             ("puma 5.6.5 (tcp://0.0.0.0:9292) [app]\0", "/usr/bin/puma", "store"),
         ] {

@@ -206,7 +206,11 @@ impl Assembly<'_> {
         };
         let mut stack: Vec<FrameId> = Vec::with_capacity(parts.iter().map(length).sum());
         for &(part, marker) in parts {
-            for &at in part {
+            // Beneath a script's function, an interpreter's frame without a name only hides whose time it is.
+            let in_script = part.iter().rposition(|&at| self.frames[at as usize].is_php_or_ruby).unwrap_or(0);
+            let is_shown =
+                |&(nth, &at): &(usize, &u32)| nth >= in_script || !self.frames[at as usize].is_nameless_in_runtime;
+            for (_, &at) in part.iter().enumerate().filter(is_shown) {
                 let (frames, start) = (&self.frames[at as usize].frames, &mut starts[at as usize]);
                 if *start == UNUSED {
                     *start = self.ids.len() as u32;

@@ -30,6 +30,9 @@ pub struct Location {
     /// Never empty.
     pub frames: Arc<[SharedFrame]>,
     role: Role,
+    pub is_php_or_ruby: bool,
+    /// A function of a stripped interpreter, mostly the handler of one of its instructions.
+    pub is_nameless_in_runtime: bool,
 }
 
 impl Location {
@@ -40,7 +43,9 @@ impl Location {
             name if INTERRUPT_ENTRIES.iter().any(|entry| name.starts_with(entry)) => Role::InterruptEntry,
             _ => Role::Other,
         };
-        Self { frames, role }
+        let is_php_or_ruby = matches!(frames[0].kind, FrameKind::Php | FrameKind::Ruby);
+        let is_nameless_in_runtime = !frames[0].has_name() && frames[0].is_in_php_or_ruby();
+        Self { frames, role, is_php_or_ruby, is_nameless_in_runtime }
     }
 }
 

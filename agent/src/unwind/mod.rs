@@ -152,10 +152,15 @@ impl Scheduler {
         }
     }
 
+    fn has_or_expects_recipe(&self, pid: u32) -> bool {
+        let mut active = self.active.iter().filter_map(|id| self.processes.get(id));
+        self.recipes.contains_key(&pid) || active.any(|state| state.pid == pid && state.expects_runtime)
+    }
+
     /// The process that probably has a runtime after this change.
     pub fn expected_after(&self, change: &Change) -> Option<u32> {
         match change {
-            Change::Fork { pid, parent, .. } if pid != parent && self.recipes.contains_key(parent) => Some(*pid),
+            Change::Fork { pid, parent, .. } if pid != parent && self.has_or_expects_recipe(*parent) => Some(*pid),
             Change::Map { pid, region } if builds::is_likely(text::file_name(&region.path)) => Some(*pid),
             _ => None,
         }

@@ -7,13 +7,14 @@ use std::{collections::BTreeMap, fmt};
 
 /// A longer name is cut in a sentence.
 const MAX_NAME: usize = 100;
-/// The functions in which a collector works, by how their names begin: Go's, HotSpot's, V8's and CPython's.
+/// The functions in which a collector works, by how their names begin: Go's, HotSpot's, V8's, CPython's, PHP's and Ruby's.
 #[rustfmt::skip]
-const COLLECTORS: [&str; 16] = [
+const COLLECTORS: [&str; 20] = [
     "runtime.gcBgMarkWorker", "runtime.gcAssistAlloc", "runtime.bgsweep", "runtime.gcStart",
     "VM_Operation::evaluate", "GangWorker::", "WorkerThread::run", "ConcurrentGCThread::run", "GCTaskThread::run",
     "v8::internal::Heap::CollectGarbage", "v8::internal::ScavengerCollector::", "v8::internal::ConcurrentMarking::",
     "v8::internal::IncrementalMarking::", "v8::internal::Sweeper::", "gc_collect_", "_PyGC_Collect",
+    "zend_gc_collect_cycles", "gc_start", "gc_marks", "gc_sweep",
 ];
 
 #[derive(Clone, Copy, Debug)]

@@ -1,9 +1,11 @@
-//! Programs in Python, Java and JavaScript with known answers, on each release that is installed.
+//! Programs in each runtime's language with known answers, on each release that is installed.
 
 mod cpython;
 mod dotnet;
 mod hotspot;
 mod jit;
+mod php;
+mod ruby;
 mod v8;
 
 use crate::support::*;
@@ -21,13 +23,14 @@ struct Release {
 /// The oldest, the newest and Debian's, or all that `TEST_RELEASE` picks.
 fn releases(family: &str) -> Vec<Release> {
     let mut found = installed(family);
-    let version = |release: &Release| release.name.rsplit(['-', '.']).next()?.parse::<u32>().ok();
+    let version =
+        |it: &Release| it.name.rsplit('-').next()?.split('.').map(|it| it.parse().ok()).collect::<Option<Vec<u32>>>();
     let ends = [found.iter().filter_map(version).min(), found.iter().filter_map(version).max(), None];
     found.retain(|release| std::env::var_os("TEST_RELEASE").is_some() || ends.contains(&version(release)));
     found
 }
 
-/// Those of `python`, `openjdk` or `nodejs` that `make test` has installed. `TEST_RELEASE` keeps those whose name has it.
+/// Those of a family, such as `python` or `openjdk`, that `make test` has installed. `TEST_RELEASE` keeps those whose name has it.
 fn installed(family: &str) -> Vec<Release> {
     let wanted = std::env::var("TEST_RELEASE").unwrap_or_default();
     let entries = std::fs::read_dir(prepared("runtimes")).into_iter().flatten().map(Result::unwrap);
@@ -82,6 +85,29 @@ fn assert_memory_levels_off(scene: &Scene, release: &Release, program: &Backgrou
     let (before, last) = kibibytes.split_at(20);
     assert!(*last.iter().max().unwrap() < before.iter().max().unwrap() + 2048);
     agent.history("type=cpu&from=-10s")
+}
+
+/// Checks that each function's hottest line is the one of `source` that ends in a comment `in NAME`.
+fn assert_lines(scene: &Scene, source: &str, functions: &[(&str, &str)]) {
+    let top = scene.run("go tool pprof -top -cum -lines -symbolize=none sojourn.data/cpu.pb.gz").ok().stdout;
+    for (function, mark) in functions {
+        let line = 1 + scene.read(source).lines().position(|line| line.ends_with(&format!(" in {mark}"))).unwrap();
+        let first = top.lines().find(|row| row.contains(&format!(" {function} "))).unwrap();
+        assert!(first.ends_with(&format!("{source}:{line}")), "{function} is at line {line}\n{top}");
+    }
+}
+
+/// For a program whose functions `made_NUMBER` have odd numbers just if they run under `odd`. Checks every name, and
+/// gives how many stacks have one.
+fn count_made(stacks: &Stacks) -> usize {
+    let check = |stack: &str| {
+        let lower = stack.to_lowercase();
+        let numbers: Vec<u32> = lower.split("made_").skip(1).map(|rest| rest[..7].parse().unwrap()).collect();
+        let remainder = u32::from(stack.contains(";odd;") || stack.contains("#odd;"));
+        assert!(numbers.iter().all(|it| *it == numbers[0] && it % 2 == remainder), "{stack}");
+        !numbers.is_empty()
+    };
+    stacks.0.iter().filter(|(stack, _)| check(stack)).count()
 }
 
 /// The last recording's line for a family of runtimes.

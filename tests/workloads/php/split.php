@@ -1,4 +1,5 @@
 <?php
+
 // split.php MODE SECONDS: spends 70% of its CPU time under `heavy` and 30% under `light`, and then sleeps for 0.3 s.
 
 declare(strict_types=1);
@@ -8,7 +9,9 @@ namespace Shop;
 function spin(int $turns): int
 {
     $sum = 0;
-    for ($turn = 0; $turn < $turns; $turn++) { $sum = ($sum * 31 + $turn) % 1000003; } // in spin
+    for ($turn = 0; $turn < $turns; $turn++) {
+        $sum = ($sum * 31 + $turn) % 1000003; // in spin
+    }
     return $sum;
 }
 
@@ -34,7 +37,7 @@ function cpuSeconds(): float
 function work(float $seconds): void
 {
     for ($end = cpuSeconds() + $seconds; cpuSeconds() < $end;) {
-        $turns = random_int(2000, 6000);
+        $turns = random_int(100_000, 200_000);
         (new Order())->heavy($turns); // in work
         Order::light($turns);
     }
@@ -59,6 +62,8 @@ function rest(int $microseconds): void
 
 function main(string $mode, float $seconds): void
 {
+    // An agent on a busy host takes a moment to notice a new process.
+    PHP_SAPI === 'cli' && usleep(300_000);
     match ($mode) {
         'plain' => work($seconds),
         'callback' => array_map(fn (float $length) => work($length), [$seconds]),
@@ -67,7 +72,7 @@ function main(string $mode, float $seconds): void
         'asleep' => [print("asleep\n"), rest(60_000_000)],
         default => descend((int) $mode, $seconds),
     };
-    rest(300_000);
+    PHP_SAPI === 'cli' && rest(300_000);
 }
 
 main($_GET['mode'] ?? $argv[1], (float) ($_GET['seconds'] ?? $argv[2]));

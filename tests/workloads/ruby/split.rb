@@ -26,7 +26,7 @@ end
 def work(seconds)
   finish = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) + seconds
   while Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) < finish
-    turns = rand(2000..6000)
+    turns = rand(30_000..60_000)
     Shop::Order.new.heavy(turns) # in work
     Shop::Order.light(turns)
   end
@@ -47,10 +47,11 @@ def main(mode, seconds)
   when 'threads' then Array.new(2) { Thread.new { work(seconds / 2) } }.each(&:join)
   when 'fiber' then Fiber.new { work(seconds) }.resume
   when 'fork' then Process.wait(fork { work(seconds) })
-  when 'asleep' then [warn('asleep'), rest(60)]
   else descend(Integer(mode), seconds)
   end
   rest(0.3)
 end
 
+# An agent on a busy host takes a moment to notice a new process.
+sleep(0.3)
 main(ARGV[0], Float(ARGV[1]))

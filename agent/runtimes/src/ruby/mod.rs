@@ -16,7 +16,7 @@ use objects::Objects;
 use sojourn_abi::ruby::*;
 use sojourn_abi::runtimes::RUNTIME_RUBY;
 use sojourn_machine::ends_with_call;
-use sojourn_model::{Frame, FrameKind, Registers, SharedFrame, UserStack};
+use sojourn_model::{Frame, FrameKind, Registers, SharedFrame, UserStack, text};
 use sojourn_process::Memory;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -130,7 +130,15 @@ impl Interpreter {
         // What is freed never has the same fingerprint again, so this also vouches for the reads before it.
         (notes::print_of(objects, &noted)? == noted.print).then_some(())?;
         let bytes = frame_weight(&frame);
+        self.frames.insert(without_position(noted), Frame { line: 0, ..frame.clone() }.into(), bytes);
         Some(self.frames.insert(key, frame.into(), bytes).clone())
+    }
+
+    /// For code that is gone: as it was read at another line, or else by the texts that were copied at the sample.
+    fn name_without_line(&mut self, noted: RubyFrame, [label, path]: [Option<&[u8]>; 2]) -> Option<SharedFrame> {
+        let clean = |bytes| text::clean(bytes, text::MAX_NAME);
+        let copied = || Some(Frame { file: Some(clean(path?)), ..Frame::named(clean(label?), FrameKind::Ruby) }.into());
+        self.frames.get(&without_position(noted)).cloned().or_else(copied)
     }
 
     fn is_return_address(&mut self, memory: &Memory, address: u64) -> bool {
@@ -159,6 +167,10 @@ impl Interpreter {
         }
         (runs, within)
     }
+}
+
+fn without_position(noted: RubyFrame) -> [u64; 3] {
+    bytemuck::cast(RubyFrame { position: RUBY_NO_POSITION, ..noted })
 }
 
 fn is_compiled(spot: &Spot) -> bool {
@@ -198,20 +210,21 @@ impl Runtime for Interpreter {
     }
 
     fn weave(&mut self, sample: &Sample<'_>, spots: &[Spot]) -> Vec<Splice> {
-        let Some(noted) = sample.stack.notes.as_ref().filter(|notes| !notes.words.is_empty()) else {
+        let Some(noted) = &sample.stack.notes else {
             sample.fell_short.set(true);
             return Vec::new();
         };
         let mut frames = Vec::new();
-        for mut frame in notes::read(&noted.words) {
+        for (mut frame, texts) in notes::read(&noted.words) {
             // Compiled code saves its position only before a call.
             if frames.is_empty() && spots.first().is_some_and(is_compiled) {
                 frame.position = RUBY_NO_POSITION;
             }
-            let named = self.name(sample.memory, frame);
+            let named = self.name(sample.memory, frame).or_else(|| self.name_without_line(frame, texts));
             sample.fell_short.update(|so_far| so_far || named.is_none());
             frames.push((named.or_else(|| Some(marker(Frame::UNKNOWN))), notes::has(&frame, RUBY_IS_ENTRY)));
         }
+        sample.fell_short.update(|so_far| so_far || (frames.is_empty() && spots.iter().any(|it| self.is_loop(it))));
         frames.extend(noted.is_cut.then(|| (Some(marker(Frame::TRUNCATED)), true)));
         let (runs, within) = self.runs(spots);
         let is_glue = |spot: &Spot| self.is_interpreters(spot.address) || is_compiled(spot);

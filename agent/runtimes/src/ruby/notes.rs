@@ -9,8 +9,18 @@ use sojourn_spans::tls;
 /// The first words of an instruction sequence's body, up to the end of its table of lines.
 pub type Body = [u64; 19];
 
-pub fn read(words: &[u64]) -> impl Iterator<Item = RubyFrame> {
-    words.as_chunks::<3>().0.iter().map(|&words| bytemuck::cast(words))
+const HEAD_WORDS: usize = size_of::<RubyHead>() / 8;
+
+/// Each frame, with its label and its path if those were copied.
+pub fn read(words: &[u64]) -> impl Iterator<Item = (RubyFrame, [Option<&[u8]>; 2])> {
+    let (head, frames) = words.split_at_checked(HEAD_WORDS).unwrap_or_default();
+    let texts: &[[RubyText; 2]] = bytemuck::cast_slice(head);
+    let text = |nth: usize, which: usize| {
+        let RubyText { length, bytes } = &texts.get(nth)?[which];
+        bytes.get(..(*length).try_into().ok()?).filter(|bytes| !bytes.is_empty())
+    };
+    let frames = frames.as_chunks::<3>().0.iter().enumerate();
+    frames.map(move |(nth, &words)| (bytemuck::cast(words), [text(nth, 0), text(nth, 1)]))
 }
 
 pub fn has(frame: &RubyFrame, flag: u64) -> bool {
@@ -104,9 +114,11 @@ fn control_frames(ruby: &Ruby, memory: &Memory, tls: u64) -> Option<impl Iterato
 
 /// The words for the thread with this TLS base, and whether they are cut.
 pub fn take(ruby: &Ruby, objects: Objects<'_>, tls: u64) -> (Vec<u64>, bool) {
-    let mut words = Vec::new();
+    let mut words = vec![0; HEAD_WORDS];
     for (nth, address) in control_frames(ruby, objects.memory, tls).into_iter().flatten().enumerate() {
-        let Some(noted) = note(objects, address).filter(|_| nth < NOTE_WORDS / 3) else { return (words, true) };
+        let Some(noted) = note(objects, address).filter(|_| nth < (NOTE_WORDS - HEAD_WORDS) / 3) else {
+            return (words, true);
+        };
         words.extend(noted.into_iter().flat_map(bytemuck::cast::<_, [u64; 3]>));
     }
     (words, false)

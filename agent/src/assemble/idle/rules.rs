@@ -301,9 +301,8 @@ pub fn role_in_cpython(primitive: &Frame, caller: &Frame) -> Option<Role> {
 pub fn role_in_ruby<'a>(mut stack: impl Iterator<Item = &'a Frame>) -> Option<Role> {
     let (mut callee, mut has_lock) = ("", false);
     let innermost = stack.find(|frame| {
-        let is_ruby =
-            frame.binary.as_ref().is_some_and(|it| it.file_name().trim_start_matches("lib").starts_with("ruby"));
-        has_lock |= is_ruby && (callee.contains("pthread_cond_") || callee.contains("pthread_mutex_"));
+        has_lock |=
+            (callee.contains("pthread_cond_") || callee.contains("pthread_mutex_")) && frame.is_in_php_or_ruby();
         callee = &frame.name;
         frame.kind == FrameKind::Ruby
     })?;

@@ -1,0 +1,6 @@
+AllCops:
+  TargetRubyVersion: 3.1
+  NewCops: enable
+  SuggestExtensions: false
+Metrics:
+  Enabled: false
