@@ -24,6 +24,7 @@ const RUNTIME_FOLDERS: &[&str] = &[
     "/lib64/python3",
     "/lib/ruby/",
     "/usr/share/ruby/",
+    "-linux-gnu/ruby/",
     "/src/runtime/",
     "/src/internal/bytealg/",
 ];
@@ -203,6 +204,8 @@ impl Frame {
             Some(file) if TOP_LEVELS.contains(&&*self.name) && file.contains("/bin/") && !is_script(file) => {
                 Some(Origin::Dependency)
             }
+            // Before 3.3, Ruby doesn't say who generated it. That is mostly a library.
+            Some("(eval)") => Some(Origin::Dependency),
             // Scripts may call their functions anything.
             Some(file) if self.binary.is_none() && file.contains(['/', ':', '<']) => of_path(file),
             Some(file) if self.binary.is_none() && is_script(file) => None,

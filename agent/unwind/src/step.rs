@@ -128,9 +128,9 @@ impl Known {
         self.are_known = self.are_known & !changes.are_changed | changes.values.are_known;
     }
 
-    /// On arm64 a first function may be jumped to, with zeros where a call would have left its links.
+    /// The first function of a thread or a fiber may be jumped to, with zeros where a call would have left its links.
     fn unless_outermost(self) -> Result<Self, StackEnd> {
-        if IS_ARM64 && [self.value(PC), self.value(FP)] == [Some(0); 2] { Err(StackEnd::Root) } else { Ok(self) }
+        if [self.value(PC), self.value(FP)] == [Some(0); 2] { Err(StackEnd::Root) } else { Ok(self) }
     }
 
     /// It needs the stack pointer. `caller` must be empty.

@@ -1,4 +1,4 @@
-//! Python, Java and Node.js, each in a root of its own.
+//! The language runtimes, each in a root of its own.
 
 use super::{GCC, scene};
 use crate::runtimes::assert_split;
@@ -104,5 +104,49 @@ fn node_has_its_split_and_its_waits_in_each_tier() {
         assert_split(&stacks, &chain("heavy"), &chain("Light"));
         let waits = Stacks::parse(&guest.part(&format!("{tier}.offcpu")));
         assert!(waits.under("_start;*;node::Start;*;nap;*;el0_svc_[k]") > 0.05 * SECOND, "{waits:#?}");
+    }
+}
+
+#[test]
+#[ignore = "make test-arm64"]
+fn php_has_its_split_and_its_sleep_with_and_without_its_jit() {
+    needs!("qemu-system-aarch64", "cpio", prepared("arm64/php-8.4"));
+    for release in ["8.2", "8.4"] {
+        let options = "-n -d zend_extension=opcache -d opcache.enable_cli=1 -d opcache.jit_buffer_size=16M \
+                       -d opcache.file_update_protection=0";
+        let tiers = ["off", "tracing"];
+        let script =
+            tiers.map(|jit| format!("profile {jit} php{release} {options} -d opcache.jit={jit} split.php plain 12"));
+        let guest = run(&with_workloads("php"), &format!("php-{release}"), &script.join("\n"));
+        for jit in tiers {
+            println!("PHP {release}, {jit}");
+            let chain = |method| format!(r"_start;*;{{main}};Shop\main;Shop\work;Shop\Order::{method};Shop\spin");
+            assert_split(&busy(&guest, &format!("{jit}.cpu"), &[";zend_execute;"]), &chain("heavy"), &chain("light"));
+            let waits = Stacks::parse(&guest.part(&format!("{jit}.offcpu")));
+            assert!(waits.under(r"Shop\main;Shop\rest;usleep;*;el0_svc_[k]") > 0.15 * SECOND, "{waits:#?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "make test-arm64"]
+fn ruby_has_its_split_and_its_sleep_with_and_without_yjit() {
+    needs!("qemu-system-aarch64", "cpio", prepared("arm64/ruby-3.3"));
+    for (release, tiers) in [("3.1", &["disable-yjit"][..]), ("3.3", &["disable-yjit", "yjit"])] {
+        let profile = |tier| format!("profile {tier} ruby{release} --disable-gems -W0 --{tier} split.rb plain 20\n");
+        let guest =
+            run(&with_workloads("ruby"), &format!("ruby-{release}"), &String::from_iter(tiers.iter().map(profile)));
+        for tier in tiers {
+            println!("Ruby {release}, {tier}");
+            let chain = |method| format!("_start;*;<main>;Object#main;Object#work;Shop::Order{method};Object#spin");
+            assert_split(
+                &busy(&guest, &format!("{tier}.cpu"), &[";ruby_run_node;"]),
+                &chain("#heavy"),
+                &chain(".light"),
+            );
+            let waits = Stacks::parse(&guest.part(&format!("{tier}.offcpu")));
+            let slept = ["rest", "Object#rest"].map(|rest| waits.under(&format!("Object#main;{rest};*;el0_svc_[k]")));
+            assert!(slept[0] + slept[1] > 0.15 * SECOND, "{waits:#?}");
+        }
     }
 }

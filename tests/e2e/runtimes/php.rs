@@ -122,3 +122,19 @@ fn the_agents_memory_levels_off_while_functions_come_and_go() {
     churn.await_words("started");
     assert_memory_levels_off(&scene, &release, &churn).assert_share("odd;run", 0.1..);
 }
+
+#[test]
+fn a_thread_safe_build_has_native_frames_and_a_line_in_the_status() {
+    needs!("root");
+    let scene = Scene::new();
+    let source = r#"const char header[] = "X-Powered-By: PHP/8.4.1";
+        void zend_is_executing(void) { for (volatile int n = 0; n < 1e8; n++); }
+        int main(void) { zend_is_executing(); }"#;
+    scene.write("server.c", source);
+    scene.run("cc -rdynamic -o server server.c && sojourn record -F 999 --signals cpu -- ./server").ok();
+    assert!(
+        status_of(&scene, "php").starts_with("a thread-safe build of PHP 8.4 in 1 process"),
+        "{}",
+        scene.manifest()
+    );
+}

@@ -123,3 +123,36 @@ pub fn take(ruby: &Ruby, objects: Objects<'_>, tls: u64) -> (Vec<u64>, bool) {
     }
     (words, false)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use sojourn_abi::spans::SPAN_TLS_FIXED;
+
+    const WORDS: usize = 600;
+
+    proptest! {
+        /// A word is rubbish, one of Ruby's flags, or the address of another word.
+        #[test]
+        fn a_stack_of_any_objects_is_noted_within_bounds(words in prop::collection::vec(prop_oneof![
+            any::<u64>(),
+            0..WORDS as u64,
+            0..WORDS as u64,
+            prop::sample::select(&[VM_FRAME_MAGIC_CFUNC, VM_FRAME_MAGIC_METHOD, RUBY_IMEMO_METHOD, RUBY_IMEMO_ISEQ,
+                RUBY_IMEMO_SVAR, RUBY_T_STRING | RUBY_FL_USER1, RUBY_T_ARRAY | RUBY_FL_USER1][..]),
+        ], WORDS), has_length_in_flags: bool) {
+            let (mut words, memory) = (words, Memory::of(std::process::id()));
+            let base = words.as_ptr() as u64;
+            words.iter_mut().filter(|word| **word < WORDS as u64).for_each(|word| *word = base + 8 * *word);
+            words[..4].copy_from_slice(&[base + 8, base + 32, 560, base + 32]);
+            let ruby = Ruby { tls_form: SPAN_TLS_FIXED, tls_words: 1, frame_size: 56, ..bytemuck::Zeroable::zeroed() };
+            let objects = Objects { memory: &memory, has_length_in_flags };
+            let (noted, is_cut) = take(&ruby, objects, std::hint::black_box(&words).as_ptr() as u64);
+            prop_assert!(read(&noted).count() <= 80 && (is_cut || noted.len() > HEAD_WORDS));
+            for &word in &words {
+                prop_assert!(objects.text(objects.path(word)).is_none_or(|text| !text.contains(char::is_control)));
+            }
+        }
+    }
+}
