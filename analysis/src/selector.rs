@@ -45,6 +45,12 @@ impl Selector {
         self.0.iter().any(|(name, ..)| name == label)
     }
 
+    /// This selector with the further term `label="value"`.
+    pub fn and(mut self, label: &str, value: &str) -> Self {
+        self.0.push((label.into(), Test::Is(value.into()), true));
+        self
+    }
+
     /// An absent label counts as empty.
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|(name, test, wanted)| *wanted == test.accepts(labels.get(name).unwrap_or_default()))
@@ -73,9 +79,12 @@ impl Selector {
                 };
                 notes.push(
                     match Vec::from_iter(nearest(text, catalog.values(name)).iter().map(|it| format!("{it:?}"))) {
-                        values if values.is_empty() => format!("nothing here has the label {name}"),
+                        values if values.is_empty() => format!("no data in this time range has the label {name}"),
                         values => {
-                            format!("nothing here has {name}{operator}{text:?}; the nearest are {}", values.join(", "))
+                            format!(
+                                "no data in this time range has {name}{operator}{text:?}; the nearest are {}",
+                                values.join(", ")
+                            )
                         }
                     },
                 );
@@ -137,7 +146,12 @@ impl FromStr for Selector {
             return Err(format!("a selector may have at most {MAX_BYTES} bytes"));
         }
         let text = text.trim();
-        let mut rest = text.strip_prefix('{').and_then(|inner| inner.strip_suffix('}')).unwrap_or(text).trim();
+        let mut rest = match (text.strip_prefix('{'), text.ends_with('}')) {
+            (Some(inner), true) => inner[..inner.len() - 1].trim(),
+            (Some(_), false) => return Err(format!("the selector {text} lacks its closing }}")),
+            (None, true) => return Err(format!("the selector {text} lacks its opening {{")),
+            (None, false) => text,
+        };
         let mut terms = Vec::new();
         while !rest.is_empty() {
             if terms.len() == MAX_TERMS {
@@ -151,8 +165,10 @@ impl FromStr for Selector {
                 ["=~", "!~", "!=", "="].into_iter().find(|operator| after.trim_start().starts_with(operator));
             let operator =
                 operator.filter(|_| !name.is_empty()).ok_or_else(|| expected("a label and one of =, !=, =~ and !~"))?;
-            let (value, after) = quoted(after.trim_start()[operator.len()..].trim_start())
-                .ok_or_else(|| expected("a value in quotes"))?;
+            let value = after.trim_start()[operator.len()..].trim_start();
+            let missing =
+                if value.starts_with(['"', '\'']) { "the value's closing quote" } else { "a value in quotes" };
+            let (value, after) = quoted(value).ok_or_else(|| expected(missing))?;
             let test = if operator.ends_with('~') {
                 let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_REGEX_BYTES).build();
                 let regex = compile(&value).and_then(|_| compile(&format!("^(?:{value})$")));
@@ -200,6 +216,10 @@ mod tests {
         for (selector, cause) in [
             ("nginx", "a label and one of"),
             ("{a=b}", "a value in quotes"),
+            (r#"{a="b""#, "lacks its closing }"),
+            ("{", "lacks its closing }"),
+            (r#"a="b"}"#, "lacks its opening {"),
+            (r#"{a="b}"#, "closing quote"),
             (r#"{a="b" c="d"}"#, "a comma"),
             (r#"{a=~"x)|(y"}"#, "not a regular expression"),
             (r#"{a=~"(x{999}){999}"}"#, "size limit"),
@@ -223,9 +243,15 @@ mod tests {
             watched.check().map(|notes| notes.join("; ")).unwrap_or_else(|error| format!("error: {error}"))
         };
         for (selector, start) in [
-            ("service='chekout'", r#"nothing here has service_name="chekout"; the nearest are "checkout", "#),
-            ("service=~'check'", r#"nothing here has service_name=~"check"; the nearest are "checkout", "#),
-            ("k8s_pod_name='cart'", "nothing here has the label k8s_pod_name"),
+            (
+                "service='chekout'",
+                r#"no data in this time range has service_name="chekout"; the nearest are "checkout", "#,
+            ),
+            (
+                "service=~'check'",
+                r#"no data in this time range has service_name=~"check"; the nearest are "checkout", "#,
+            ),
+            ("k8s_pod_name='cart'", "no data in this time range has the label k8s_pod_name"),
             ("servise!='cart'", r#"error: there is no label "servise"; the nearest are service_name, team"#),
         ] {
             assert!(check(selector).starts_with(start), "{}", check(selector));

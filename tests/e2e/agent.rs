@@ -89,7 +89,7 @@ fn a_signal_that_is_off_gives_a_refusal_and_no_empty_profile() {
     for route in ["/api/v1/profile", "/debug/pprof/profile"] {
         assert_eq!(agent.get(&format!("{route}?type=offcpu")).0, 409);
     }
-    scene.run(&format!("sojourn report --type offcpu {}", agent.url)).fails(1, "the offcpu signal doesn't run");
+    scene.run(&format!("sojourn report --type offcpu {}", agent.url)).fails(1, "the offcpu signal isn't running");
     assert!(
         scene
             .run("sojourn report --type offcpu data")

@@ -1,7 +1,8 @@
 //! The web page, in a real Chromium.
 
-mod browser;
+pub mod browser;
 mod graph;
+mod habits;
 mod history;
 mod recording;
 
@@ -17,8 +18,8 @@ fn serve(scene: &Scene, arguments: &str) -> (Background, String) {
     (server, url)
 }
 
-fn await_download(scene: &Scene) {
-    await_that("it is downloaded", || scene.path("cpu.pb.gz").metadata().is_ok_and(|file| file.len() > 0));
+fn await_download(scene: &Scene, name: &str) {
+    await_that("it is downloaded", || scene.path(name).metadata().is_ok_and(|file| file.len() > 0));
 }
 
 /// The number that a text begins with.

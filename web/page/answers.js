@@ -6,13 +6,21 @@
  * @typedef {object} Source
  * @property {string} title
  * @property {boolean} is_live
+ * @property {number} now By the server's clock.
  * @property {boolean} has_times
  * @property {Range | null} span
  * @property {string[]} types
  * @property {string | null} usual_type
  * @property {Record<string, unknown> | null} status
+ * @property {Loss[]} losses Those that the status counts.
  * @property {string | null} problem
  */
+
+/** @typedef {{ name: string, state: string, reason: string, cure?: string }} Part A signal, feature or exporter. */
+
+/** @typedef {{ cause: string, weight: "serious" | "minor" | "negligible", text: string }} Loss */
+
+/** @typedef {Record<string, string[]>} Labels The values of each. */
 
 /**
  * @typedef {object} Threads How many were in each state, on average.
@@ -42,7 +50,14 @@
  * @property {number[][]} weights For each profile, each node's weight with its children.
  */
 
-/** @typedef {{ service: string, reason: string, function: string | null, text: string }} Finding */
+/**
+ * @typedef {object} Finding
+ * @property {string} service
+ * @property {string} text
+ * @property {string} type The profile that has its evidence.
+ * @property {string | null} subject The function or the errno to look for there.
+ * @property {boolean} needs_idle
+ */
 
 /** @typedef {{ findings: Finding[], healthy: string[], notes: string[] }} Findings */
 
@@ -51,13 +66,40 @@
  * @property {string} name
  * @property {string} binary
  * @property {boolean} is_kernel
+ * @property {string | null} reason
  * @property {number} with_libraries Of a function of the program's own: Self, with the library code that it calls.
  * @property {number} own
  * @property {number} children
  */
 
+/** @typedef {{ name: string, functions: string[] }} Party Its own functions come innermost first. */
+
+/** @typedef {{ reason: string, waiter: Party, waker: Party, nanos: number }} Pair */
+
+/**
+ * @typedef {object} Event One slow wait or system call.
+ * @property {number} nanos
+ * @property {number | null} start
+ * @property {Record<string, string>} labels
+ * @property {number[]} stack Indices of the frames, innermost first.
+ * @property {number | null} function The innermost frame of the user's own.
+ */
+
+/**
+ * @typedef {object} Slowest
+ * @property {boolean} has_data
+ * @property {Event[]} rows
+ * @property {number} more
+ * @property {{ name: string, place: string, is_kernel: boolean }[]} frames
+ * @property {string[]} notes
+ */
+
 /**
  * @typedef {object} Profile
+ * @property {boolean} has_data
+ * @property {number} hidden_idle
+ * @property {[string, number][]} reasons
+ * @property {{ rows: Pair[], more: number } | null} pairs
  * @property {string} unit
  * @property {number} samples
  * @property {Frames} frames
@@ -82,7 +124,15 @@
  * @property {string} errnos
  */
 
-/** @typedef {{ calls: number, nanos: number, rows: SyscallRow[], more: number, notes: string[] }} Syscalls */
+/**
+ * @typedef {object} Syscalls
+ * @property {boolean} has_data
+ * @property {number} calls
+ * @property {number} nanos
+ * @property {SyscallRow[]} rows
+ * @property {number} more
+ * @property {string[]} notes
+ */
 
 /** @typedef {{ before: number, after: number, exceeds_noise: boolean }} Change For each second. */
 
@@ -101,10 +151,12 @@
 
 /**
  * @typedef {object} View What a tab makes of its answer.
- * @property {string} summary
- * @property {string[]} notes
- * @property {import("./flame.js").Graph | null} graph
- * @property {() => (Node | string)[]} tables As the search and the order are now.
+ * @property {Node | string} summary
+ * @property {string[]} [notes]
+ * @property {number} [hiddenIdle] The nanoseconds of the idle waits that are left out.
+ * @property {() => (Node | string)[]} [lead] What stands above the graph.
+ * @property {import("./flame.js").Graph} [graph]
+ * @property {(isFolded: boolean) => (Node | string)[]} [tables] As the search and the order are now.
  */
 
 export {};

@@ -3,6 +3,31 @@
 import { byId, typed } from "./dom.js";
 
 const TOKEN = "sojourn-token";
+/** The server is busy or stopping, or a proxy can't reach it. */
+const PASSING = [429, 502, 503, 504];
+
+/** A failure that may pass by itself. */
+export class Unavailable extends Error {}
+
+/** The server would refuse the same request again. */
+export class Refused extends Error {
+  /**
+   * @param {string} message
+   * @param {number} status
+   */
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/**
+ * @param {Error} error Of a request or its body.
+ * @returns {never}
+ */
+function lost(error) {
+  throw error.name === "AbortError" ? error : new Unavailable("The server doesn't answer, and may have stopped");
+}
 
 /** @type {Promise<void> | null} */
 let asking = null;
@@ -11,7 +36,7 @@ let asking = null;
 function askForToken(/** @type {boolean} */ wasWrong) {
   asking ??= new Promise((resolve) => {
     const [dialog, input] = [typed("login", HTMLDialogElement), typed("token", HTMLInputElement)];
-    byId("login-problem").textContent = wasWrong ? "The agent refused that token." : "";
+    byId("login-problem").textContent = wasWrong ? "The agent refused that token. Check it, and try again." : "";
     dialog.onclose = () => {
       if (input.validity.valid) sessionStorage.setItem(TOKEN, input.value.trim());
       input.value = "";
@@ -39,11 +64,12 @@ export async function request(url, signal) {
   for (;;) {
     const token = sessionStorage.getItem(TOKEN);
     const headers = new Headers(token ? { Authorization: `Bearer ${token}` } : {});
-    const response = await fetch(url, { headers, signal, cache: "no-store" }).catch(() => {
-      throw new Error("The server doesn't answer. It may have stopped.");
-    });
+    const response = await fetch(url, { headers, signal, cache: "no-store" }).catch(lost);
     if (response.ok) return response;
-    if (response.status !== 401) throw new Error((await response.text()).trim() || `HTTP ${response.status}`);
+    if (response.status !== 401) {
+      const cause = (await response.text().catch(lost)).trim() || `HTTP ${response.status}`;
+      throw PASSING.includes(response.status) ? new Unavailable(cause) : new Refused(cause, response.status);
+    }
     if (token === sessionStorage.getItem(TOKEN)) await askForToken(token !== null);
   }
 }
@@ -66,8 +92,11 @@ export class Latest {
     if (this.#last?.url !== url) {
       this.forget();
       const control = new AbortController();
-      const answer = request(url, control.signal).then((response) => response.json());
-      this.#last = { url, control, result: answer.then(this.prepare) };
+      const answer = request(url, control.signal).then((response) => response.json().catch(lost));
+      const next = (this.#last = { url, control, result: answer.then(this.prepare) });
+      next.result.catch((error) => {
+        if (error instanceof Unavailable && this.#last === next) this.#last = null;
+      });
     }
     return this.#last.result;
   }

@@ -10,7 +10,7 @@ import { Tree } from "./tree.js";
 /** @typedef {Comparison["rows"][number] & { name: string }} Row */
 
 const LEGEND =
-  "A frame is as wide as both ranges together. It is red if it grew since the baseline, and blue if it shrank.";
+  "A frame is as wide as both times together. It is red if it grew since the baseline, and blue if it shrank.";
 
 /** @param {Change} change */
 function marked({ before, after, exceeds_noise }) {
@@ -20,15 +20,15 @@ function marked({ before, after, exceeds_noise }) {
 
 /** @param {Comparison} comparison */
 function verdict({ noise, tests, total, rows }) {
-  if (noise === "unknown") return "This type doesn't count its samples, so a change can't be told from noise.";
+  if (noise === "unknown") return "This type has no sample counts, so changes are not tested against noise.";
   const isAny = total.exceeds_noise || rows.some((row) => row.children.exceeds_noise || row.self.exceeds_noise);
   const start = isAny ? "A change with * exceeds" : "No change exceeds";
-  return `${start} sampling noise (at 1%, corrected for ${format.count(tests)} tests).`;
+  return `${start} sampling noise (p < 0.01, corrected for ${format.count(tests)} tests).`;
 }
 
 /**
  * @param {Comparison} comparison
- * @returns {View}
+ * @returns {View & { summary: string }}
  */
 export function comparisonView(comparison) {
   const { unit, total, frames, seconds, more, notes } = comparison;
@@ -52,13 +52,14 @@ export function comparisonView(comparison) {
   fields.push({ heading: "Function", style: "wide", cell: functionName });
   const rows = comparison.rows.map((row) => ({ ...row, name: row.function }));
   return {
-    summary: `${step(total.before, total.after)}${total.exceeds_noise ? " *" : ""}. ${verdict(comparison)} ${LEGEND}`,
+    summary: `${step(total.before, total.after)}${total.exceeds_noise ? " *" : ""}. ${verdict(comparison)}`,
+    lead: () => [make("p", "faint", LEGEND)],
     notes,
     graph: {
       tree: new Tree(frames, width),
       describe: (node) => step(before[node], after[node]),
       growth: (node) => (after[node] - before[node]) / width[node],
     },
-    tables: () => searchable(fields, { rows, more }, ""),
+    tables: () => searchable(fields, { rows, more }, { terms: (row) => [row.name] }),
   };
 }

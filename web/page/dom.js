@@ -30,25 +30,26 @@ export function typed(id, type) {
 /** @param {string} id */
 export const byId = (id) => typed(id, HTMLElement);
 
-/**
- * @param {string} id
- * @param {string[]} notes
- */
-export function showNotes(id, notes) {
-  byId(id).replaceChildren(...notes.map((note) => make("li", "", note)));
-}
+/** What stands between backticks becomes code. */
+export const withCode = (/** @type {string} */ text) =>
+  text.split("`").map((part, nth) => (nth % 2 ? make("code", "", part) : part));
+
+/** @param {HTMLElement} parent */
+const controlsIn = (parent) => [...parent.querySelectorAll("a"), ...parent.querySelectorAll("button")];
+
+/** @param {HTMLAnchorElement | HTMLButtonElement} control */
+const keyOf = (control) => (control instanceof HTMLButtonElement ? control.value : control.dataset.key);
 
 /**
- * Replaces buttons, and keeps the focus on the one with the same value.
+ * Replaces buttons and links, and keeps the focus on the one with the same value or `data-key`.
  * @param {HTMLElement} parent
  * @param {...Content} content
  */
 export function refill(parent, ...content) {
-  const focused = document.activeElement;
-  const value = focused instanceof HTMLButtonElement && parent.contains(focused) ? focused.value : null;
+  const focused = controlsIn(parent).find((control) => control === document.activeElement);
   parent.replaceChildren(...content);
-  if (value === null) return;
-  [...parent.querySelectorAll("button")].find((button) => button.value === value)?.focus({ preventScroll: true });
+  const successor = focused && controlsIn(parent).find((control) => keyOf(control) === keyOf(focused));
+  successor?.focus({ preventScroll: true });
 }
 
 /**
@@ -67,12 +68,12 @@ export function onKeys(element, actions, applies = () => true) {
 }
 
 /**
- * Moves the focus along the buttons in `parent`, and gives the one that has it then.
+ * Moves the focus along the buttons or links in `parent`, and gives the one that has it then.
  * @param {HTMLElement} parent
  * @param {number} step
  */
 export function focusNext(parent, step) {
-  const buttons = [...parent.querySelectorAll("button")].filter((button) => !button.hidden);
+  const buttons = controlsIn(parent).filter((button) => !button.hidden);
   const at = buttons.findIndex((button) => button === document.activeElement);
   const next = buttons.at((at + step) % buttons.length);
   next?.focus();

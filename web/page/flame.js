@@ -53,7 +53,9 @@ export function showGraph(/** @type {Graph | null} */ next) {
   // A taller canvas would keep the rows from shrinking.
   canvas.style.height = "0";
   if (isNew || isZoomed) viewport.scrollTop = (tree.frames.depth[zoom] - 3) * ROW;
-  moveCursor(isNew || !(tree.holds(zoom, cursor) || tree.holds(cursor, zoom)) ? zoom : cursor, isZoomed);
+  // A link with a search, such as a finding's, opens on the widest match.
+  if (isNew && zoom === ROOT && matches.length > 0) moveCursor(matches[0]);
+  else moveCursor(isNew || !(tree.holds(zoom, cursor) || tree.holds(cursor, zoom)) ? zoom : cursor, isZoomed);
   if (state.zoom && zoom === ROOT) byId("frame").textContent = "The frame that was zoomed in on isn't in this graph.";
   redraw();
 }

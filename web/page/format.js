@@ -63,6 +63,7 @@ export function states({ running, stolen, waits }) {
 /** @param {number} seconds */
 export function duration(seconds) {
   if (seconds < 120) return `${Number(seconds.toFixed(1))} s`;
+  if (seconds >= 2 * 86400) return `${count(seconds / 86400)} days`;
   return seconds < 3600 ? `${Number((seconds / 60).toFixed(1))} min` : `${Number((seconds / 3600).toFixed(1))} h`;
 }
 
@@ -73,7 +74,14 @@ export function duration(seconds) {
 export const clock = (millis) => new Date(millis).toISOString().slice(11, 19);
 
 /** @param {number} millis */
+export const exactClock = (millis) => new Date(millis).toISOString().slice(11, 23);
+
+/** @param {number} millis */
 export const day = (millis) => new Date(millis).toISOString().slice(0, 10);
+
+/** The commands' notes and errors begin in lower case, and have no full stop. A name at the start stays as it is. */
+export const sentence = (/** @type {string} */ text) =>
+  text.replace(/^[a-z](?=[a-z']*,? )/, (first) => first.toUpperCase()).replace(/(?<=[^.…])$/, ".");
 
 /** @param {Range} its */
 export function range({ start, end }) {

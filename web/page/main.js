@@ -1,194 +1,157 @@
-// Asks the server for what the state calls for, and hands the answers to the parts of the page.
+// Hands the server's answers to the parts of the page, and recovers when the server was away.
 
-import { Latest, download, route } from "./api.js";
-import { comparisonView } from "./comparison.js";
-import { hidesIdle, showControls, tabsOf } from "./controls.js";
-import { byId, refill, showNotes } from "./dom.js";
+import "./keys.js";
+import { Refused, Unavailable, request, route } from "./api.js";
+import { choose } from "./choice.js";
+import { showControls } from "./controls.js";
+import { byId, refill } from "./dom.js";
 import { showFindings } from "./findings.js";
 import { redraw, showGraph } from "./flame.js";
-import * as format from "./format.js";
-import { profileView } from "./profile.js";
+import { weight } from "./format.js";
+import { showNotes, showProblem } from "./notes.js";
+import { betweenClicks } from "./press.js";
+import { showRange } from "./range.js";
+import { showSelector } from "./selector.js";
 import { showServices } from "./services.js";
-import { onChange, readRange, readTime, selector, state, update, writeTime } from "./state.js";
-import { statusView } from "./status.js";
-import { syscallsView } from "./syscalls.js";
+import { follow, ignore, opened, state, update } from "./state.js";
 import { startTheme } from "./theme.js";
-import { showTimeline } from "./timeline.js";
+import { overhang, showTimeline } from "./timeline.js";
+import { meaningOf } from "./types.js";
+import { downloadOf, findingsOf, forgetAnswers, labelsOf, sourceOf, timelinesOf, viewOf } from "./views.js";
 
-/** @import { Findings, Range, Source, Timeline, View } from "./answers.js" */
-/** @import { Choice } from "./controls.js" */
+/** @import { View } from "./answers.js" */
+/** @import { Choice } from "./choice.js" */
 
-const asked = {
-  source: new Latest((/** @type {Source} */ answer) => answer),
-  timeline: new Latest((/** @type {Timeline} */ answer) => answer),
-  services: new Latest((/** @type {Timeline} */ answer) => answer),
-  findings: new Latest((/** @type {Findings} */ answer) => answer),
-  profile: new Latest(profileView),
-  syscalls: new Latest(syscallsView),
-  comparison: new Latest(comparisonView),
-};
+const LONGEST_PAUSE_MS = 8000;
 
 /** Counts the renderings, so that one that was overtaken changes nothing. */
 let newest = 0;
-let poll = 0;
+let [timer, failures] = [0, 0];
+let before = { ...state };
 
-/**
- * @param {Source} source
- * @returns {Range | null}
- */
-function shownBy({ span }) {
-  if (!span) return null;
-  const [end, length] = [state.end ? readTime(state.end) : span.end, Math.round(Number(state.last) * 1000)];
-  if (!(length > 0)) throw new Error(`The link has "${state.last}" where a number of seconds belongs.`);
-  return { start: Math.max(end - length, span.start < end ? span.start : 0), end };
+/** Another view gets the newest data. A search, a zoom or a selection leaves the time as it is. */
+function wantsNewest() {
+  const hasChanged = (/** @type {keyof typeof state} */ name) => state[name] !== before[name];
+  const names = /** @type {const} */ (["tab", "type", "service", "selector", "last", "end", "range"]);
+  const wants = state.range ? hasChanged("tab") && state.tab === "status" : names.some(hasChanged);
+  before = { ...state };
+  return wants;
+}
+
+/** A link that was cut short may have half a selector, which only the server can tell. */
+async function checkLink() {
+  if (!opened.isUnchecked) return;
+  const { selector } = state;
+  await request(route("page/source", { selector })).catch((error) => {
+    if (!(error instanceof Refused && error.status === 400)) throw error;
+    if (state.selector === selector) ignore("selector", error.message);
+  });
+  opened.isUnchecked = false;
 }
 
 /**
- * @param {Source} source
- * @returns {Choice}
- */
-function choose(source) {
-  const { types, usual_type } = source;
-  const shown = shownBy(source);
-  return {
-    source,
-    tab: tabsOf(source).includes(state.tab) ? state.tab : "profile",
-    type: state.type || (types.find((type) => type === usual_type) ?? types[0] ?? "cpu"),
-    shown,
-    range: readRange(state.range) ?? shown,
-    baseline: readRange(state.baseline),
-  };
-}
-
-/** @param {Range | null} range */
-const times = (range, prefix = "") =>
-  range ? { [`${prefix}from`]: writeTime(range.start), [`${prefix}to`]: writeTime(range.end) } : {};
-
-/**
- * @param {string} summary
- * @returns {View}
- */
-const message = (summary) => ({ summary, notes: [], graph: null, tables: () => [] });
-
-/**
+ * @param {View} view
  * @param {Choice} choice
- * @returns {Promise<View>}
  */
-async function viewOf({ source, tab, type, range, baseline }) {
-  if (tab === "status") return statusView(source.status ?? {});
-  if (source.has_times && !source.span)
-    return message(source.is_live ? "Waiting for the first window…" : "There are no windows.");
-  if (tab === "syscalls") return asked.syscalls.get(route("page/syscalls", { ...times(range), selector: selector() }));
-  const subject = {
-    type,
-    ...times(range),
-    selector: state.idle && hidesIdle(type) ? selector('idle=~".*"') : selector(),
-  };
-  if (tab === "profile") return asked.profile.get(route("page/profile", subject));
-  if (!baseline)
-    return message("Select a range on the timeline, and press Use as baseline. Dragging with Shift does both.");
-  if (!state.range || state.range === state.baseline)
-    return message("Now select the range to compare with the baseline.");
-  const view = await asked.comparison.get(route("page/comparison", { ...subject, ...times(baseline, "baseline_") }));
-  const overlaps = range && baseline.start < range.end && range.start < baseline.end;
-  const notes = overlaps ? ["the ranges overlap, which hides part of any change", ...view.notes] : view.notes;
-  return { ...view, notes, summary: `Against ${format.range(baseline)}: ${view.summary}` };
-}
-
-/** @param {View} view */
-function showView(view) {
-  byId("summary").textContent = view.summary;
-  showNotes("notes", view.notes);
-  refill(byId("tables"), ...view.tables());
-  showGraph(view.graph);
-}
-
-/**
- * The timeline of all that is shown, and the services of the selection.
- * @param {Choice} choice
- * @returns {Promise<Timeline[]>}
- */
-async function timelinesOf({ source, shown, range }) {
-  if (source.has_times && !shown) return [];
-  const service = source.has_times ? state.service : "";
-  const whole = asked.timeline.get(route("page/timeline", { ...times(shown), selector: state.selector, service }));
-  const selected = () => asked.services.get(route("page/timeline", { ...times(range), selector: state.selector }));
-  return Promise.all([whole, range === shown ? whole : selected()]);
-}
-
-/**
- * @param {Choice} choice
- * @returns {Promise<Findings | null>}
- */
-async function findingsOf({ source, range }) {
-  if (source.has_times && !source.span) return null;
-  return asked.findings.get(route("page/findings", { ...times(range), selector: selector() }));
+function showView({ summary, notes = [], hiddenIdle = 0, lead, graph, tables }, { tab, type, own }) {
+  byId("meaning").textContent = graph && tab === "profile" ? `· ${meaningOf(type)}` : "";
+  byId("summary").replaceChildren(summary);
+  byId("idle-hidden").textContent = hiddenIdle > 0 ? `(${weight(hiddenIdle)} hidden)` : "";
+  showNotes("notes", notes);
+  refill(byId("lead"), ...(lead?.() ?? []));
+  refill(byId("tables"), ...(tables?.(Boolean(own)) ?? []));
+  showGraph(graph ?? null);
 }
 
 /** @param {unknown} error */
-const explain = (error) => (error instanceof Error ? error.message : String(error));
+function explain(error) {
+  // Any other is a bug of the page, whose stack belongs in the console.
+  if (!(error instanceof Refused || error instanceof Unavailable || error instanceof DOMException)) reportError(error);
+  return error instanceof Error ? error.message : String(error);
+}
 
-async function render() {
-  const turn = ++newest;
+/**
+ * @param {Choice} choice
+ * @param {() => boolean} isCurrent
+ */
+async function showParts(choice, isCurrent) {
   /**
-   * Dims a part until its answer is there. After a failure it shows the cause, and nothing stale.
-   * @type {<T>(id: string, problemId: string, answer: Promise<T>, nothing: T, show: (answer: T) => void) => Promise<void>}
+   * Dims a part until its answer is there. After a refusal it shows the cause, and nothing stale.
+   * @type {<T>(id: string, answer: Promise<T>, nothing: T, show: (answer: T) => void) => Promise<T>}
    */
-  const fill = async (id, problemId, answer, nothing, show) => {
+  const fill = async (id, answer, nothing, show) => {
     byId(id).classList.add("loading");
-    let problem = "";
+    let problem = null;
     const found = await answer.catch((error) => {
+      if (error instanceof Unavailable) throw error;
       problem = explain(error);
       return nothing;
     });
-    if (turn !== newest) return;
+    await betweenClicks();
+    if (!isCurrent()) return found;
     byId(id).classList.remove("loading");
-    byId(problemId).textContent = problem;
+    showProblem(id, problem);
     show(found);
+    return found;
   };
+  const timelines = fill("chart", timelinesOf(choice), [], ([whole, selected]) => {
+    byId("chart").hidden = !whole;
+    if (whole && choice.shown) showTimeline(choice.shown, whole, Boolean(choice.idle));
+    showNotes("timeline-notes", whole && choice.range ? [...whole.notes, ...overhang(choice.range, selected)] : []);
+  });
+  const view = fill("content", viewOf(choice), { summary: "" }, (found) => showView(found, choice));
+  const findings = fill("findings", findingsOf(choice), null, showFindings);
+  // The findings decide the order of the services, so their list waits for both.
+  const services = fill("sidebar", Promise.all([timelines, findings]), [[], null], ([[, selected], found]) => {
+    showServices(selected ?? null, found?.findings ?? []);
+    const isNeeded = choice.source.has_times || state.service || state.selector || selected?.services.length;
+    byId("sidebar").hidden = !isNeeded;
+  });
+  await Promise.all([view, services]);
+}
 
+/** @param {() => boolean} isCurrent */
+async function showPage(isCurrent) {
+  await checkLink();
+  const source = await sourceOf(wantsNewest());
+  await betweenClicks();
+  if (!isCurrent()) return;
+  const choice = choose(source);
+  showProblem("source", source.problem);
+  showProblem("download", null);
+  showNotes("link-notes", opened.notes);
+  byId("layout").hidden = false;
+  if (source.has_times) byId("sidebar").hidden = false;
+  showControls(choice);
+  showRange(choice);
+  showSelector(() => labelsOf(choice));
+  byId("download").onclick = () => downloadOf(choice).catch((error) => showProblem("download", explain(error)));
+  await showParts(choice, isCurrent);
+  // Otherwise nothing is asked for unbidden: a forgotten tab costs the node nothing.
+  if (isCurrent() && source.is_live && !source.span) timer = setTimeout(renderAnew, 1000);
+}
+
+async function render() {
+  const turn = ++newest;
   document.body.ariaBusy = "true";
-  clearTimeout(poll);
-  try {
-    const source = await asked.source.get("page/source");
-    if (turn !== newest) return;
-    const choice = choose(source);
-    byId("source-problem").textContent = source.problem;
-    byId("layout").hidden = false;
-    if (source.has_times) byId("sidebar").hidden = false;
-    showControls(choice);
-    byId("download").onclick = () => {
-      const url = route("page/pprof", { type: choice.type, ...times(choice.range), selector: selector() });
-      download(url, `${choice.type}.pb.gz`).catch((error) => (byId("view-problem").textContent = explain(error)));
-    };
-    await Promise.all([
-      fill("chart", "timeline-problem", timelinesOf(choice), [], ([whole, selected]) => {
-        byId("chart").hidden = !whole;
-        if (whole && choice.shown) showTimeline(choice.shown, whole);
-        showNotes("timeline-notes", whole?.notes ?? []);
-        showServices(selected ?? null);
-        byId("sidebar").hidden = !source.has_times && !state.service && !state.selector && !selected?.services.length;
-      }),
-      fill("content", "view-problem", viewOf(choice), message(""), showView),
-      fill("findings", "findings-problem", findingsOf(choice), null, showFindings),
-    ]);
-    // Otherwise nothing is asked for unbidden: a forgotten tab costs the node nothing.
-    if (turn === newest && source.is_live && !source.span) poll = setTimeout(reload, 1000);
-  } catch (error) {
-    if (turn !== newest) return;
-    byId("source-problem").textContent = explain(error);
-    byId("layout").hidden = true;
-    byId("refresh").hidden = false;
-  }
-  if (turn === newest) document.body.ariaBusy = "false";
+  clearTimeout(timer);
+  const failure = await showPage(() => turn === newest).then(() => null, explain);
+  if (turn !== newest) return;
+  failures = failure === null ? 0 : failures + 1;
+  showProblem("server", failure && `${failure}. The page keeps trying, and is out of date until then.`);
+  document.body.classList.toggle("offline", failure !== null);
+  if (failure !== null) timer = setTimeout(renderAnew, Math.min(500 * 2 ** failures, LONGEST_PAUSE_MS));
+  document.body.ariaBusy = "false";
 }
 
-function reload(changes = {}) {
-  for (const latest of Object.values(asked)) latest.forget();
-  update(changes);
+function renderAnew() {
+  forgetAnswers();
+  render();
 }
 
-byId("refresh").onclick = () => reload({ end: "", range: "" });
+byId("refresh").onclick = () => {
+  forgetAnswers();
+  update({ end: "", range: "" });
+};
 startTheme(redraw);
-onChange(render);
-render();
+follow(render);

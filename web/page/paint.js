@@ -12,12 +12,13 @@ const PADDING = 4;
 /** Brackets, and what ends a package or a namespace. A compiler's suffix, such as `.cold`, is no name of its own. */
 const SIGNS = /[<([{]|[>)\]}]|::(?![{<])|\/|\.(?!\d|func\d|(?:so|cold|part|isra|constprop|llvm|lto_priv)\b)/g;
 
-/** Hue, its spread and saturation for each kind of frame: a program's, the kernel's, a thread or service, a marker. */
+/** Hue, its spread and saturation for each kind of frame: a program's, the kernel's, a thread or service, a marker, and the reason of a wait. */
 const KINDS = [
   [16, 30, 88],
   [192, 26, 62],
   [220, 0, 14],
   [262, 0, 34],
+  [140, 0, 36],
 ];
 
 /**

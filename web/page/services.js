@@ -5,12 +5,14 @@ import * as format from "./format.js";
 import { matcher } from "./search.js";
 import { state, update } from "./state.js";
 
-/** @import { Threads, Timeline } from "./answers.js" */
+/** @import { Finding, Threads, Timeline } from "./answers.js" */
 
 const [list, filter] = [byId("services"), typed("service-filter", HTMLInputElement)];
 
 /** @type {Timeline | null} */
 let shown = null;
+/** @type {Map<string, number>} How many findings each service has. The one with the most important comes first. */
+let counts = new Map();
 
 /** @param {Threads} threads */
 function bar({ running, waits }) {
@@ -31,34 +33,48 @@ function bar({ running, waits }) {
 function entry(service, threads) {
   const name = service || "All services";
   const button = make("button", "", make("span", "name", name));
+  const count = counts.get(service);
+  const badge = make("span", "badge", count ? String(count) : "");
+  if (count) badge.title = badge.ariaLabel = count === 1 ? "1 finding" : `${count} findings`;
+  button.append(badge);
   if (threads) button.append(make("span", "faint", format.threads(threads.running)), bar(threads));
   button.value = service;
-  button.title = threads ? `${name}: ${format.states(threads)}` : name;
+  button.title = threads ? `${name}. Threads on average: ${format.states(threads)}` : name;
   button.ariaPressed = String(service === state.service);
   // The arrows move within the list, so Tab needn't pass through all of it.
   button.tabIndex = service === state.service ? 0 : -1;
-  button.onclick = () => update({ service, zoom: "" });
+  // A whole name was picked from the last service's profile, and would find nothing in the next.
+  button.onclick = () => update({ service, zoom: "", ...(state.search.startsWith('"') ? { search: "" } : {}) });
   return make("li", "", button);
 }
 
-/** @param {Timeline | null} timeline */
-export function showServices(timeline) {
-  shown = timeline;
+function drawList() {
   const accepts = matcher(filter.value) ?? (() => true);
-  const services = (timeline?.services ?? []).filter(({ name }) => accepts(name) || name === state.service);
-  const entries = services.map(({ name, threads }) => entry(name, threads));
-  if (state.service && !services.some(({ name }) => name === state.service)) entries.push(entry(state.service, null));
-  refill(list, entry("", timeline?.all ?? null), ...entries);
-  const rest = timeline?.more_services;
+  const threads = new Map(shown?.services.map((it) => [it.name, it.threads]));
+  const names = [...new Set([...counts.keys(), ...threads.keys(), state.service])];
+  const listed = names.filter((name) => name && (accepts(name) || name === state.service));
+  refill(list, entry("", shown?.all ?? null), ...listed.map((name) => entry(name, threads.get(name) ?? null)));
+  const rest = shown?.more_services;
   byId("services-rest").textContent = rest
-    ? `${format.count(rest)} quieter ones are left out. A selector finds them.`
+    ? `${format.count(rest)} quieter services are not listed. Find them with a selector.`
     : "";
+}
+
+/**
+ * Those with findings come first, and then the busiest.
+ * @param {Timeline | null} timeline
+ * @param {Finding[]} findings
+ */
+export function showServices(timeline, findings) {
+  [shown, counts] = [timeline, new Map()];
+  for (const { service } of findings) counts.set(service, (counts.get(service) ?? 0) + 1);
+  drawList();
 }
 
 export function focusServices() {
   [...list.querySelectorAll("button")].find((button) => button.value === state.service)?.focus();
 }
 
-filter.oninput = () => showServices(shown);
+filter.oninput = drawList;
 onKeys(filter, { ArrowDown: () => focusNext(list, 1) });
 onKeys(list, { ArrowDown: () => focusNext(list, 1), ArrowUp: () => focusNext(list, -1) });

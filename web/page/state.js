@@ -1,17 +1,19 @@
 // The view's state. All of it lies in the URL's fragment, so a link or the Back button restores it.
 
-/** @import { Range } from "./answers.js" */
+import { readRange, readTime } from "./times.js";
 
 const DEFAULTS = {
   tab: "profile",
   type: "",
   service: "",
   selector: "",
+  // Whether idle waits are shown, and whether stacks are folded into the user's own functions.
   idle: "",
+  own: "",
   search: "",
   zoom: "",
   sort: "",
-  // The timeline's length in seconds, and its end. Without one it ends with the newest window.
+  // The timeline's length in seconds, and its end. Without one it ends with the newest data.
   last: "900",
   end: "",
   // The selection, and the baseline of a comparison.
@@ -22,27 +24,64 @@ const DEFAULTS = {
 /** @typedef {typeof DEFAULTS} State */
 
 const NAMES = /** @type {(keyof State)[]} */ (Object.keys(DEFAULTS));
-const LATEST_TIME = Date.UTC(2286, 0);
 
-function read() {
-  const given = new URLSearchParams(location.hash.slice(1));
-  const found = { ...DEFAULTS };
-  for (const name of NAMES) found[name] = given.get(name) ?? found[name];
-  return found;
+/** @type {Partial<Record<keyof State, [(text: string) => unknown, string]>>} Each test, and what it asks for. */
+const FORMS = {
+  last: [(text) => Number(text) >= 0.001 && Number(text) < 1e10, "a number of seconds"],
+  end: [readTime, "a complete time"],
+  range: [readRange, "two complete times, the earlier first"],
+  baseline: [readRange, "two complete times, the earlier first"],
+};
+
+export const state = { ...DEFAULTS };
+
+/** Of the link that was opened last: what was ignored in it, and whether the server has yet to check its selector. */
+export const opened = { notes: /** @type {string[]} */ ([]), isUnchecked: false };
+
+/** The fragment of a link to this view, after some changes. */
+export function fragment(/** @type {Partial<State>} */ changes = {}) {
+  const next = { ...state, ...changes };
+  const pairs = NAMES.filter((name) => next[name] !== DEFAULTS[name]).map((name) => [name, next[name]]);
+  return `#${new URLSearchParams(pairs)}`.replaceAll("%3A", ":").replaceAll("%2F", "/");
 }
 
-export const state = read();
+/**
+ * Goes on without a part of the link, and says so.
+ * @param {keyof State} name
+ * @param {string} cause
+ */
+export function ignore(name, cause) {
+  opened.notes.push(`The link's ${name}=${state[name]} was ignored, and the default is shown: ${cause}.`);
+  state[name] = DEFAULTS[name];
+  history.replaceState(null, "", fragment());
+}
 
-/** @type {() => void} */
-let render = () => {};
+function readLink() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  for (const name of NAMES) state[name] = given.get(name) || DEFAULTS[name];
+  // System calls have had a tab of their own, and people keep their links.
+  if (state.tab === "syscalls") Object.assign(state, { tab: "profile", type: "syscalls" });
+  const unknown = [...given.keys()].filter((name) => !Object.hasOwn(DEFAULTS, name));
+  opened.notes = unknown.map((name) => `The link's "${name}" was ignored: the page has no such setting.`);
+  opened.isUnchecked = state.selector !== "";
+  for (const name of NAMES) {
+    const form = FORMS[name];
+    if (form && state[name] && !form[0](state[name])) ignore(name, `it should be ${form[1]}`);
+  }
+}
 
-/** @param {() => void} listener */
-export function onChange(listener) {
+/** @type {() => Promise<void>} */
+let render = async () => {};
+
+/** Calls `listener` now, and after each change. */
+export function follow(/** @type {() => Promise<void>} */ listener) {
   render = listener;
-  addEventListener("hashchange", () => {
-    Object.assign(state, read());
+  const open = () => {
+    readLink();
     render();
-  });
+  };
+  addEventListener("hashchange", open);
+  open();
 }
 
 /**
@@ -51,41 +90,8 @@ export function onChange(listener) {
  */
 export function update(changes, { isSmallStep = false } = {}) {
   Object.assign(state, changes);
-  const pairs = NAMES.filter((name) => state[name] !== DEFAULTS[name]).map((name) => [name, state[name]]);
-  const fragment = `#${new URLSearchParams(pairs)}`.replaceAll("%3A", ":").replaceAll("%2F", "/");
-  if (fragment !== (location.hash || "#")) history[isSmallStep ? "replaceState" : "pushState"](null, "", fragment);
-  render();
-}
-
-/** @param {number} millis */
-export const writeTime = (millis) => new Date(millis).toISOString();
-
-/** @param {Range} range */
-export const writeRange = ({ start, end }) => `${writeTime(start)}/${writeTime(end)}`;
-
-/**
- * A link that was cut or mistyped is refused, as ignoring it would show another time.
- * @param {string} text
- */
-export function readTime(text) {
-  const millis = /^\d{4}-.*Z$/.test(text) ? Date.parse(text) : NaN;
-  if (millis >= 0 && millis < LATEST_TIME) return millis;
-  throw new Error(`The link has "${text}" where a time such as 2026-01-31T12:00:00Z belongs.`);
-}
-
-/**
- * @param {string} text
- * @returns {Range | null}
- */
-export function readRange(text) {
-  if (!text) return null;
-  const [start, end = ""] = text.split("/");
-  return { start: readTime(start), end: readTime(end) };
-}
-
-/** The typed selector with the chosen service, and any further terms. */
-export function selector(/** @type {string[]} */ ...more) {
-  const typed = state.selector.trim().replace(/^\{(.*)\}$/s, "$1");
-  const service = state.service && `service_name="${state.service.replace(/["\\]/g, "\\$&")}"`;
-  return `{${[service, ...more, typed.trim()].filter(Boolean).join(",")}}`;
+  opened.notes = [];
+  const next = fragment();
+  if (next !== (location.hash || "#")) history[isSmallStep ? "replaceState" : "pushState"](null, "", next);
+  return render();
 }

@@ -1,30 +1,60 @@
-// The view of an agent's status, or of a recording's manifest. It shows every key, so it needn't know them.
+// The view of an agent's status, or of a recording's manifest. It also shows the keys that it doesn't know.
 
-import { make } from "./dom.js";
+import { age } from "./age.js";
+import { make, withCode } from "./dom.js";
 import * as format from "./format.js";
 import { table } from "./table.js";
+import { partsIn, verdict } from "./trust.js";
 
-/** @import { View } from "./answers.js" */
-/** @typedef {{ name: string, state: string, reason: string, cure?: string }} Part */
+/** @import { Loss, Part, Source, View } from "./answers.js" */
 
-const STATES = ["ok", "degraded", "failed", "off"];
+const STATES = ["failed", "degraded", "ok", "off"];
 const OWN_COLUMNS = ["name", "state", "reason", "cure"];
 /** Their numbers are fractions. */
-const SHARES = ["overhead", "observed"];
-
-/**
- * @param {unknown} value
- * @returns {value is Part}
- */
-const isPart = (value) => value instanceof Object && "state" in value && "name" in value;
+const SHARES = ["overhead", "observed", "stolen_share"];
+/** The table of losses has these. */
+const OF_LOSSES = ["lost", "execs"];
+const FIRST_SECTIONS = ["signals", "exporters"];
+const NAMES = new Map([
+  ["gap_seconds", "time without data"],
+  ["overhead", "CPU overhead in the last interval"],
+  ["host", "in all, as a share of all CPUs"],
+  ["busiest_cpu", "kernel hooks alone, on the busiest CPU"],
+  ["observed", "share of the time observed"],
+  ["stacks", "stacks taken"],
+  ["stolen_share", "CPU time stolen by the hypervisor"],
+  ["period_nanos", "sampling period"],
+  ["cpu", "CPU"],
+  ["queued_bytes", "queued"],
+]);
+/** @type {Record<Loss["weight"], [string, string]>} */
+const WEIGHTS = { serious: ["failed", "matters"], minor: ["degraded", "minor"], negligible: ["off", "negligible"] };
 
 /** @param {string} key */
-const words = (key) =>
-  key.charAt(0).toUpperCase() +
-  key
-    .slice(1)
-    .replace(/(_unix)?_nanos$/, "")
-    .replaceAll("_", " ");
+const words = (key) => NAMES.get(key) ?? key.replace(/(_unix)?_(nanos|seconds)$/, "").replaceAll("_", " ");
+
+/** @param {string} key */
+const heading = (key) => words(key).replace(/^./, (first) => first.toUpperCase());
+
+/** @param {Record<string, number>} ends How many stacks ended in each way. */
+function describeStacks(ends) {
+  const all = Object.values(ends).reduce((sum, count) => sum + count, 0);
+  const cut = all - (ends.root ?? 0) - (ends.recovered ?? 0);
+  return `${format.count(all)}, of which ${cut > 0 ? `${format.count(cut)} (${format.percent(cut, all)})` : "none"} truncated`;
+}
+
+/**
+ * @param {string} key
+ * @param {number} value
+ * @param {boolean} isShare
+ */
+function number(key, value, isShare) {
+  if (key.endsWith("unix_nanos")) return new Date(value / 1e6).toJSON() ?? String(value);
+  if (key.endsWith("_nanos")) return format.weight(value);
+  if (key.endsWith("_seconds")) return format.duration(value);
+  if (key.endsWith("_bytes")) return format.weight(value, "bytes");
+  return isShare ? format.percent(value, 1) : Number.isInteger(value) ? format.count(value) : String(value);
+}
 
 /**
  * @param {string} key
@@ -32,75 +62,76 @@ const words = (key) =>
  * @returns {string}
  */
 function text(key, value, isShare = SHARES.includes(key)) {
-  if (typeof value === "number") {
-    if (key.endsWith("unix_nanos")) return new Date(value / 1e6).toJSON() ?? String(value);
-    if (key.endsWith("_nanos")) return format.weight(value);
-    return isShare ? format.percent(value, 1) : Number.isInteger(value) ? format.count(value) : String(value);
-  }
-  if (!(value instanceof Object)) return String(value ?? "unknown");
+  if (typeof value === "number") return number(key, value, isShare);
+  if (!(value instanceof Object)) return String(value ?? "not measured");
   if (Array.isArray(value)) {
     return value.map((item) => text("", item)).join(value[0] instanceof Object ? "\n" : " ") || "none";
   }
-  const parts = Object.entries(value).filter(([, its]) => isShare || its !== 0);
-  /** @type {(pair: [string, unknown]) => string} */
-  const write = ([name, its]) =>
-    `${name} ${its instanceof Object ? `(${text(name, its, isShare)})` : text(name, its, isShare)}`;
-  return parts.map(write).join(", ") || "none";
+  const pairs = Object.entries(value).filter(([, its]) => isShare || (its !== 0 && its?.length !== 0));
+  if (key === "stacks") return pairs.map(([signal, ends]) => `${signal}: ${describeStacks(ends ?? {})}`).join("\n");
+  const lines = pairs.map(
+    ([name, its]) => `${key === "observed" ? name : `${words(name)}:`} ${text(name, its, isShare)}`,
+  );
+  return lines.join(key === "overhead" ? "\n" : ", ") || "none";
 }
 
 /** @param {Part} part */
 function explain(part) {
   const { reason, cure } = part;
-  const counts = Object.fromEntries(Object.entries(part).filter(([key]) => !OWN_COLUMNS.includes(key)));
-  const rest = text("", counts);
-  const more = [cure && `To mend it: ${cure}`, rest !== "none" && rest].filter(Boolean);
-  return make("span", "", reason ?? "", make("span", "faint", more.map((line) => `\n${line}`).join("")));
+  const counts = text("", Object.fromEntries(Object.entries(part).filter(([key]) => !OWN_COLUMNS.includes(key))));
+  const advice = cure ? `\nWhat to do: ${cure}` : "";
+  const rest = make("span", "faint", counts === "none" ? "" : `\n${counts}`);
+  return make("span", "", ...withCode(format.sentence(reason ?? "") + advice), rest);
 }
 
 /**
- * How many of its parts fail, or leave something out. That is usual for features, as few machines offer all.
- * @param {Record<string, unknown>} status
+ * The worst come first.
+ * @param {string} key
+ * @param {Part[]} parts
  */
-export function problems(status) {
-  /** @type {(entry: [string, unknown]) => Part[]} */
-  const ofSection = ([key, value]) =>
-    [value]
-      .flat()
-      .filter(isPart)
-      .filter(({ state }) => state === "failed" || (state === "degraded" && key !== "features"));
-  return Object.entries(status).flatMap(ofSection).length;
-}
+const partTable = (key, parts) =>
+  table(
+    [
+      { heading: heading(key), style: "key", cell: (part) => part.name },
+      { heading: "", style: "state", cell: ({ state }) => make("span", STATES.includes(state) ? state : "", state) },
+      { heading: "", style: "prose", cell: explain },
+    ],
+    parts.toSorted((a, b) => STATES.indexOf(a.state) - STATES.indexOf(b.state)),
+  );
+
+/** @param {Source} source */
+const lossTable = ({ losses, is_live }) =>
+  table(
+    [
+      { heading: is_live ? "Lost since the agent started" : "Lost", style: "key", cell: (loss) => loss.cause },
+      { heading: "", style: "state", cell: ({ weight }) => make("span", ...WEIGHTS[weight]) },
+      { heading: "", style: "prose", cell: (loss) => format.sentence(loss.text) },
+    ],
+    losses,
+  );
 
 /**
- * @param {Record<string, unknown>} status
+ * @param {Source} source
  * @returns {View}
  */
-export function statusView(status) {
-  const sections = Object.entries(status).map(([key, value]) => ({ key, value, parts: [value].flat().filter(isPart) }));
-  const place = (/** @type {string} */ key) => (key === "signals" ? 0 : key === "build_ids" ? 2 : 1);
-  sections.sort((a, b) => place(a.key) - place(b.key));
-  const ofParts = sections
-    .filter(({ parts }) => parts.length > 0)
-    .map(({ key, parts }) =>
-      table(
-        [
-          { heading: words(key), style: "key", cell: (part) => part.name },
-          {
-            heading: "",
-            style: "state",
-            cell: ({ state }) => make("span", STATES.includes(state) ? state : "", state),
-          },
-          { heading: "", style: "prose", cell: explain },
-        ],
-        parts,
-      ),
-    );
-  const facts = table(
-    [
-      { heading: "Figures", style: "key", cell: ({ key }) => words(key) },
-      { heading: "", style: "prose", cell: ({ key, value }) => text(key, value) },
-    ],
-    sections.filter(({ parts }) => parts.length === 0),
-  );
-  return { summary: "", notes: [], graph: null, tables: () => [...ofParts, facts] };
+export function statusView(source) {
+  const status = source.status ?? {};
+  const keys = [...new Set([...FIRST_SECTIONS, ...Object.keys(status)])].filter((key) => key in status);
+  const hasParts = (/** @type {string} */ key) => partsIn(status[key]).length > 0;
+  const facts = keys.filter((key) => !hasParts(key) && !OF_LOSSES.includes(key));
+  facts.sort((a, b) => Number(a === "build_ids") - Number(b === "build_ids"));
+  const tables = [
+    ...(source.losses.length > 0 ? [lossTable(source)] : []),
+    ...keys.filter(hasParts).map((key) => partTable(key, partsIn(status[key]))),
+    table(
+      [
+        { heading: source.is_live ? "Agent" : "Recording", style: "key", cell: heading },
+        { heading: "", style: "prose", cell: (key) => text(key, status[key]) },
+      ],
+      facts,
+    ),
+  ];
+  const { text: sentence, style } = verdict(source);
+  const checked = source.is_live ? [make("span", "faint", " Checked ", age(source.now), ".")] : [];
+  return { summary: make("span", "", make("strong", `verdict ${style}`, sentence), ...checked), tables: () => tables };
 }

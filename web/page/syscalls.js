@@ -2,6 +2,7 @@
 
 import { make } from "./dom.js";
 import * as format from "./format.js";
+import { update } from "./state.js";
 import { searchable } from "./table.js";
 
 /** @import { SyscallRow, Syscalls, View } from "./answers.js" */
@@ -30,6 +31,22 @@ function histogram({ columns }) {
   return make("span", "histogram", ...bars);
 }
 
+/** @param {SyscallRow} row */
+const errnosOf = ({ errnos }) => errnos.split(", ").filter(Boolean);
+
+/** Each errno stays on one line with its count. */
+function errnoList(/** @type {SyscallRow} */ row) {
+  return make("span", "", ...errnosOf(row).flatMap((text, nth) => [nth > 0 ? ", " : "", make("span", "errno", text)]));
+}
+
+/** @param {SyscallRow} row */
+function callName({ name }) {
+  const button = Object.assign(make("button", "function", name), { value: name });
+  button.title = "Show the slowest of these calls, with their stacks";
+  button.onclick = () => update({ type: "tail", search: `"${name}"`, sort: "" });
+  return button;
+}
+
 /**
  * @param {Syscalls} syscalls
  * @returns {View}
@@ -51,11 +68,12 @@ export function syscallsView(syscalls) {
       : [];
   /** @type {Field<SyscallRow>[]} */
   const fields = [
-    { heading: "Service", style: "short", cell: (row) => row.workload },
-    { heading: "Call", style: "", cell: (row) => make("code", "", row.name) },
+    { heading: "Service", style: "short", cell: (row) => make("span", "", row.workload) },
+    { heading: "Call", style: "", cell: callName },
     figure("Calls", (row) => row.calls, format.count),
     ...margin(0),
     figure("Errors", (row) => row.errors, format.count),
+    { heading: "Errno", style: "errnos", cell: errnoList },
     ...ifAny("No result", (row) => row.no_result),
     ...ifAny("Untimed", (row) => row.untimed),
     { ...figure("Total", (row) => row.nanos, format.weight), cell: (row) => row.total },
@@ -64,19 +82,16 @@ export function syscallsView(syscalls) {
     { heading: "p99", style: "number", cell: (row) => row.p99 },
     {
       heading: make("span", "scale", ...["1 µs", "1 ms", "1 s"].map((text) => make("span", "", text))),
-      style: "",
+      style: "minor",
       cell: histogram,
     },
-    {
-      heading: "Errno",
-      style: "wide",
-      cell: ({ errnos }) => Object.assign(make("span", "", errnos), { title: errnos }),
-    },
   ];
+  /** @param {SyscallRow} row */
+  const terms = (row) => [row.name, row.workload, ...errnosOf(row).map((it) => it.split(" ")[0])];
+  if (syscalls.rows.length === 0) return { summary: "This selection has no system calls.", notes: syscalls.notes };
   return {
     summary: `${format.count(syscalls.calls)} calls in ${format.weight(syscalls.nanos)}`,
     notes: syscalls.notes,
-    graph: null,
-    tables: () => searchable(fields, syscalls, "total"),
+    tables: () => searchable(fields, syscalls, { terms, order: "total" }),
   };
 }

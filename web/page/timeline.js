@@ -2,7 +2,8 @@
 
 import { byId, make, onKeys } from "./dom.js";
 import * as format from "./format.js";
-import { readRange, state, update, writeRange, writeTime } from "./state.js";
+import { state, update } from "./state.js";
+import { readRange, writeRange } from "./times.js";
 
 /** @import { Column, Range, Threads, Timeline } from "./answers.js" */
 
@@ -14,7 +15,7 @@ import { readRange, state, update, writeRange, writeTime } from "./state.js";
 const LANES = [
   { name: "Running", heights: ({ running, stolen }) => [running, stolen] },
   { name: "Queued", heights: ({ waits }) => waits && [waits.queued, 0] },
-  { name: "Blocked", heights: ({ waits }) => waits && [waits.blocked, state.idle ? waits.idle : 0] },
+  { name: "Blocked", heights: ({ waits }) => waits && [waits.blocked, showsIdle ? waits.idle : 0] },
 ];
 /** The least height of a lane, in threads, so that noise doesn't look like load. */
 const LEAST_SCALE = 0.01;
@@ -28,9 +29,10 @@ const [selection, baseline] = [make("div", "selection"), make("div", "baseline",
 let columns = [];
 /** @type {Range} */
 let shown = { start: 0, end: 1 };
-/** The column where a selection began, and the one that moves. */
+let showsIdle = false;
+/** The column where a selection by keys began, and the one that moves. */
 let [anchor, head] = [0, 0];
-/** @type {HTMLElement | null} */
+/** @type {{ element: HTMLElement, from: number } | null} */
 let dragged = null;
 
 /** From 0 to 100. */
@@ -69,7 +71,7 @@ function drawLane({ name, heights }) {
     path.classList.add(layer);
     path.setAttribute("d", bars.join(""));
   }
-  const remark = all.some(Boolean) ? `peak ${format.threads(peak)}` : "not measured";
+  const remark = all.some(Boolean) ? `peak ${format.threads(peak)}` : all.length > 0 ? "not measured" : "no data";
   return { chart, legend: make("div", name.toLowerCase(), name, make("small", "faint", remark)) };
 }
 
@@ -102,9 +104,10 @@ function drawAxis() {
 /**
  * @param {Range} range
  * @param {Timeline} timeline
+ * @param {boolean} withIdle
  */
-export function showTimeline(range, timeline) {
-  [shown, columns] = [range, timeline.columns];
+export function showTimeline(range, timeline, withIdle) {
+  [shown, columns, showsIdle] = [range, timeline.columns, withIdle];
   const lanes = LANES.map(drawLane);
   byId("legend").replaceChildren(...lanes.map((lane) => lane.legend));
   area.replaceChildren(...lanes.map((lane) => lane.chart), ...gaps(), baseline, selection);
@@ -115,45 +118,67 @@ export function showTimeline(range, timeline) {
   cover(baseline, readRange(state.baseline));
 }
 
-const chosen = () => ({ start: columns[Math.min(anchor, head)].start, end: columns[Math.max(anchor, head)].end });
-
-/** The column under the pointer, or else the nearest. */
-function columnAt(/** @type {PointerEvent} */ event) {
-  const box = area.getBoundingClientRect();
-  const time = shown.start + ((event.clientX - box.left) / box.width) * (shown.end - shown.start);
-  const distances = columns.map(({ start, end }) => Math.max(start - time, time - end, 0));
-  return distances.indexOf(Math.min(...distances));
+/** A note if the data of a range reaches far past its ends. */
+export function overhang(/** @type {Range} */ range, /** @type {Timeline} */ { columns: its }) {
+  const covered = {
+    start: Math.min(range.start, its.at(0)?.start ?? Infinity),
+    end: Math.max(range.end, its.at(-1)?.end ?? 0),
+  };
+  const isWider = covered.end - covered.start > 1.25 * (range.end - range.start);
+  return isWider ? [`The agent stores whole intervals, so the figures below cover ${format.range(covered)}.`] : [];
 }
 
-/** @param {number} at */
-function describe(at) {
-  byId("pointed").textContent = `${format.clock(columns[at].start)}: ${format.states(columns[at].threads)}`;
+const chosen = () => ({ start: columns[Math.min(anchor, head)].start, end: columns[Math.max(anchor, head)].end });
+
+/** @param {PointerEvent} event */
+function timeAt(event) {
+  const box = area.getBoundingClientRect();
+  const share = Math.max(0, Math.min(1, (event.clientX - box.left) / box.width));
+  return Math.min(Math.round(shown.start + share * (shown.end - shown.start)), shown.end - 1);
+}
+
+/** @param {Range} range */
+const columnsIn = ({ start, end }) => columns.filter((column) => column.start <= end && start <= column.end);
+
+/**
+ * Whole columns. Within a gap it is that very time, so that no other passes for it.
+ * @param {number[]} times
+ * @returns {Range}
+ */
+function snapped(...times) {
+  const range = { start: Math.min(...times), end: Math.max(...times) + 1 };
+  const touched = columnsIn(range);
+  return touched.length > 0 ? { start: touched[0].start, end: touched[touched.length - 1].end } : range;
+}
+
+/** @param {Column | undefined} column */
+function describe(column) {
+  byId("pointed").textContent = column
+    ? `Threads at ${format.clock(column.start)}: ${format.states(column.threads)}`
+    : "No data then";
 }
 
 area.onpointerdown = (/** @type {PointerEvent} */ event) => {
-  if (event.button !== 0 || columns.length === 0) return;
+  if (event.button !== 0) return;
   area.setPointerCapture(event.pointerId);
-  anchor = head = columnAt(event);
-  dragged = cover(event.shiftKey ? baseline : selection, chosen());
+  dragged = { element: cover(event.shiftKey ? baseline : selection, snapped(timeAt(event))), from: timeAt(event) };
 };
 area.onpointermove = (/** @type {PointerEvent} */ event) => {
-  if (columns.length === 0) return;
-  describe(columnAt(event));
-  if (!dragged) return;
-  head = columnAt(event);
-  cover(dragged, chosen());
+  const time = timeAt(event);
+  describe(columnsIn({ start: time, end: time + 1 }).at(0));
+  if (dragged) cover(dragged.element, snapped(dragged.from, time));
 };
-area.onpointerup = () => {
+area.onpointerup = (/** @type {PointerEvent} */ event) => {
   if (!dragged) return;
-  const name = dragged === baseline ? "baseline" : "range";
+  const [name, range] = [dragged.element === baseline ? "baseline" : "range", snapped(dragged.from, timeAt(event))];
   dragged = null;
-  update({ [name]: writeRange(chosen()), end: writeTime(shown.end) });
+  update({ [name]: writeRange(range) });
 };
 area.onpointercancel = () => {
   dragged = null;
   update({});
 };
-area.onpointerleave = () => (byId("pointed").textContent = "");
+area.onpointerleave = area.onblur = () => (byId("pointed").textContent = "");
 new ResizeObserver(drawAxis).observe(area);
 
 /** @param {(at: number) => number} next Gives the column to move to. */
@@ -173,8 +198,8 @@ const move = (next) => (/** @type {KeyboardEvent} */ event) => {
   }
   head = Math.max(0, Math.min(columns.length - 1, next(range ? head : columns.length)));
   if (!event.shiftKey || !range) anchor = head;
-  describe(head);
-  update({ range: writeRange(chosen()), end: writeTime(shown.end) }, { isSmallStep: range !== null });
+  describe(columns[head]);
+  update({ range: writeRange(chosen()) }, { isSmallStep: range !== null });
 };
 
 onKeys(area, {

@@ -3,6 +3,8 @@
 /** @import { Frames } from "./answers.js" */
 
 export const ROOT = 0;
+/** The kind of a frame that says why the stacks below it wait. */
+const REASON = 4;
 
 /**
  * One step of FNV-1a.
@@ -35,13 +37,17 @@ export class Tree {
     this.nameHash = Uint32Array.from(frames.names, hashOf);
     /** Of the names that lead to it, which outlast a reload as its index doesn't. */
     this.pathHash = new Uint32Array(size);
+    /** The same without a wait's reason. */
+    this.callHash = new Uint32Array(size);
 
     const [path, nextLeft] = [[ROOT], [0]];
     for (let node = 1; node < size; node++) {
       while (path.length > depth[node]) this.end[/** @type {number} */ (path.pop())] = node;
       const level = path.length - 1;
       this.parent[node] = path[level];
-      this.pathHash[node] = mix(this.pathHash[path[level]], this.nameHash[name[node]] + frames.kinds[name[node]]);
+      const [kind, callers] = [frames.kinds[name[node]], this.callHash[path[level]]];
+      this.pathHash[node] = mix(this.pathHash[path[level]], this.nameHash[name[node]] + kind);
+      this.callHash[node] = kind === REASON ? callers : mix(callers, this.nameHash[name[node]] + kind);
       this.left[node] = nextLeft[level + 1] = nextLeft[level];
       nextLeft[level] += width[node];
       path.push(node);
@@ -58,11 +64,11 @@ export class Tree {
     return node === ROOT ? "" : `${this.frames.depth[node]}-${this.pathHash[node].toString(36)}`;
   }
 
-  /** The root, if no node has that id. */
+  /** The root, if no node has that id. An id that names no reason finds the first wait with its calls. */
   find(/** @type {string} */ id) {
     const [depth, hash] = [parseInt(id), parseInt(id.split("-")[1], 36)];
     const node = this.pathHash.findIndex((its, at) => its === hash && this.frames.depth[at] === depth);
-    return Math.max(node, ROOT);
+    return node < 0 ? Math.max(this.callHash.indexOf(hash), ROOT) : node;
   }
 
   /** @param {number} node */

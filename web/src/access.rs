@@ -38,7 +38,7 @@ fn is_local(client: IpAddr, headers: &HeaderMap) -> bool {
     is_loopback(client) && host.is_some_and(names_loopback)
 }
 
-const REMOTE: &str = "this route answers only on loopback, as localhost or 127.0.0.1";
+const REMOTE: &str = "without a token, this route answers only over loopback, at localhost or 127.0.0.1";
 
 /// Fails with why the client isn't let in, and how it can be.
 async fn check_user(connection: &Connection, headers: &HeaderMap, group: Option<String>) -> Result<(), String> {
@@ -70,10 +70,11 @@ fn refusal(token: &Result<Option<Secret>, String>, otherwise: &str) -> Response 
             let words = format!("this route needs the bearer token\n{otherwise}");
             (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], words).into_response()
         }
-        Ok(None) => {
-            (StatusCode::FORBIDDEN, format!("{otherwise}http.token_file lets in any client that has its token\n"))
-                .into_response()
-        }
+        Ok(None) => (
+            StatusCode::FORBIDDEN,
+            format!("{otherwise}to allow other clients, set http.token_file and send its content as a bearer token\n"),
+        )
+            .into_response(),
         Err(_) => {
             (StatusCode::SERVICE_UNAVAILABLE, "the agent can't read a token from http.token_file\n").into_response()
         }

@@ -149,14 +149,14 @@ pub(crate) async fn syscalls(State(app): Shared, Query(parameters): Query<Parame
 }
 
 fn not_running(signal: &str) -> Refusal {
-    refuse(StatusCode::CONFLICT)(format!("the {signal} signal doesn't run; see /api/v1/status"))
+    refuse(StatusCode::CONFLICT)(format!("the {signal} signal isn't running; /api/v1/status says why"))
 }
 
 fn not_captured(kind: &ProfileKind) -> Refusal {
     match kind {
         ProfileKind::Event(name) if &**name == syscalls::TYPE => bad("system calls are at /api/v1/syscalls"),
         ProfileKind::Event(name) => bad(format!(
-            "{name:?} is neither cpu, offcpu, wall, wakeups, tail, syscalls, tasks, heap, alloc, growth or resident, nor an event that is sampled"
+            "there is no profile type {name:?}; choose cpu, offcpu, wall, wakeups, tail, syscalls, tasks, heap, alloc, growth, resident, or an event that the agent samples"
         )),
         ProfileKind::Wakeups | ProfileKind::Tail => not_running(kind.name()),
         _ => not_running(kind.signal().map_or(kind.name(), |signal| signal.name())),

@@ -29,7 +29,8 @@ pub(crate) struct Slot {
 
 impl Slot {
     pub fn take(app: &Arc<App>) -> Result<Self, Refusal> {
-        let busy = |_| refuse(StatusCode::TOO_MANY_REQUESTS)("other profiles are being made; try again");
+        let busy =
+            |_| refuse(StatusCode::TOO_MANY_REQUESTS)("the agent is busy with other queries; try again in a moment");
         Ok(Self { app: app.clone(), permit: app.profile_slots.clone().try_acquire_owned().map_err(busy)? })
     }
 

@@ -1,7 +1,7 @@
 //! Bursts of failing system calls.
 
 use super::samples::{Function, heaviest_function, own_functions};
-use super::{Finding, service_of};
+use super::{Finding, Proof, service_of};
 use crate::own::OwnCode;
 use sojourn_model::{Estimate, Profile, Syscalls, errno, labels};
 use std::collections::BTreeMap;
@@ -60,6 +60,7 @@ pub fn findings(calls: &Syscalls, tail: &Option<Profile>, seconds: f64) -> Vec<F
         };
         let text = format!("`{call}` fails with {errno} {often} times a second{place}.");
         let finding = Finding::new(service, "errors", function, time / seconds, text);
+        let finding = Finding { proof: Some(Proof::Errno(errno.into())), ..finding };
         // Among themselves they go by their rate. A loop of them is the cause of its own CPU time.
         Some(Finding { importance: (4.0 * finding.average).max(IMPORTANCE * rate / (rate + least.1)), ..finding })
     };

@@ -3,7 +3,7 @@
 use super::samples::{Function, heaviest_function, own_functions};
 use super::{Evidence, Finding, service_of};
 use crate::{describe_bytes, own::OwnCode};
-use sojourn_model::{Frame, FrameKind, Growing, Labels, Profile, Stack, Value, labels};
+use sojourn_model::{Frame, FrameKind, Growing, Labels, Profile, ProfileKind, Stack, Value, labels};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// They rank as so many waiting threads do.
@@ -115,7 +115,10 @@ fn leak(evidence: &Evidence, leaks: &Profile, service: &str, entries: &Entries<'
         rate *= Some(1.0 - bytes_of(&managed) / kept).filter(|&share| share >= LEAST_NATIVE_SHARE)?;
         growth = charge(profile, &native, service);
     }
-    let (function, cause) = culprit(charge(leaks, entries, service), &growth, rate * seconds);
+    let in_heap = charge(leaks, entries, service);
+    let kind =
+        if in_heap.iter().any(|(function, _)| function.is_some()) { ProfileKind::Heap } else { ProfileKind::Growth };
+    let (function, cause) = culprit(in_heap, &growth, rate * seconds);
     let fastest = entries.iter().max_by_key(|(_, value)| value.weight);
     let headroom =
         fastest.and_then(|(stack, value)| headroom(evidence, &stack.labels, value.weight.max(1) as f64 / HOUR));
@@ -124,7 +127,7 @@ fn leak(evidence: &Evidence, leaks: &Profile, service: &str, entries: &Entries<'
         describe_bytes((60.0 * rate) as u64),
         headroom.unwrap_or_default()
     );
-    Some(Finding { importance: LEAK_IMPORTANCE, ..Finding::new(service, "leak", function, rate, text) })
+    Some(Finding { importance: LEAK_IMPORTANCE, ..Finding::new(service, "leak", function, rate, text) }.shown_in(kind))
 }
 
 fn kill(evidence: &Evidence, kills: &Profile, service: &str, entries: &Entries<'_>, seconds: f64) -> Finding {
@@ -138,6 +141,7 @@ fn kill(evidence: &Evidence, kills: &Profile, service: &str, entries: &Entries<'
     let text = format!("{who} OOM-killed while using {}{limit}.{cause}", describe_bytes(peak));
     let grown = peaks.min(growth.iter().map(|(_, bytes)| bytes).sum());
     Finding { importance: KILL_IMPORTANCE, ..Finding::new(service, "oom", function, grown / seconds, text) }
+        .shown_in(ProfileKind::Growth)
 }
 
 pub fn findings(evidence: &Evidence, seconds: f64) -> Vec<Finding> {

@@ -15,7 +15,7 @@ mod threads;
 
 use samples::{Function, Sample};
 use serde::{Deserialize, Serialize};
-use sojourn_model::{Frame, Labels, Profile, ProfileKind, Syscalls, labels};
+use sojourn_model::{Frame, Labels, Profile, ProfileKind, Reason, Syscalls, labels};
 use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt, time::Duration};
 
@@ -37,6 +37,18 @@ pub struct Finding {
     /// What it is ranked by: `average`, weighed by how much else it holds up.
     #[serde(skip)]
     importance: f64,
+    /// Unknown for a finding that was read from JSON.
+    #[serde(skip)]
+    pub(crate) proof: Option<Proof>,
+}
+
+/// Where a reader can check a finding.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Proof {
+    /// Under its function, in the profile of this kind.
+    Stacks(ProfileKind),
+    /// Among the system calls.
+    Errno(String),
 }
 
 impl Finding {
@@ -50,7 +62,23 @@ impl Finding {
             average,
             text,
             importance: average,
+            proof: None,
         }
+    }
+
+    fn shown_in(self, kind: ProfileKind) -> Self {
+        Self { proof: Some(Proof::Stacks(kind)), ..self }
+    }
+
+    /// For a finding about threads, which was made from the profile `time`.
+    fn shown_in_part_of(self, time: &ProfileKind) -> Self {
+        let kind = match Reason::ALL.into_iter().find(|reason| reason.name() == self.reason) {
+            None => ProfileKind::Cpu,
+            // These name the function that runs or allocates, which needn't be the one that waits.
+            Some(Reason::RunQueue | Reason::Throttled | Reason::Gc) => time.clone(),
+            Some(_) => ProfileKind::OffCpu,
+        };
+        self.shown_in(kind)
     }
 }
 
@@ -152,9 +180,13 @@ impl Findings {
         for (name, wakeup) in evidence.wakeups.iter().flat_map(causes::wakeups) {
             services.entry(name).and_modify(|service| service.wakeups.push(wakeup));
         }
-        found.findings.extend(services.values().flat_map(threads::findings));
+        if let Some(time) = &evidence.time {
+            found
+                .findings
+                .extend(services.values().flat_map(threads::findings).map(|it| it.shown_in_part_of(&time.kind)));
+        }
         found.findings.extend(evidence.syscalls.iter().flat_map(|it| failures::findings(it, &evidence.tail, seconds)));
-        found.findings.extend(tasks::findings(evidence, seconds));
+        found.findings.extend(tasks::findings(evidence, seconds).into_iter().map(|it| it.shown_in(ProfileKind::Tasks)));
         found.findings.extend(memory::findings(evidence, seconds));
         found.findings.sort_by(|a, b| b.importance.total_cmp(&a.importance));
 

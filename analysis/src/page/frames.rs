@@ -1,9 +1,10 @@
 //! A flame graph as flat lists, which are quick to send, to parse and to draw.
 
-use crate::folded;
+use super::has_reasons;
+use crate::{folded, waits};
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
-use sojourn_model::{Frame, FrameId, FrameKind, Profile, labels};
+use sojourn_model::{Frame, FrameId, FrameKind, Profile, Stack, labels};
 use std::ops::Range;
 
 /// Stands for the calls that a graph has no room for.
@@ -25,6 +26,8 @@ enum Kind {
     /// A service, a thread, or the root.
     Owner,
     Marker,
+    /// Why the stacks below it wait.
+    Reason,
 }
 
 type Name<'a> = (&'a str, Kind);
@@ -56,7 +59,7 @@ pub struct Frames {
 
 /// One stack of one profile. Its names are ranks in the sorted list of all names.
 struct Path<'a> {
-    owners: [Option<u32>; 2],
+    owners: [Option<u32>; 3],
     frames: &'a [FrameId],
     ranks: &'a [u32],
     side: usize,
@@ -98,7 +101,8 @@ fn sum<const N: usize>(weights: [u64; N]) -> u64 {
 }
 
 impl Frames {
-    /// Of one profile, or of two to compare. A stack begins with its thread, and if services differ with its service.
+    /// Of one profile, or of two to compare. A stack begins with its service if services differ, then its thread, and then
+    /// the reason of its wait.
     pub fn new<const N: usize>(profiles: [&Profile; N]) -> Self {
         Self::within(profiles, LIMITS)
     }
@@ -111,6 +115,10 @@ impl Frames {
         let mut services = stacks().map(|(_, stack, _)| stack.labels.get(labels::SERVICE_NAME));
         let first = services.next();
         let shows_services = services.any(|service| Some(service) != first);
+        let reason = |side: usize, stack: &Stack| {
+            has_reasons(profiles[side]).then(|| format!("[{}]", waits::state_of_stack(profiles[side], stack)))
+        };
+        let reasons: HashSet<_> = stacks().filter_map(|(side, stack, _)| reason(side, stack)).collect();
         let owners = |its| {
             let thread = folded::command(its).filter(|_| !shows_services || its.get(labels::THREAD_NAME).is_some());
             let service = its.get(labels::SERVICE_NAME).filter(|_| shows_services);
@@ -120,12 +128,14 @@ impl Frames {
         let mut names = HashSet::from_iter([ROOT, (JOINED, Kind::Marker)]);
         names.extend(profiles.iter().flat_map(|profile| profile.frames().map(name_of)));
         names.extend(stacks().flat_map(|(_, stack, _)| owners(&stack.labels)).flatten());
+        names.extend(reasons.iter().map(|name| (&**name, Kind::Reason)));
         let mut names: Vec<Name<'_>> = names.into_iter().collect();
         names.sort_unstable();
         let rank = |name: Name<'_>| names.partition_point(|&other| other < name) as u32;
         let ranks = profiles.map(|profile| profile.frames().map(name_of).map(rank).collect::<Vec<_>>());
         let paths = stacks().map(|(side, stack, weight)| {
-            let owners = owners(&stack.labels).map(|name| name.map(rank));
+            let [service, thread] = owners(&stack.labels).map(|name| name.map(rank));
+            let owners = [service, thread, reason(side, stack).map(|name| rank((&name, Kind::Reason)))];
             Path { owners, frames: &stack.frames, ranks: &ranks[side], side, weight }
         });
         let mut paths: Vec<_> = paths.collect();
@@ -140,7 +150,10 @@ impl Frames {
                 let share = 100.0 * least as f64 / total as f64;
                 let narrow = if least > 0 { format!("narrower than {share:.4}% or ") } else { String::new() };
                 frames.note = frames.names.iter().any(|name| &**name == JOINED).then(|| {
-                    format!("frames {narrow}deeper than {} are drawn as {JOINED}; the table counts them", limits.depth)
+                    format!(
+                        "frames {narrow}deeper than {} are drawn as {JOINED}; the table still counts them by name",
+                        limits.depth
+                    )
                 });
                 return frames;
             }
@@ -233,6 +246,13 @@ mod tests {
         assert_eq!(fold(&Frames::new([&profile]), 0), "worker;f 1\n");
         profile.add_marked(labels("bank"), "f", 2);
         assert_eq!(fold(&Frames::new([&profile]), 0), "bank;worker;f 2\nshop;worker;f 1\n");
+    }
+
+    #[test]
+    fn a_wait_begins_with_its_reason() {
+        let rows = [("thread_name=t reason=lock", "f", 1e-9), ("thread_name=t reason=poll idle=true", "f", 2e-9)];
+        let waits = crate::testing::profile(ProfileKind::OffCpu, &rows);
+        assert_eq!(fold(&Frames::new([&waits]), 0), "t;[idle: poll];f 2\nt;[lock];f 1\n");
     }
 
     #[test]

@@ -4,7 +4,8 @@ use foldhash::HashSet;
 use sojourn_model::{Frame, FrameId, FrameKind, Labels, Origin, Profile, ProfileKind, fold, labels, link};
 
 /// All that a view looks at.
-const SHOWN: [&str; 4] = [labels::SERVICE_NAME, labels::THREAD_NAME, labels::REASON, labels::IDLE];
+const SHOWN: [&str; 5] =
+    [labels::SERVICE_NAME, labels::THREAD_NAME, labels::REASON, labels::IDLE, labels::WAKER_SERVICE];
 /// About what each takes in memory. A function's includes its row in a table.
 const STACK_BYTES: usize = 96;
 const FUNCTION_BYTES: usize = 400;

@@ -172,7 +172,10 @@ impl TimelineBuilder {
         if self.oom_kills.len() > MARKED_KILLS {
             self.oom_kills.sort_unstable_by_key(|kill| std::cmp::Reverse(kill.time));
             self.oom_kills.truncate(MARKED_KILLS);
-            self.notes.push(format!("only the last {MARKED_KILLS} kills for lack of memory are marked").into());
+            self.notes.push(
+                format!("only the last {MARKED_KILLS} OOM kills are marked; select a shorter time to see earlier ones")
+                    .into(),
+            );
         }
     }
 

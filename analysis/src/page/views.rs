@@ -1,11 +1,12 @@
 //! One profile, and two that are compared: each a flame graph and a table of functions.
 
-use super::{MOST_ROWS, Rows, condense, frames::Frames};
+use super::pairs::{Pair, pairs};
+use super::{MOST_ROWS, Rows, condense, frames::Frames, has_reasons};
 use crate::diff::{Comparison, Per, Side};
-use crate::{Column, Table, own};
+use crate::{Column, Table, own, waits};
 use foldhash::HashMap;
 use serde::Serialize;
-use sojourn_model::{Profile, TimeRange};
+use sojourn_model::{Profile, TimeRange, labels};
 use std::{cmp::Reverse, slice, sync::Arc, time::Duration};
 
 #[derive(Debug, Serialize)]
@@ -13,17 +14,32 @@ struct Function {
     name: Box<str>,
     binary: Box<str>,
     is_kernel: bool,
+    /// Of its waits. A function that waits for several reasons has a row for each.
+    reason: Option<String>,
     /// For a function of the program's own: its Self, with the library and kernel code that it calls.
     with_libraries: u64,
     own: u64,
     children: u64,
 }
 
+/// The profile with reasons such as `idle: poll`, so that a table keeps idle waits apart. `None` if it has none.
+fn with_idle_reasons(profile: &Profile) -> Option<Profile> {
+    profile.stacks().any(|(stack, _)| waits::is_idle(&stack.labels)).then(|| {
+        let mut marked = profile.emptied();
+        marked.merge_with(profile, |its| {
+            Some(if waits::is_idle(its) { its.with(labels::REASON, waits::state(its)) } else { its.clone() })
+        });
+        marked
+    })
+}
+
 /// The first by each of the three weights, so that the page can sort by any.
 fn functions(profile: &Profile) -> Rows<Function> {
-    const COLUMNS: [Column; 2] = [Column::Binary, Column::Symbol];
+    let marked = with_idle_reasons(profile);
+    let profile = marked.as_ref().unwrap_or(profile);
+    let columns = &[Column::Reason, Column::Binary, Column::Symbol][usize::from(!has_reasons(profile))..];
     let own = own::folded(profile);
-    let (table, charged) = (Table::new(profile, &COLUMNS, true), Table::new(&own, &COLUMNS, false));
+    let (table, charged) = (Table::new(profile, columns, true), Table::new(&own, columns, false));
     let charged: HashMap<_, _> = charged.rows().map(|(key, weights)| (key, weights.own)).collect();
     let mut all: Vec<_> = table.rows().map(|(key, it)| (key, it, charged.get(&key).map_or(0, |it| *it))).collect();
     if let Some(rest) = all.get_mut(MOST_ROWS / 3..) {
@@ -36,6 +52,7 @@ fn functions(profile: &Profile) -> Rows<Function> {
         name: key.symbol.into(),
         binary: table.cell(&key, Column::Binary).into(),
         is_kernel: key.is_kernel,
+        reason: has_reasons(profile).then(|| table.cell(&key, Column::Reason)),
         with_libraries,
         own: weights.own,
         children: weights.children,
@@ -47,16 +64,31 @@ fn functions(profile: &Profile) -> Rows<Function> {
 pub struct ProfileView {
     unit: Arc<str>,
     samples: u64,
+    /// The time of the idle waits that are left out.
+    hidden_idle: u64,
+    /// The time of each reason to wait, longest first.
+    reasons: Vec<(String, u64)>,
+    pairs: Option<Rows<Pair>>,
     functions: Rows<Function>,
     frames: Frames,
     notes: Vec<String>,
 }
 
 impl ProfileView {
-    pub fn new(profile: &Profile) -> Self {
+    pub fn new(profile: &Profile, hidden_idle: u64) -> Self {
         let (functions, frames) = (functions(profile), Frames::new([profile]));
         let notes = condense(&profile.notes).into_iter().chain(frames.note.clone()).collect();
-        Self { unit: profile.measure.unit.clone(), samples: profile.total().samples, functions, frames, notes }
+        let (unit, samples) = (profile.measure.unit.clone(), profile.total().samples);
+        Self {
+            unit,
+            samples,
+            hidden_idle,
+            reasons: waits::by_state(profile),
+            pairs: pairs(profile),
+            functions,
+            frames,
+            notes,
+        }
     }
 }
 
@@ -103,6 +135,13 @@ mod tests {
         let Rows { rows, more } = functions(&profile);
         let leaves: Vec<_> = rows.iter().filter(|row| row.own > 0).map(|row| &*row.name).collect();
         assert_eq!((leaves, rows.len() + more), (vec!["hot", "warm"], 3002));
+    }
+
+    #[test]
+    fn a_function_has_a_row_for_each_reason_to_wait() {
+        let waits = [("reason=lock", "f", 3.0), ("reason=lock idle=true", "f", 2.0), ("reason=disk", "f", 1.0)];
+        let rows = functions(&crate::testing::profile(sojourn_model::ProfileKind::OffCpu, &waits)).rows;
+        assert_eq!(Vec::from_iter(rows.iter().flat_map(|row| row.reason.as_deref())), ["lock", "idle: lock", "disk"]);
     }
 
     #[test]

@@ -41,7 +41,7 @@ fn bare_commands_find_the_agent_by_its_port_and_a_selector_that_misses_says_what
         let pid = here(&format!("sojourn labels {source} -l pid --selector 'service=\"cart\"'")).ok().stdout;
         let own = report(&format!("'pid=\"{}\"' --idle", pid.trim())).ok().stdout;
         assert!(own.contains("nap") && !own.contains("checkout"), "{own}");
-        let nearest = r#"nothing here has service_name="chekout"; the nearest are "checkout", "cart""#;
+        let nearest = r#"no data in this time range has service_name="chekout"; the nearest are "checkout", "cart""#;
         assert!(report("'service=\"chekout\"'").ok().stdout.contains(nearest));
         report("'service=\"chekout\"' --format folded").fails(0, nearest);
         let wrong = report("'servce=\"cart\"'");

@@ -13,6 +13,7 @@ pub const UP: &str = "\u{e013}";
 pub const RIGHT: &str = "\u{e014}";
 pub const DOWN: &str = "\u{e015}";
 pub const HOME: &str = "\u{e011}";
+const CONTROL: &str = "\u{e009}";
 const SHIFT: &str = "\u{e008}";
 
 /// Only so that a broken test ends.
@@ -94,6 +95,15 @@ impl Browser {
         self.post("url", json!({"url": url}));
     }
 
+    /// Follows a link within the open page, which is much quicker than loading that.
+    pub fn follow(&self, fragment: &str) {
+        let go = format!("history.pushState(null, '', {})", json!(format!("#{fragment}")));
+        self.value(&format!(
+            "document.activeElement.blur(), scrollTo(0, 0), {go}, dispatchEvent(new Event('hashchange'))"
+        ));
+        self.settle();
+    }
+
     pub fn back(&self) {
         self.post("back", json!({}));
     }
@@ -103,6 +113,27 @@ impl Browser {
             "Emulation.setEmulatedMedia",
             json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
         );
+    }
+
+    pub fn resize(&self, [width, height]: [u32; 2]) {
+        let metrics = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.devtools("Emulation.setDeviceMetricsOverride", metrics);
+    }
+
+    pub fn rfc3339(&self, unix_seconds: f64) -> String {
+        self.value(&format!("new Date({unix_seconds} * 1000).toISOString()")).as_str().unwrap().into()
+    }
+
+    /// Of a link whose timeline lies between two times, in Unix seconds.
+    pub fn fragment_of(&self, [from, to]: [f64; 2]) -> String {
+        format!("last={}&end={}", to - from, self.rfc3339(to))
+    }
+
+    /// Presses Copy link, and gives what the page puts on the clipboard.
+    pub fn copy_link(&self) -> String {
+        self.value("navigator.clipboard.writeText = async (text) => { window.copied = text; }, null");
+        self.click("#share");
+        self.await_value("window.copied", "a link", Value::is_string).as_str().unwrap().into()
     }
 
     /// The value of an expression, in which `$` finds an element.
@@ -138,10 +169,31 @@ impl Browser {
         found.as_str().unwrap().into()
     }
 
+    /// Waits until the page has its answers.
+    pub fn settle(&self) {
+        self.await_value("document.body.ariaBusy", "the answers", |is_busy| is_busy == "false");
+    }
+
+    /// One of these elements has these words, and no box and no edge of the window hides a part of them.
+    #[track_caller]
+    pub fn assert_readable(&self, css: &str, words: &str) {
+        self.sees("#tables", words);
+        let (css, words) = (json!(css), json!(words));
+        let overhang = self.value(&format!(
+            "((element, text) => {{
+                text.selectNodeContents(element);
+                const edges = [document.documentElement, $('#tables'), element.closest('td'), element];
+                const nearest = Math.min(...edges.map((it) => it.getBoundingClientRect().right));
+                return text.getBoundingClientRect().right - nearest;
+            }})([...document.querySelectorAll({css})].find((it) => it.innerText.includes({words})), new Range())"
+        ));
+        assert!(overhang.as_f64().unwrap() < 1.0, "{overhang} pixels of {words} are cut off");
+    }
+
     /// The cells of the first row of a table that has these words.
     #[track_caller]
     pub fn row(&self, words: &str) -> Vec<String> {
-        self.sees("#tables", words);
+        self.sees("#content", words);
         let row =
             format!("[...document.querySelectorAll('tbody tr')].find((it) => it.innerText.includes({}))", json!(words));
         serde_json::from_value(self.value(&format!("[...{row}.cells].map((cell) => cell.innerText)"))).unwrap()
@@ -171,6 +223,11 @@ impl Browser {
 
     pub fn click(&self, css: &str) {
         self.sees(css, "");
+        self.choose(css);
+    }
+
+    /// Clicks without waiting for it to show, which the option of a menu never does.
+    pub fn choose(&self, css: &str) {
         let element = self.post("element", json!({"using": "css selector", "value": css}));
         let id = element.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         self.post(&format!("element/{id}/click"), json!({}));
@@ -190,15 +247,37 @@ impl Browser {
         self.act("pointer", vec![go(from), button("pointerDown"), go(to), button("pointerUp")]);
     }
 
+    /// Holds the button down for as long as a person may, in which time the server can answer.
+    pub fn click_slowly(&self, css: &str) {
+        let [[left, top], _] = self.corners(css);
+        self.point_at([left + 9.0, top + 9.0]);
+        let button = |action| json!({"type": action, "button": 0});
+        self.act(
+            "pointer",
+            vec![button("pointerDown"), json!({"type": "pause", "duration": 400}), button("pointerUp")],
+        );
+    }
+
+    /// Types over what a box holds.
+    pub fn fill(&self, css: &str, text: &str) {
+        self.click(css);
+        self.holding(CONTROL, || self.press(&["a"]));
+        self.press(&[text]);
+    }
+
     pub fn press(&self, keys: &[&str]) {
         let stroke = |key: char| ["keyDown", "keyUp"].map(|action| json!({"type": action, "value": key}));
         self.act("key", keys.concat().chars().flat_map(stroke).collect());
     }
 
     pub fn with_shift(&self, action: impl FnOnce()) {
-        self.act("key", vec![json!({"type": "keyDown", "value": SHIFT})]);
+        self.holding(SHIFT, action);
+    }
+
+    fn holding(&self, key: &str, action: impl FnOnce()) {
+        self.act("key", vec![json!({"type": "keyDown", "value": key})]);
         action();
-        self.act("key", vec![json!({"type": "keyUp", "value": SHIFT})]);
+        self.act("key", vec![json!({"type": "keyUp", "value": key})]);
     }
 
     fn log(&self, name: &str) -> Vec<Value> {

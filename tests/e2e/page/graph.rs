@@ -125,7 +125,7 @@ fn a_served_file_is_for_loopback_only_and_bad_input_is_named() {
             [200, 403]
         );
     }
-    for (query, cause) in [("from=-5m", "times need"), ("selector=x", "expected"), ("tpye=cpu", "tpye")] {
+    for (query, cause) in [("from=-5m", "has no timeline"), ("selector=x", "expected"), ("tpye=cpu", "tpye")] {
         let (status, body) = get(&format!("{url}/page/profile?{query}"), &[]);
         assert!(status == 400 && body.contains(cause), "{query}: {status} {body}");
     }

@@ -5,6 +5,11 @@ use crate::support::*;
 use serde_json::Value;
 use std::fs;
 
+fn selected_times(browser: &Browser) -> Value {
+    browser.settle();
+    browser.value("[$('#from').value, $('#to').value, $('#range time').dateTime]")
+}
+
 #[test]
 fn ranges_of_the_timeline_can_be_selected_compared_and_shared() {
     needs!("root", "chromium", "chromedriver", "curl");
@@ -24,10 +29,9 @@ fn ranges_of_the_timeline_can_be_selected_compared_and_shared() {
 
     let browser = Browser::start(&scene);
     browser.open(&agent.url);
-    let whole = browser.sees("#range", "UTC");
+    let whole = selected_times(&browser);
     assert!(browser.sees("#tables", TAG).contains("plain"));
-    browser.click("#share");
-    assert!(browser.url().contains("#end=2"), "the link's time isn't fixed");
+    assert!(browser.copy_link().contains("#end=2"), "the link's time isn't fixed");
     assert_eq!(browser.value("document.querySelectorAll('#timeline .gap').length"), 1);
     let ([[left, top], [right, _]], [[gap_start, _], [gap_end, _]]) =
         (browser.corners("#timeline"), browser.corners(".gap"));
@@ -38,14 +42,14 @@ fn ranges_of_the_timeline_can_be_selected_compared_and_shared() {
     browser.sees("#pointed", "queued");
 
     browser.drag(at(gap_start - 2.0), at(left + 2.0));
-    assert!(!browser.sees("#tables", "plain").contains(TAG) && browser.sees("#range", "UTC") != whole);
-    browser.press(&["b", "3"]);
-    browser.sees("#summary", "Now select the range to compare");
+    assert!(!browser.sees("#tables", "plain").contains(TAG) && selected_times(&browser) != whole);
+    browser.press(&["b", "2"]);
+    browser.sees("#summary", "Now select the time to compare");
     let marked = browser.url();
     browser.with_shift(|| browser.drag(at(right - 2.0), at(gap_end + 2.0)));
-    browser.sees("#summary", "Against");
+    browser.sees("#summary", "Compared with");
     browser.back();
-    browser.sees("#summary", "Now select the range to compare");
+    browser.sees("#summary", "Now select the time to compare");
     assert_eq!(browser.url(), marked);
     browser.drag(at(gap_end + 2.0), at(right - 2.0));
     let changes = |browser: &Browser| [TAG, "[.] plain"].map(|name| browser.row(name)[5].clone());
@@ -53,8 +57,8 @@ fn ranges_of_the_timeline_can_be_selected_compared_and_shared() {
     browser.sees("#summary", "A change with * exceeds sampling noise");
 
     // A link shows the same later, and on the data folder of an agent that has stopped.
-    let (link, summary) = (browser.url(), browser.sees("#summary", "Against"));
-    browser.press(&["4"]);
+    let (link, summary) = (browser.copy_link(), browser.sees("#summary", "Compared with"));
+    browser.press(&["3"]);
     assert_eq!([&browser.row("offcpu")[1], &browser.row("pyroscope")[1]], ["ok", "off"]);
     browser.assert_kept_to(&agent.url);
     let (_proxy, url) = serve(&scene, &agent.url);
@@ -66,11 +70,11 @@ fn ranges_of_the_timeline_can_be_selected_compared_and_shared() {
     let Agent { process, url: stopped } = agent;
     process.terminate().ok();
     browser.press(&["r"]);
-    browser.sees("#source-problem", "The server doesn't answer");
+    browser.sees("#problems", "The server doesn't answer");
     let (_server, url) = serve(&scene, "data");
     browser.open(&link.replace(&stopped, &url));
     assert_eq!(changes(&browser), ["new *", "gone *"]);
-    assert_eq!(browser.sees("#summary", "Against"), summary);
+    assert_eq!(browser.sees("#summary", "Compared with"), summary);
 
     // The keys select whole windows, and the page then shows what `report` gives for them.
     browser.press(&["1", "t", RIGHT]);
@@ -81,29 +85,29 @@ fn ranges_of_the_timeline_can_be_selected_compared_and_shared() {
     let shown = number(browser.sees("#summary", "samples").split_once(" in ").unwrap().1);
     assert_eq!(shown, samples.round());
     browser.row("[.] plain");
-    let selected = browser.sees("#range", "UTC");
+    let selected = selected_times(&browser);
     browser.press(&["z"]);
     browser.await_value("location.hash", "no selection", |it| !it.as_str().unwrap().contains("range="));
-    assert_eq!(browser.sees("#range", "UTC"), selected);
+    assert_eq!(selected_times(&browser), selected);
 
     browser.open(&format!("{url}/#range=yesterday"));
-    browser.sees("#source-problem", "\"yesterday\" where a time");
+    browser.sees("#link-notes", "range=yesterday was ignored");
     browser.assert_kept_to(&url);
 }
 
 #[test]
-fn an_agent_with_tls_and_a_token_asks_for_it_once() {
+fn an_agent_with_tls_asks_for_its_token_once_and_shows_a_failing_exporter() {
     needs!("root", "chromium", "chromedriver", "curl", "openssl");
     let scene = Scene::with(&["markup"]);
     scene.certify("ca", "server");
     scene.write("token", "sesame\n");
-    scene.write(
-        "settings",
-        "http: {token_file: token, token_on_loopback: true, tls: {cert_file: server.pem, key_file: server.key}}",
-    );
+    let http = "http: {token_file: token, token_on_loopback: true, tls: {cert_file: server.pem, key_file: server.key}}";
+    // Nothing listens there.
+    let backend = free_address();
+    scene.write("settings", format!("{http}\npyroscope: {{url: 'http://{backend}'}}"));
     let (browser, target) = (Browser::start(&scene), scene.shell("markup plain 600000").start());
     let agent = Agent::start(&scene, &format!("--config settings --interval 1s --signals cpu -p {}", target.pid()));
-    let status = |path| {
+    let status = |path: &str| {
         scene
             .run(&format!(
                 "curl -s --noproxy '*' --cacert ca.pem -o /dev/null -w '%{{http_code}}' {}/{path}",
@@ -111,8 +115,9 @@ fn an_agent_with_tls_and_a_token_asks_for_it_once() {
             ))
             .stdout
     };
-    for path in ["", "page/source", "page/timeline", "page/profile", "page/syscalls", "page/comparison", "page/pprof"] {
-        assert_eq!(status(path), "401", "{path}");
+    let views = ["source", "timeline", "findings", "profile", "slowest", "syscalls", "labels", "comparison", "pprof"];
+    for path in views.map(|view| format!("page/{view}")).into_iter().chain([String::new()]) {
+        assert_eq!(status(&path), "401", "{path}");
     }
 
     browser.open(&agent.url);
@@ -133,8 +138,27 @@ fn an_agent_with_tls_and_a_token_asks_for_it_once() {
     drop(target);
     browser.sees("#legend", "Queued\nnot measured");
     browser.click("#download");
-    await_download(&scene);
+    await_download(&scene, "cpu.pb.gz");
     assert!(scene.report("cpu.pb.gz").under("plain") > 0.0 && !browser.url().contains("sesame"));
+
+    await_that("the exporter has failed", || {
+        browser.press(&["r"]);
+        browser.sees("#tab-status", "").contains("1 problem")
+    });
+    browser.click("#tab-status");
+    browser.sees("#summary", "The data can be trusted, but the pyroscope exporter has trouble sending it.");
+    let exporter = browser.row("pyroscope");
+    assert!(
+        exporter[1] == "failed" && exporter[2].contains("refused") && exporter[2].contains("queued"),
+        "{exporter:?}"
+    );
+
+    // A token that was rotated is asked for again, and the view stays.
+    scene.replace("token", "barley\n");
+    browser.press(&["r"]);
+    await_dialog("refused that token");
+    browser.press(&["barley", ENTER]);
+    browser.row("pyroscope");
     browser.assert_kept_to(&agent.url);
 }
 

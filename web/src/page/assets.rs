@@ -14,9 +14,11 @@ macro_rules! embed {
 
 #[rustfmt::skip]
 const FILES: &[(&str, &str)] = &embed![
-    "api.js", "comparison.js", "controls.js", "dom.js", "findings.js", "flame.js", "format.js", "icon.svg", "main.js",
-    "page.css", "paint.js", "profile.js", "search.js", "services.js", "state.js", "status.js", "syscalls.js",
-    "table.js", "theme.js", "timeline.js", "tree.js"
+    "age.js", "api.js", "choice.js", "comparison.js", "completion.js", "controls.js", "dom.js", "findings.js",
+    "flame.js", "format.js", "icon.svg", "keys.js", "main.js", "notes.js", "page.css", "paint.js", "press.js",
+    "profile.js", "range.js", "search.js", "selector.js", "services.js", "slowest.js", "state.js", "status.js",
+    "syscalls.js", "table.js", "theme.js", "timeline.js", "times.js", "tree.js", "trust.js", "types.js", "views.js",
+    "waits.js"
 ];
 
 /// A newer agent may answer at the same address, so nothing is reused from a cache.

@@ -28,7 +28,7 @@ fn within_reach(files: &[Files<'_>]) -> Result<(), Refusal> {
     match files.iter().map(Files::unsummarized_bytes).sum::<u64>() {
         ..=MAX_READ => Ok(()),
         bytes => Err(bad(format!(
-            "this range has {} MiB of windows, and the page reads at most {} MiB; select a shorter one",
+            "this time range has {} MiB of windows, and the page reads at most {} MiB; select a shorter range",
             bytes.div_ceil(1 << 20),
             MAX_READ >> 20
         ))),
@@ -82,7 +82,7 @@ impl History<'_> {
                 merger.add(&window, |labels| (self.select)(labels) && needs(&part, labels));
                 merger.fold_to_fit(room / (parts_of(kind).len() - parts.len()));
                 let too_much =
-                    "this range has more processes and threads than the page may hold; choose a service, or a shorter range";
+                    "this time range has too many processes and threads to load; choose a service, or a shorter range";
                 if merger.bytes() <= room { unless_cancelled(self.cancel) } else { Err(bad(too_much)) }
             })?;
             room -= merger.bytes();

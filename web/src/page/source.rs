@@ -3,17 +3,22 @@
 use super::history::{History, MAX_MEMORY};
 use crate::refusal::{Refusal, bad};
 use crate::{Backend, Fixed};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sojourn_analysis::findings::{Evidence, Findings};
-use sojourn_analysis::page::{Merger, Millis, Timeline, TimelineBuilder};
-use sojourn_analysis::{Selector, Watched, parts_of};
+use sojourn_analysis::page::{LossRow, Merger, Millis, Timeline, TimelineBuilder, loss_rows};
+use sojourn_analysis::{Catalog, Selector, Watched, parts_of};
 use sojourn_exporters::{store, syscalls};
-use sojourn_model::{Labels, Profile, ProfileKind, Syscalls, TimeRange};
-use std::{path::Path, sync::Arc, time::Duration};
+use sojourn_model::{Labels, Losses, Profile, ProfileKind, Syscalls, TimeRange};
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+use std::{cell::RefCell, path::Path, sync::Arc};
 use tokio_util::sync::CancellationToken;
 
 /// What tells how the threads' time divides, the best first.
 const TOTALS: [ProfileKind; 3] = [ProfileKind::Ledger, ProfileKind::Wall, ProfileKind::Cpu];
+
+/// How many values of one label are offered while a selector is typed.
+const OFFERED_VALUES: usize = 1000;
 
 pub(crate) enum Source {
     Agent(Arc<dyn Backend>),
@@ -24,6 +29,8 @@ pub(crate) enum Source {
 pub(super) struct Description {
     title: String,
     is_live: bool,
+    /// The server's clock in Unix milliseconds, as the browser's may differ.
+    now: u64,
     /// Whether it has windows, and so a timeline.
     has_times: bool,
     /// Of its windows.
@@ -32,6 +39,8 @@ pub(super) struct Description {
     usual_type: Option<String>,
     /// The agent's status, or the recording's manifest.
     status: Option<serde_json::Value>,
+    /// Those that the status counts.
+    losses: Vec<LossRow>,
     /// Why the windows can't be listed. The status may tell more, so it is still sent.
     problem: Option<String>,
 }
@@ -55,6 +64,10 @@ impl Source {
         }
     }
 
+    pub(super) fn has_times(&self) -> bool {
+        self.store().is_some()
+    }
+
     pub(super) fn describe(&self) -> Description {
         let found = self.store().map(store::extent).transpose();
         let problem = found.as_ref().err().map(ToString::to_string);
@@ -65,14 +78,17 @@ impl Source {
                 (fixed.title(), fixed.kinds(), Some(fixed.usual_kind().name().into()), fixed.manifest())
             }
         };
+        let losses = status.as_ref().and_then(|status| Losses::deserialize(status).ok()).unwrap_or_default();
         Description {
             title,
             is_live: matches!(self, Self::Agent(_)),
-            has_times: self.store().is_some(),
+            now: TimeRange::nanos(SystemTime::now()) / 1_000_000,
+            has_times: self.has_times(),
             span: extent.span.map(Into::into),
             types: for_choosing(extent.types.into_iter().chain(types)),
             usual_type,
             status,
+            losses: loss_rows(&losses),
             problem,
         }
     }
@@ -95,7 +111,7 @@ impl Source {
                 match fixed.store() {
                     Some(folder) => stored(History { folder, span, cancel, select }),
                     None if span == TimeRange::ALWAYS => timeless(&**fixed, select).map_err(bad),
-                    None => Err(bad("times need an agent's data folder, as other profiles keep none")),
+                    None => Err(bad("this profile has no timeline; selecting times needs an agent or its data folder")),
                 }
             }
         };
@@ -121,6 +137,25 @@ impl Source {
         )?;
         findings.notes.extend(notes);
         Ok(findings)
+    }
+
+    /// The labels of threads and processes, each with its first values.
+    pub(super) fn labels(&self, scope: Scope<'_>) -> Result<BTreeMap<String, Vec<String>>, Refusal> {
+        let catalog = RefCell::new(Catalog::default());
+        let note = |select: &dyn Fn(&Labels) -> bool, its: &Labels| {
+            select(its).then(|| catalog.borrow_mut().add(its)).is_some()
+        };
+        self.read(
+            scope,
+            |history| History { select: &|its| note(history.select, its), ..history }.visit_labels(),
+            |fixed, select| {
+                let found = fixed.profile(&ProfileKind::Wall).or_else(|_| fixed.profile(&fixed.usual_kind()))?;
+                found.stacks().for_each(|(stack, _)| _ = note(select, &stack.labels));
+                Ok(())
+            },
+        )?;
+        let all = catalog.take().labels.into_iter();
+        Ok(all.map(|(name, values)| (name, values.into_iter().take(OFFERED_VALUES).collect())).collect())
     }
 
     pub(super) fn timeline(&self, scope: Scope<'_>, service: Option<&str>) -> Result<Timeline, Refusal> {
@@ -191,8 +226,12 @@ impl Source {
         if kind.name() == syscalls::TYPE {
             return self.profile(scope, kind, 0).map(|(profile, _)| profile);
         }
-        self.read(scope, |history| history.whole(kind), |fixed, select| Ok(fixed.profile(kind)?.select(select)))
-            .map(|(profile, _)| profile)
+        self.read(scope, |history| history.whole(kind), |fixed, select| Ok(fixed.profile(kind)?.select(select))).map(
+            |(mut profile, notes)| {
+                profile.notes.extend(notes.into_iter().map(Into::into));
+                profile
+            },
+        )
     }
 }
 
