@@ -1,7 +1,7 @@
 //! A shop of services with planted faults, each beside a twin under a light load.
 
 use super::site::*;
-use crate::support::*;
+use crate::{page::browser::Browser, support::*};
 use std::collections::BTreeSet;
 
 /// How many threads are at the fault, on average.
@@ -241,6 +241,40 @@ fn wrong_alerts(prometheus: &Prometheus) -> Vec<String> {
     wrong.into_iter().chain(healthy.map(|service| format!("{service} is healthy, but has an alert"))).collect()
 }
 
+/// Clicks the service on the first screen, and then its finding. Gives what is wrong with what the page shows then.
+fn click_through(
+    browser: &Browser,
+    first_screen: &str,
+    &Fault { service, reason, function, .. }: &Fault,
+) -> Option<String> {
+    let is_in_sight = |css: &str| {
+        browser.settle();
+        let bottom = format!("$({css:?})?.checkVisibility() && $({css:?}).getBoundingClientRect().bottom");
+        browser.value(&bottom).as_f64().is_some_and(|bottom| bottom <= 801.0)
+    };
+    browser.follow(first_screen);
+    browser.choose(&format!("#services [value={service}]"));
+    let subject = if reason == "errors" { "ECONNREFUSED" } else { function };
+    let finding = format!("#finding-list [href*='search=%22{subject}%22']");
+    if !is_in_sight(&finding) {
+        return Some(format!("{service} has no finding on the page"));
+    }
+    browser.choose(&finding);
+    let (mark, caption) = if reason == "errors" { ("#tables .errno", "#tables") } else { ("#cursor", "#frame") };
+    let is_shown = is_in_sight(mark) && browser.sees(caption, "").contains(subject);
+    (!is_shown).then(|| format!("{service}'s finding doesn't lead to {subject}: {}", browser.sees("#view", "")))
+}
+
+/// The faults that the page doesn't show within two clicks. Those of a shift have ended, so they get a link to its time.
+fn hidden_on_the_page(scene: &Scene, agent: &Agent, shifts: &[[f64; 2]]) -> Vec<String> {
+    let browser = Browser::start(scene);
+    browser.resize([1280, 800]);
+    browser.open(&agent.url);
+    let links: Vec<_> = shifts.iter().map(|&[from, to]| browser.fragment_of([from + 2.0, to - 5.0])).collect();
+    let check = |fault: &Fault| click_through(&browser, fault.shift.map_or("", |(nth, _)| &links[nth]), fault);
+    FAULTS.iter().filter_map(check).collect()
+}
+
 #[test]
 #[ignore = "the next test asks the same of a harder host: make test-busy"]
 fn each_fault_is_its_services_first_finding_and_the_healthy_have_none() {
@@ -254,6 +288,7 @@ fn the_findings_are_the_same_beside_a_storm_of_calls() {
 
 fn check_shop(has_storm: bool) {
     needs!("root", "go", "nginx", "redis-server", "pgbench", "/usr/lib/postgresql", "prometheus", &node());
+    needs!("chromium", "chromedriver");
     let Some(mut site) = open() else { return };
     if has_storm {
         site.serve(STORM, "./storm calls 9999");
@@ -266,12 +301,13 @@ fn check_shop(has_storm: bool) {
     let agent = site.start_agent();
     let prometheus = start_alerts(&site.scene, &agent);
     let (first, mut wrong) = (after_windows(&site, 1), Vec::new());
-    let mut last = first;
+    let (mut last, mut shifts) = (first, Vec::new());
     let of_whole_time = judge(&site, &agent, None, || {
         for nth in 0..SHIFTS {
             let _loads = start_loads(&site, Some(nth));
             wrong.extend(judge(&site, &agent, Some(nth), || {
-                [std::mem::replace(&mut last, after_windows(&site, 2)), last]
+                shifts.push([std::mem::replace(&mut last, after_windows(&site, 2)), last]);
+                shifts[nth]
             }));
         }
         [first, last]
@@ -284,10 +320,11 @@ fn check_shop(has_storm: bool) {
         .scene
         .report(&format!(r#"{} --from -5s --type offcpu --selector 'service=~"[cp].*hung",idle="false"'"#, agent.url));
     assert!(hung.under("fetch_rates") > 45.0 * SECOND, "{hung:?}");
+    wrong.extend(hidden_on_the_page(&site.scene, &agent, &shifts));
     // Only time slices then see its short bursts, and can miss them all.
     if has_storm && agent.process.stderr().contains(NO_FENTRY) {
         say_untested("fentry, to count each refused connection");
-        wrong.retain(|words| words != "c-refused has no finding");
+        wrong.retain(|words| !words.starts_with("c-refused has no finding"));
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
