@@ -43,6 +43,10 @@ const DEPENDENCY_FOLDERS: &[&str] = &[
     "/usr/share/php/",
     "/wp-includes/",
     "/wp-admin/",
+    "/wp-blog-header.php",
+    "/wp-config.php",
+    "/wp-load.php",
+    "/wp-settings.php",
 ];
 /// How the names of their files begin.
 #[rustfmt::skip]
@@ -204,6 +208,8 @@ impl Frame {
             Some(file) if TOP_LEVELS.contains(&&*self.name) && file.contains("/bin/") && !is_script(file) => {
                 Some(Origin::Dependency)
             }
+            // A front controller only starts a framework.
+            Some(file) if &*self.name == "{main}" && file.ends_with("/index.php") => Some(Origin::Dependency),
             // Before 3.3, Ruby doesn't say who generated it. That is mostly a library.
             Some("(eval)") => Some(Origin::Dependency),
             // Scripts may call their functions anything.
@@ -273,6 +279,8 @@ mod tests {
             ("com.zaxxer.hikari.pool.HikariPool.getConnection", "HikariPool.java", "", Dependency),
             ("com.example.Shop.checkout", "Shop.java", "", Own),
             ("usleep", "<internal>", "", Runtime),
+            ("{main}", "/srv/blog/index.php", "", Dependency),
+            ("Racc::Parser#do_parse", "(eval)", "", Dependency),
             ("php-fpm8.2+0x32e730", "", "/usr/sbin/php-fpm8.2", Runtime),
             ("WP_Query::get_posts", "/srv/blog/wp-includes/class-wp-query.php", "", Dependency),
             ("related_posts", "/srv/blog/wp-content/plugins/related.php", "", Own),

@@ -14,6 +14,7 @@ mod hotspot;
 pub mod inspect;
 mod jit;
 mod php;
+mod returns;
 mod ruby;
 mod stack;
 mod tasks;

@@ -3,6 +3,7 @@
 mod layout;
 mod notes;
 
+use crate::returns::ReturnAddresses;
 use crate::weave::{self, marker};
 use crate::{Build, Cache, Cursor, Family, Found, Recipe, Refusal, Run, Runtime, Sample, Splice, Spot, frame_weight};
 use layout::Layout;
@@ -10,12 +11,14 @@ use notes::NotedFrame;
 use sojourn_abi::php::{PHP_IS_INTERNAL, PHP_IS_TOP, PHP_TEXT_BYTES};
 use sojourn_abi::runtimes::RUNTIME_PHP;
 use sojourn_binary::Place;
-use sojourn_model::{Frame, FrameKind, ProcessAddress, SharedFrame, UserStack, fingerprint, text};
+use sojourn_model::{Frame, FrameKind, IS_ARM64, ProcessAddress, SharedFrame, UserStack, fingerprint, text};
 use sojourn_process::Memory;
 use std::sync::Arc;
 
 /// It only saves work, and a pool has many processes.
 const CACHE_BYTES: usize = 512 << 10;
+/// The JIT's stub for leaving a trace saves every register below the loop's frame.
+const MAX_STUB_WORDS: u64 = 96;
 /// How the kernel names shared memory without a file, in which OPcache keeps its JIT's code. That of PCRE is private.
 const SHARED_MEMORY: [&str; 3] = ["/dev/zero", "/anon_hugepage", "/SYSV"];
 
@@ -28,7 +31,8 @@ pub const FAMILY: Family = Family {
 
 impl Build for Layout {
     fn attach(self: Arc<Self>, _: &Memory, bias: u64) -> Result<Box<dyn Runtime>, Refusal> {
-        Ok(Box::new(Interpreter { layout: self, bias, frames: Cache::new(CACHE_BYTES) }))
+        let (frames, returns) = (Cache::new(CACHE_BYTES), ReturnAddresses::within(&self.code, bias));
+        Ok(Box::new(Interpreter { layout: self, bias, frames, returns, loop_frame_size: None }))
     }
 }
 
@@ -37,6 +41,9 @@ struct Interpreter {
     bias: u64,
     /// By the fingerprint of what was noted.
     frames: Cache<u64, SharedFrame>,
+    returns: ReturnAddresses,
+    /// As a stack has shown it.
+    loop_frame_size: Option<u64>,
 }
 
 fn is_jit(sample: &Sample<'_>, address: u64) -> bool {
@@ -53,7 +60,9 @@ fn frame_of(noted: NotedFrame<'_>) -> Option<Frame> {
             format!("{}::{}", clean(class), clean(name)).into()
         }
         (_, Some(name)) => clean(name),
-        (_, None) => (noted.flags & PHP_IS_INTERNAL == 0).then(|| "{main}".into())?,
+        _ if noted.flags & PHP_IS_INTERNAL != 0 => return None,
+        _ if noted.flags & PHP_IS_TOP != 0 => "{main}".into(),
+        _ => format!("{{include:{}}}", clean(text::file_name(noted.file?))).into(),
     };
     let (file, line, start_line) =
         (Some(noted.file.map_or(Frame::INTERNAL.into(), clean)), noted.line, noted.start_line);
@@ -95,7 +104,13 @@ impl Runtime for Interpreter {
 
     fn unwind(&mut self, sample: &Sample<'_>, from: Cursor) -> Option<Run> {
         let pc = self.layout.dispatch.filter(|_| is_jit(sample, from.pc))?.wrapping_add(self.bias);
-        Some(Run { frames: vec![Found::Native(from.pc)], caller: Ok(Cursor { pc, was_interrupted: true, ..from }) })
+        let past_stub = |size: u64| {
+            let (slot, _) = self.returns.first(sample, from.sp.wrapping_add(size - 8), MAX_STUB_WORDS)?;
+            Some(slot.wrapping_sub(size - 8))
+        };
+        // On arm64 the return address has no fixed place at the top of a frame.
+        let sp = self.loop_frame_size.filter(|_| !IS_ARM64).and_then(past_stub).unwrap_or(from.sp);
+        Some(Run { frames: vec![Found::Native(from.pc)], caller: Ok(Cursor { pc, sp, was_interrupted: true, ..from }) })
     }
 
     fn weaves(&self, stack: &UserStack<'_>, spots: &[Spot]) -> bool {
@@ -121,6 +136,9 @@ impl Runtime for Interpreter {
             frames.extend((!frames.is_empty()).then(|| (Some(marker(Frame::TRUNCATED)), true)));
         }
         let loops = Vec::from_iter((0..spots.len()).filter(|&at| self.is_loop(&spots[at])));
+        let size =
+            |&at: &usize| spots.get(at + 1).filter(|_| at > 0 && spots[at].sp != 0)?.sp.checked_sub(spots[at].sp);
+        self.loop_frame_size = self.loop_frame_size.or_else(|| loops.iter().find_map(size).filter(|&size| size >= 8));
         let is_glue =
             |spot: &Spot| self.layout.code.contains(&spot.address.wrapping_sub(self.bias)) || is_compiled(spot);
         let mut splices = weave::splices(weave::in_order(frames, &loops), spots, is_glue);

@@ -6,17 +6,16 @@ mod names;
 mod notes;
 mod objects;
 
+use crate::returns::ReturnAddresses;
 use crate::weave::{self, marker};
 use crate::{Build, Cache, Cursor, Family, Found, Recipe, Refusal, Run, Runtime, Sample, Splice, Spot, frame_weight};
-use foldhash::HashMap;
 use layout::Layout;
 use names::Names;
 use notes::Body;
 use objects::Objects;
 use sojourn_abi::ruby::*;
 use sojourn_abi::runtimes::RUNTIME_RUBY;
-use sojourn_machine::ends_with_call;
-use sojourn_model::{Frame, FrameKind, Registers, SharedFrame, UserStack, text};
+use sojourn_model::{Frame, FrameKind, SharedFrame, UserStack, text};
 use sojourn_process::Memory;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -24,8 +23,8 @@ use std::sync::Arc;
 const CACHE_BYTES: usize = 4 << 20;
 /// YJIT's code has one small native frame however deep its calls go, and may push some registers around a call.
 const MAX_JIT_FRAME_WORDS: u64 = 32;
-/// Ruby has about 200 instructions, and few places that enter compiled code.
-const MAX_ADDRESSES: usize = 512;
+/// Ruby has about 200 instructions.
+const MAX_HANDLERS: usize = 512;
 const MAX_SEARCHES: u32 = 50;
 const BASE_LABEL: usize = RUBY_BODY_LABEL - 1;
 
@@ -48,17 +47,9 @@ impl Build for Layout {
             frame_size: self.frame_size(),
             has_length_in_flags: (self.release < (3, 2)).into(),
         };
-        let (frames, (handlers, follows_call)) = (Cache::new(CACHE_BYTES), Default::default());
-        Ok(Box::new(Interpreter {
-            layout: self,
-            bias,
-            recipe,
-            names: None,
-            searches: 0,
-            frames,
-            handlers,
-            follows_call,
-        }))
+        let (frames, returns) = (Cache::new(CACHE_BYTES), ReturnAddresses::within(&self.code, bias));
+        let handlers = BTreeSet::new();
+        Ok(Box::new(Interpreter { layout: self, bias, recipe, names: None, searches: 0, frames, handlers, returns }))
     }
 }
 
@@ -72,7 +63,7 @@ struct Interpreter {
     frames: Cache<[u64; 3], SharedFrame>,
     /// An instruction is the address of its handler, so these tell which function is the loop, which has no symbol.
     handlers: BTreeSet<u64>,
-    follows_call: HashMap<u64, bool>,
+    returns: ReturnAddresses,
 }
 
 impl Interpreter {
@@ -99,7 +90,7 @@ impl Interpreter {
     fn read_code(&mut self, objects: Objects<'_>, noted: &RubyFrame, method: Option<Arc<str>>) -> Option<Frame> {
         let body: Body = objects.memory.read(notes::body_of(noted))?;
         let first = objects.word(body[RUBY_BODY_INSTRUCTIONS], 0);
-        self.handlers.extend(first.filter(|&it| self.is_interpreters(it) && self.handlers.len() < MAX_ADDRESSES));
+        self.handlers.extend(first.filter(|&it| self.is_interpreters(it) && self.handlers.len() < MAX_HANDLERS));
         let label = objects.text(body[RUBY_BODY_LABEL])?;
         let name = match method {
             Some(method) if notes::has(noted, RUBY_IS_METHOD) => method,
@@ -139,18 +130,6 @@ impl Interpreter {
         let clean = |bytes| text::clean(bytes, text::MAX_NAME);
         let copied = || Some(Frame { file: Some(clean(path?)), ..Frame::named(clean(label?), FrameKind::Ruby) }.into());
         self.frames.get(&without_position(noted)).cloned().or_else(copied)
-    }
-
-    fn is_return_address(&mut self, memory: &Memory, address: u64) -> bool {
-        if !self.is_interpreters(address) {
-            return false;
-        }
-        if let Some(&known) = self.follows_call.get(&address) {
-            return known;
-        }
-        let follows = memory.read(address.wrapping_sub(sojourn_machine::CALL_BYTES as u64)).map(ends_with_call);
-        self.follows_call.extend(follows.filter(|_| self.follows_call.len() < MAX_ADDRESSES).map(|it| (address, it)));
-        follows == Some(true)
     }
 
     /// One frame of each run of the interpreter, and the frames of compiled code that the loop called within its run.
@@ -197,9 +176,7 @@ impl Runtime for Interpreter {
     /// On x86-64 YJIT keeps no frame pointer. But all of its frame is pushed registers, so no stale word comes before the
     /// return address.
     fn unwind(&mut self, sample: &Sample<'_>, from: Cursor) -> Option<Run> {
-        let slots = (0..MAX_JIT_FRAME_WORDS).map(|word| from.sp.wrapping_add(8 * word));
-        let mut words = slots.map_while(|slot| Some((slot, Registers::return_address(sample.stack.word(slot)?))));
-        let (slot, pc) = words.find(|&(_, word)| self.is_return_address(sample.memory, word))?;
+        let (slot, pc) = self.returns.first(sample, from.sp, MAX_JIT_FRAME_WORDS)?;
         let fp = if from.fp == Some(slot.wrapping_sub(8)) { sample.stack.word(slot.wrapping_sub(8)) } else { from.fp };
         let caller = Cursor { pc, sp: slot.wrapping_add(8), fp, was_interrupted: false };
         Some(Run { frames: vec![Found::Native(from.pc)], caller: Ok(caller) })
