@@ -68,6 +68,7 @@ pub struct Sample<'a> {
     pub stack: &'a UserStack<'a>,
     pub memory: &'a Memory,
     pub locate: &'a dyn Fn(ProcessAddress) -> Option<Place>,
+    pub is_main_thread: bool,
     /// Both on the events' clock.
     pub time: u64,
     pub now: u64,

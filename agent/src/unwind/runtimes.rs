@@ -61,6 +61,7 @@ impl Attached {
             stack: without_notes.as_ref().unwrap_or(stack),
             memory: &Memory::of(snapshot.thread.image.pid).or(snapshot.thread.tid),
             locate: &|address| space.locate(address),
+            is_main_thread: snapshot.thread.tid == snapshot.thread.image.pid,
             time: snapshot.time,
             now: sojourn_abi::now(),
             fell_short: false.into(),

@@ -138,3 +138,18 @@ fn a_thread_safe_build_has_native_frames_and_a_line_in_the_status() {
         scene.manifest()
     );
 }
+
+#[test]
+fn a_librarys_own_thread_does_not_get_the_scripts_frames() {
+    needs!("root", "php");
+    let scene = scene();
+    let source = "#include <pthread.h>
+        static void *spin_in_library(void *unused) { for (;;); }
+        __attribute__((constructor)) static void start(void) { pthread_t id; pthread_create(&id, 0, spin_in_library, 0); }";
+    scene.write("library.c", source);
+    scene.run("cc -shared -fPIC -o library.so library.c").ok();
+    scene.record("-F 499 --signals cpu", "env LD_PRELOAD=./library.so php -n split.php plain 0.2");
+    let stacks = scene.cpu();
+    assert!(stacks.under("spin_in_library") > 0.0 && stacks.under(HEAVY) > 0.0);
+    assert_eq!(stacks.under("{main};*;spin_in_library"), 0.0);
+}

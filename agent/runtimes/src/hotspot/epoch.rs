@@ -112,8 +112,15 @@ mod tests {
         stack.copies.push(copy);
         let memory = &Memory::of(std::process::id());
         let mut vouches = |time, may_sleep| {
-            let sample =
-                Sample { stack: &stack, memory, locate: &|_| None, time, now: now(), fell_short: false.into() };
+            let sample = Sample {
+                stack: &stack,
+                memory,
+                locate: &|_| None,
+                is_main_thread: true,
+                time,
+                now: now(),
+                fell_short: false.into(),
+            };
             epoch.vouch(&Moment::new(&sample, may_sleep)).is_some_and(|since| since <= time)
         };
         let before = now();

@@ -122,6 +122,11 @@ impl Runtime for Interpreter {
             sample.fell_short.set(true);
             return Vec::new();
         };
+        let loops = Vec::from_iter((0..spots.len()).filter(|&at| self.is_loop(&spots[at])));
+        // The notes are the whole process's, and an extension may have threads of its own.
+        if loops.is_empty() && !sample.is_main_thread {
+            return Vec::new();
+        }
         let is_compiled = |spot: &Spot| !spot.is_in_elf && is_jit(sample, spot.address);
         let (mut frames, runs_compiled_code) = (Vec::new(), spots.first().is_some_and(is_compiled));
         for mut frame in notes::read(&noted.words) {
@@ -135,7 +140,6 @@ impl Runtime for Interpreter {
             sample.fell_short.update(|so_far| so_far || frames.is_empty());
             frames.extend((!frames.is_empty()).then(|| (Some(marker(Frame::TRUNCATED)), true)));
         }
-        let loops = Vec::from_iter((0..spots.len()).filter(|&at| self.is_loop(&spots[at])));
         let size =
             |&at: &usize| spots.get(at + 1).filter(|_| at > 0 && spots[at].sp != 0)?.sp.checked_sub(spots[at].sp);
         self.loop_frame_size = self.loop_frame_size.or_else(|| loops.iter().find_map(size).filter(|&size| size >= 8));
