@@ -21,6 +21,11 @@ fn built(line: &str) -> Vec<u8> {
 }
 
 static C: LazyLock<Vec<u8>> = LazyLock::new(|| built("cc -O2 -g -Wl,-z,noseparate-code -o $OUT inlined.c"));
+static I386: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    built("cc -m32 -idirafter /usr/include/x86_64-linux-gnu -O2 -g -Wl,-z,noseparate-code -o $OUT inlined.c")
+});
+/// Its split units lie in the program itself, as a package.
+static SPLIT: LazyLock<Vec<u8>> = LazyLock::new(|| built("../../fuzz/embed-split-dwarf $OUT 4 package"));
 static GO: LazyLock<Vec<u8>> =
     LazyLock::new(|| built("cd golang && CGO_ENABLED=0 go build -buildvcs=false -ldflags=-s -o $OUT"));
 
@@ -36,7 +41,7 @@ fn damaged(mut bytes: Vec<u8>, part: Range<usize>, damage: Vec<(Index, u8)>) -> 
 
 #[test]
 fn the_undamaged_files_have_rules_names_and_inlined_calls() {
-    for found in [&C, &GO].map(|file| probe(file.to_vec(), PLACES, u64::MAX)) {
+    for found in [&C, &I386, &SPLIT, &GO].map(|file| probe(file.to_vec(), PLACES, u64::MAX)) {
         assert!(found.with_rule > 20 && found.named > 20 && found.inlined > 0 && found.failures == 0, "{found:?}");
         assert!(found.returns > 0, "{found:?}");
     }
@@ -49,6 +54,13 @@ proptest! {
     fn no_damage_to_elf_or_dwarf_makes_a_reader_fail(damage in vec(any::<(Index, u8)>(), 1..200)) {
         // The magic number stays, or nothing would be parsed at all.
         prop_assert_eq!(probe(damaged(C.clone(), 20..C.len(), damage), PLACES, u64::MAX).failures, 0);
+    }
+
+    #[test]
+    fn no_damage_to_a_32_bit_file_or_to_split_dwarf_makes_a_reader_fail(damage in vec(any::<(Index, u8)>(), 1..100)) {
+        for file in [&I386, &SPLIT] {
+            prop_assert_eq!(probe(damaged(file.to_vec(), 20..file.len(), damage.clone()), PLACES, u64::MAX).failures, 0);
+        }
     }
 
     #[test]

@@ -25,6 +25,7 @@ pub enum Architecture {
     #[default]
     X86_64,
     Arm64,
+    I386,
 }
 
 impl Architecture {

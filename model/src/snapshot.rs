@@ -55,6 +55,8 @@ pub struct Notes<'a> {
 #[derive(Clone, Default)]
 pub struct UserStack<'a> {
     pub registers: Registers,
+    /// The thread runs i386 code. Its registers have their x86-64 numbers, and its words have four bytes.
+    pub is_32_bit: bool,
     /// A signal's own stack, or a call between Go and C, makes two.
     pub copies: Vec<StackCopy<'a>>,
     /// The chain of frame pointers from the register's, which may reach past the copies. See [`link`](Self::link).

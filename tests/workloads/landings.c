@@ -23,6 +23,8 @@ FRAME static void plain(void) {
 // It is nothing but a prologue and an epilogue.
 #ifdef __aarch64__
 FRAME static void saves_all(void) { __asm__ volatile("" ::: "x19", "x20", "x21", "x22", "x30"); }
+#elif defined __i386__
+FRAME static void saves_all(void) { __asm__ volatile("" ::: "ebx", "esi", "edi"); }
 #else
 FRAME static void saves_all(void) { __asm__ volatile("" ::: "rbx", "r12", "r13", "r14", "r15"); }
 #endif

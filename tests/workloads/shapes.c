@@ -13,6 +13,8 @@ static inline long stack_pointer(void) {
   long value;
 #ifdef __aarch64__
   __asm__ volatile("mov %0, sp" : "=r"(value));
+#elif defined __i386__
+  __asm__ volatile("mov %%esp, %0" : "=r"(value));
 #else
   __asm__ volatile("mov %%rsp, %0" : "=r"(value));
 #endif

@@ -218,6 +218,8 @@ shared! {
     const UNTIL_EXEC: u8 = 2;
     /// Syscall numbers from here up are counted together.
     const MAX_SYSCALL: usize = 1024;
+    /// A table of system calls has a row for each native number, and then one for each of i386.
+    const SYSCALL_ROWS: usize = 2 * MAX_SYSCALL;
     const ABI_NATIVE: u32 = 0;
     const ABI_COMPAT: u32 = 1;
     /// Octave `n` holds durations in (2^(n - OCTAVE_BIAS), 2^(n + 1 - OCTAVE_BIAS)] seconds.
@@ -307,8 +309,8 @@ shared! {
         growth_stacks_per_step: u32,
         /// The length of a jiffy.
         tick_ns: u64,
-        wait_of_syscall: [u8; MAX_SYSCALL],
-        subject_of_syscall: [u8; MAX_SYSCALL],
+        wait_of_syscall: [u8; SYSCALL_ROWS],
+        subject_of_syscall: [u8; SYSCALL_ROWS],
     }
 
     /// Shared memory. The first cache line has all that a switch reads. The programs write from `reader_is_idle` on.

@@ -1,6 +1,6 @@
 //! One file of code, held open.
 
-use crate::{BinaryId, Elf, Layout, Pool, QUICK, Resource, slot::Slot};
+use crate::{BinaryId, Elf, Layout, Pool, QUICK, Resource, SLOW, slot::Slot};
 use sojourn_model::{BinaryInfo, FileOffset, text};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::{sync::Arc, time::Duration};
@@ -53,7 +53,7 @@ impl Binary {
 
     /// Must run on the pool.
     pub(crate) fn is_unchanged(&self) -> bool {
-        self.elf.as_ref().is_some_and(|elf| elf.content.is_unchanged())
+        self.elf.as_ref().is_some_and(Elf::is_unchanged)
     }
 
     /// Runs `work` on the pool. Its result is discarded if the file was rewritten since it was opened.
@@ -65,6 +65,19 @@ impl Binary {
         // A long job that is late mustn't stop the quick ones that unwinding needs.
         let resource = if deadline > QUICK { Resource::Bulk(self.device) } else { Resource::Device(self.device) };
         self.run(resource, deadline, work)
+    }
+
+    /// The same for a job that reads DWARF. With split DWARF it opens further files, on any of the process's filesystems.
+    /// If one of those hangs, no other binary pays for that.
+    pub fn read_dwarf<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Elf) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        if self.elf.as_ref().and_then(Elf::split_files).is_none() {
+            return self.read(SLOW, work);
+        }
+        self.read(QUICK, |_| ())?;
+        self.run(Resource::Binary(self.id), SLOW, work)
     }
 
     /// The same for work that may be slow the first time only. If it is late, no other binary pays for that.

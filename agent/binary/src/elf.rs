@@ -1,8 +1,13 @@
 //! An open ELF file, as a job on the pool sees it.
 
+mod split;
+
+pub use split::SplitFiles;
+
 use crate::go::{GoFunctions, Module};
 use crate::{Content, Layout, Pages, Section, SortedTable, unpack::Scratch};
 use parking_lot::Mutex;
+use sojourn_machine::{Code, Read};
 use std::sync::{Arc, OnceLock, atomic::AtomicU32};
 
 /// Filled by the first job that needs it. So a job that misses its deadline still serves the next one.
@@ -21,6 +26,7 @@ pub struct Elf {
     mini_debug_info: Lazy<Box<Elf>>,
     go: Lazy<Module>,
     pub(crate) supplement: OnceLock<Box<Elf>>,
+    pub(crate) split_files: OnceLock<Box<SplitFiles>>,
 }
 
 impl Elf {
@@ -37,11 +43,19 @@ impl Elf {
             mini_debug_info,
             go,
             supplement,
+            split_files: OnceLock::new(),
         })
     }
 
     pub fn pages(&self, section: Section) -> Pages {
         Pages::new(self.content.clone(), section.range())
+    }
+
+    /// The machine code of a segment or a section. At most about `max_kib` of it are read.
+    pub fn code(&self, part: Section, max_kib: usize) -> Option<Code<impl Read>> {
+        let read = move |at, length| self.content.read(part.offset_of(at)?, length);
+        let code = Code::new(part.address..part.address.checked_add(part.size)?, max_kib, read);
+        Some(if self.layout.is_32_bit { code.of_i386() } else { code })
     }
 
     pub fn all_pages(&self) -> Pages {
@@ -64,7 +78,8 @@ impl Elf {
         });
         let slot = known[at].1.clone();
         drop(known);
-        let unpacked = slot.get_or_init(|| self.scratch.section(&self.content, section.bytes, most).map(Arc::new));
+        let unpack = || self.scratch.section(&self.content, section.bytes, self.layout.is_32_bit, most).map(Arc::new);
+        let unpacked = slot.get_or_init(unpack);
         Some(Pages::new(unpacked.clone()?, 0..u64::MAX))
     }
 
@@ -90,5 +105,15 @@ impl Elf {
     /// The file that holds the DWARF which this one shares with others.
     pub fn supplement(&self) -> Option<&Self> {
         self.supplement.get().map(|supplement| &**supplement)
+    }
+
+    /// Where its split DWARF may be.
+    pub fn split_files(&self) -> Option<&SplitFiles> {
+        self.split_files.get().map(|files| &**files)
+    }
+
+    /// Whether nobody has written to the file since it was opened.
+    pub fn is_unchanged(&self) -> bool {
+        self.content.is_unchanged()
     }
 }

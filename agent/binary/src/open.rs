@@ -1,16 +1,17 @@
 //! Opens the very file that a process has mapped, and no other.
 
+use crate::root::{HANDLE, inside, regular_file, reopen};
 use crate::{Binary, Content, Elf, Pending, Pool, QUICK, Resource, unpack::Scratch};
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, major, minor, open, openat2, stat};
+use rustix::fs::{CWD, FileType, Mode, ResolveFlags, fstat, major, minor, open, openat2, stat};
 use rustix::process::getrlimit;
 use sha2::{Digest, Sha256};
 use sojourn_model::{Health, Inode, Loss, Region};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::{fs::File, hash::Hash, os::unix::fs::FileExt, path::PathBuf};
+use std::{fs::File, hash::Hash, path::PathBuf};
 
 const MAX_OPEN: u64 = 16 << 10;
 
@@ -27,6 +28,8 @@ pub struct Files {
     pub(crate) refused: Arc<AtomicU64>,
     /// Files that weren't opened, as too many are.
     excess: Arc<AtomicU64>,
+    /// The first two different ones of 32-bit processes.
+    pub(crate) vdsos: Arc<Mutex<Vec<Arc<Binary>>>>,
     open: Arc<Mutex<HashMap<Key, Weak<Binary>>>>,
 }
 
@@ -110,17 +113,6 @@ impl Files {
         health.lose(Loss::FileRead, self.pool.take_failures() + self.excess.swap(0, Relaxed));
         health.lose(Loss::WrongDebugFile, self.refused.swap(0, Relaxed));
     }
-
-    /// The kernel maps the same vDSO into every 64-bit process, so ours serves for all.
-    pub fn vdso(&self) -> Option<Arc<Binary>> {
-        let maps = std::fs::read("/proc/self/maps").ok()?;
-        let maps = String::from_utf8_lossy(&maps);
-        let (start, end) = maps.lines().find(|line| line.ends_with(" [vdso]"))?.split(' ').next()?.split_once('-')?;
-        let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
-        let mut bytes = vec![0; end.checked_sub(start)? as usize];
-        File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
-        Some(Arc::new(Binary::from_bytes(self, "[vdso]", bytes)))
-    }
 }
 
 /// A thread of the process, and its mount namespace. A leader that has ended shows nothing of its process.
@@ -132,25 +124,9 @@ fn living_thread(pid: u32) -> Option<(u32, u64)> {
     })
 }
 
-/// Such a handle opens nothing: no device's driver runs, and no FIFO blocks.
-pub(crate) const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
-
-/// Looks a path up as if `root` were `/`, so that no link leads out of it.
-pub(crate) fn inside(root: &OwnedFd, path: &[u8]) -> Option<OwnedFd> {
-    openat2(root, path, HANDLE, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS).ok()
-}
-
-/// Opens a handle's file, once it is known to be a regular one.
-pub(crate) fn reopen(handle: &OwnedFd) -> Option<File> {
-    // Without NONBLOCK, a lease on the file would hold us for 45 s.
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty()).ok().map(File::from)
-}
-
 /// A regular file inside a process's root. Like the next, it must run on the pool.
 pub fn open_in_root(pid: u32, path: &[u8]) -> Option<File> {
-    let handle = inside(&open(format!("/proc/{pid}/root"), HANDLE, Mode::empty()).ok()?, path)?;
-    (FileType::from_raw_mode(fstat(&handle).ok()?.st_mode) == FileType::RegularFile).then(|| reopen(&handle))?
+    Some(regular_file(&open(format!("/proc/{pid}/root"), HANDLE, Mode::empty()).ok()?, path)?.0)
 }
 
 /// The very file that a process has mapped.

@@ -47,6 +47,8 @@ pub enum Resource {
     Mounts(u64),
     /// A process's memory, whose lock a stuck page fault can hold.
     Process(u32),
+    /// All comparisons of moved code with its file. They wait for other jobs, and so must hold few threads.
+    MovedCode,
 }
 
 struct Job {

@@ -64,10 +64,14 @@ impl Scratch {
     }
 
     /// A section with ELF's compression header, or with the older one of the `.zdebug` sections.
-    pub fn section(&self, content: &Content, section: Section, most: u64) -> Option<Content> {
-        let head = content.read(section.offset, size_of::<elf::CompressionHeader64<LE>>())?;
+    pub fn section(&self, content: &Content, section: Section, is_32_bit: bool, most: u64) -> Option<Content> {
+        let head = content.read(section.offset, if is_32_bit { 12 } else { 24 })?;
         let (method, size, skip) = match head.strip_prefix(b"ZLIB") {
             Some(rest) => (elf::ELFCOMPRESS_ZLIB, u64::from_be_bytes(*rest.first_chunk()?), 12),
+            None if is_32_bit => {
+                let (header, _) = pod::from_bytes::<elf::CompressionHeader32<LE>>(&head).ok()?;
+                (header.ch_type.get(LE), header.ch_size.get(LE).into(), head.len() as u64)
+            }
             None => {
                 let (header, _) = pod::from_bytes::<elf::CompressionHeader64<LE>>(&head).ok()?;
                 (header.ch_type.get(LE), header.ch_size.get(LE), head.len() as u64)
@@ -117,7 +121,7 @@ mod tests {
         let (content, section) = packed(&[7; 100_000], 100_000);
         for scratch in [Scratch::new(vec![folder.path().into()]), Scratch::new(vec!["/no/such/folder".into()])] {
             let used = || scratch.on_disk.load(Relaxed) + scratch.in_memory.load(Relaxed);
-            let unpacked = scratch.section(&content, section, u64::MAX).unwrap();
+            let unpacked = scratch.section(&content, section, false, u64::MAX).unwrap();
             assert_eq!((unpacked.read(99_998, 2), used()), (Some(vec![7, 7]), 100_000));
             drop(unpacked);
             assert_eq!(used(), 0);
@@ -129,7 +133,7 @@ mod tests {
     fn a_size_that_is_false_or_past_the_budget_is_refused() {
         for claimed in [100_001, MAX_ON_DISK + 1, u64::MAX] {
             let (content, section) = packed(&[7; 100_000], claimed);
-            assert!(Scratch::new(vec![std::env::temp_dir()]).section(&content, section, u64::MAX).is_none());
+            assert!(Scratch::new(vec![std::env::temp_dir()]).section(&content, section, false, u64::MAX).is_none());
         }
     }
 }

@@ -117,3 +117,9 @@ INLINE __u32 syscall_abi(struct task_struct *task, long number) {
 INLINE __u64 php_opline_register(struct registers *registers, __u64 frame) {
   return registers->x[27] == frame ? registers->x[28] : 0;
 }
+
+// The row of the thread's call in the tables of system calls. It is SYSCALL_ROWS or more if they have none.
+INLINE __u64 row_of_call(struct task_struct *task, struct registers *registers) {
+  __u64 number = current_syscall(registers);
+  return number < MAX_SYSCALL && syscall_abi(task, 0) == ABI_NATIVE ? number : SYSCALL_ROWS;
+}

@@ -102,11 +102,9 @@ INLINE __u8 wait_in_poll(struct task_struct *task, struct thread *thread, struct
 // What a thread waits for if it blocks in its present system call.
 INLINE __u8 wait_in_call(struct task_struct *task, struct thread *thread, bool interruptible, bool in_iowait) {
   struct registers *registers = user_registers(task);
-  long number = current_syscall(registers);
-  __u64 index = number;
+  __u64 row = row_of_call(task, registers), index = row;
   asm volatile("" : "+r"(index));
-  bool is_known = syscall_abi(task, number) == ABI_NATIVE && (__u64)number < MAX_SYSCALL;
-  __u8 kind = is_known ? settings.wait_of_syscall[index & (MAX_SYSCALL - 1)] : WAIT_OTHER;
+  __u8 kind = row < SYSCALL_ROWS ? settings.wait_of_syscall[index & (SYSCALL_ROWS - 1)] : WAIT_OTHER;
   // io_uring calls any wait for a completion I/O wait, even one for a timer or a socket.
   if (in_iowait && !(kind == WAIT_IN_IO_URING && interruptible))
     return WAIT_DISK;
@@ -146,12 +144,12 @@ COLD __u8 kind_by_state(struct task_struct *task, struct thread *thread, __u32 s
 // The kind of wait of a task that isn't runnable. Most are told by their call alone.
 INLINE __u8 blocked_kind(struct task_struct *task, struct thread *thread, __u32 state) {
   struct registers *registers = user_registers(task);
-  __u64 number = current_syscall(registers);
+  __u64 row = row_of_call(task, registers);
   thread->awaits = AWAITS_UNKNOWN;
   thread->place = registers->ip + (thread->go_m ? 0 : tls_base(task) - registers->sp);
-  if ((state & TASK_INTERRUPTIBLE) && number < MAX_SYSCALL && registers->ip && syscall_abi(task, 0) == ABI_NATIVE) {
-    asm volatile("" : "+r"(number));
-    __u8 kind = settings.wait_of_syscall[number & (MAX_SYSCALL - 1)];
+  if ((state & TASK_INTERRUPTIBLE) && row < SYSCALL_ROWS && registers->ip) {
+    asm volatile("" : "+r"(row));
+    __u8 kind = settings.wait_of_syscall[row & (SYSCALL_ROWS - 1)];
     if (kind < WAIT_KINDS && kind != WAIT_OTHER)
       return kind;
   }

@@ -101,12 +101,11 @@ GLOBAL int find_subject(struct Subject *subject) {
     return 0;
   struct task_struct *task = bpf_get_current_task_btf();
   struct registers *registers = user_registers(task);
-  __u64 number = current_syscall(registers);
-  if ((task->flags & PF_KTHREAD) || !registers->ip || syscall_abi(task, (long)number) != ABI_NATIVE ||
-      number >= MAX_SYSCALL)
+  __u64 row = row_of_call(task, registers);
+  if ((task->flags & PF_KTHREAD) || !registers->ip || row >= SYSCALL_ROWS)
     return 0;
-  asm volatile("" : "+r"(number));
-  __u8 where = settings.subject_of_syscall[number & (MAX_SYSCALL - 1)];
+  asm volatile("" : "+r"(row));
+  __u8 where = settings.subject_of_syscall[row & (SYSCALL_ROWS - 1)];
   subject->length = 0;
   if (where == SUBJECT_DESCRIPTOR)
     return name_subject(subject, (__u64)file_of(task, first_argument(registers)));

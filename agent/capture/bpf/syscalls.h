@@ -7,7 +7,12 @@
 #include "snapshot.h"
 #include "subject.h"
 
-enum { FAILURES_PER_STACK = 61 };
+enum {
+  FAILURES_PER_STACK = 61,
+  // i386 and 32-bit Arm agree on these numbers.
+  COMPAT_SIGRETURN = 119,
+  COMPAT_RT_SIGRETURN = 173,
+};
 
 // `is_watched` is for the hooks on one call's own function, which stay attached between time slices.
 INLINE void on_entry(long number, bool is_watched) {
@@ -57,6 +62,13 @@ GLOBAL int identify_call(struct thread *thread, int failed) {
   return number >= 0 && (failed || began_before);
 }
 
+// The return from a signal's handler gives whatever the interrupted code had in its register.
+INLINE bool has_result(struct thread *thread) {
+  __u32 number = thread->call.number;
+  return thread->call.abi == ABI_NATIVE ? number != SYSCALL_RT_SIGRETURN
+                                        : number != COMPAT_SIGRETURN && number != COMPAT_RT_SIGRETURN;
+}
+
 // Counts the call, and gives its length if that is known and the scheduler's hook hasn't entered it in the tail.
 INLINE __u64 end_call(struct thread *thread, struct Control *control, long result, bool is_watched) {
   __u64 since = thread->syscall_since_ns, open_since = is_watched ? 1 : control->calls_since_ns;
@@ -71,8 +83,7 @@ INLINE __u64 end_call(struct thread *thread, struct Control *control, long resul
   if (!counts)
     return 0;
   thread->is_counted = is_watched;
-  bool has_result = thread->call.abi != ABI_NATIVE || thread->call.number != SYSCALL_RT_SIGRETURN;
-  thread->call.errno = has_result && failed ? -result : 0;
+  thread->call.errno = failed && has_result(thread) ? -result : 0;
   __u64 length = is_timed ? greater(now - since, 1) : 0;
   if (!settings.times_slow_calls || !thread->left_ns) {
     if (is_watched || !length || !count_as_first(thread, control, length, group))

@@ -35,6 +35,7 @@ enum {
   // So far below its frame pointer, V8's entry frame holds that of the exit frame before it.
   V8_LAST_EXIT = 64,
   TS_COMPAT = 0x2,
+  USER32_CS = 0x23,
   TIF_NEED_FPU_LOAD = 1 << 19,
   TIF_NEED_FPU_LOAD_BEFORE_6_18 = 1 << 14,
   X32_SYSCALL_BIT = 0x40000000,
@@ -87,9 +88,24 @@ INLINE __u64 find_switched_flag(struct task_struct *task, __u64 so_far) {
   return task->thread_info.flags & TIF_NEED_FPU_LOAD ?: so_far ?: TIF_NEED_FPU_LOAD_BEFORE_6_18;
 }
 
-INLINE __u64 first_argument(struct registers *registers) { return registers->di; }
+// All ones while the thread runs i386 code, or else 0. A branch would double the verifier's paths.
+INLINE __u64 mask_of_i386(struct registers *registers) {
+  __u64 difference = (__u16)registers->cs ^ USER32_CS;
+  asm volatile("" : "+r"(difference));
+  __u64 mask = (__s64)(difference - 1) >> 63;
+  asm volatile("" : "+r"(mask));
+  return mask;
+}
 
-INLINE __u64 second_argument(struct registers *registers) { return registers->si; }
+INLINE __u64 first_argument(struct registers *registers) {
+  __u64 mask = mask_of_i386(registers);
+  return (registers->di & ~mask) | ((__u32)registers->bx & mask);
+}
+
+INLINE __u64 second_argument(struct registers *registers) {
+  __u64 mask = mask_of_i386(registers);
+  return (registers->si & ~mask) | ((__u32)registers->cx & mask);
+}
 
 INLINE __u64 third_argument(struct registers *registers) { return registers->dx; }
 
@@ -120,4 +136,12 @@ INLINE __u64 tls_base(struct task_struct *task) { return task->thread.fsbase; }
 INLINE __u32 syscall_abi(struct task_struct *task, long number) {
   bool x32 = number > 0 && (number & X32_SYSCALL_BIT);
   return (task->thread_info.status & TS_COMPAT) || x32 ? ABI_COMPAT : ABI_NATIVE;
+}
+
+// The row of the thread's call in the tables of system calls. It is SYSCALL_ROWS or more if they have none, as for a
+// 32-bit call from 64-bit code.
+INLINE __u64 row_of_call(struct task_struct *task, struct registers *registers) {
+  __u64 number = current_syscall(registers), mask = mask_of_i386(registers);
+  __u64 is_mixed = (task->thread_info.status ^ mask) & TS_COMPAT;
+  return (number & (MAX_SYSCALL - 1)) | (mask & MAX_SYSCALL) | ((number / MAX_SYSCALL | is_mixed) * SYSCALL_ROWS);
 }

@@ -21,6 +21,13 @@ pub fn from_pt_regs(words: &[u64; REGISTER_WORDS]) -> Registers {
     reordered(words, IN_PT_REGS)
 }
 
+/// Whether the thread runs i386 code, as its code segment shows.
+pub fn is_32_bit(words: &[u64; REGISTER_WORDS]) -> bool {
+    const CODE_SEGMENT: usize = 17;
+    const USER32_CS: u16 = 0x23;
+    !IS_ARM64 && words[CODE_SEGMENT] as u16 == USER32_CS
+}
+
 pub fn from_perf(words: &[u64]) -> Option<Registers> {
     (words.len() == Registers::COUNT).then(|| reordered(words, IN_PERF))
 }

@@ -13,6 +13,18 @@ fn native(number: usize) -> Option<Sysno> {
     }
 }
 
+/// The native call that waits as this one of i386 does, and has its descriptor or path in the same argument.
+fn like_i386(number: usize) -> Option<Sysno> {
+    match syscalls::x86::Sysno::new(number)?.name() {
+        "_newselect" => Some(Sysno::select),
+        "fstatat64" => Some(Sysno::newfstatat),
+        "mmap2" => Some(Sysno::mmap),
+        "sigsuspend" => Some(Sysno::rt_sigsuspend),
+        "waitpid" => Some(Sysno::wait4),
+        name => ["", "_time64", "64", "32"].iter().find_map(|suffix| name.strip_suffix(suffix)?.parse().ok()),
+    }
+}
+
 /// A number without a name is shown as a number, and another ABI's calls never get the native names.
 pub fn name(abi: u32, number: u16) -> Cow<'static, str> {
     let known = usize::from(number) < MAX_SYSCALL;
@@ -75,12 +87,22 @@ fn facts(call: Sysno) -> (u8, u8) {
     }
 }
 
-pub fn wait_table() -> [u8; MAX_SYSCALL] {
-    std::array::from_fn(|number| native(number).map_or(WAIT_OTHER, |call| facts(call).0))
+fn facts_of_row(row: usize) -> (u8, u8) {
+    let call = match row.checked_sub(MAX_SYSCALL) {
+        None => native(row),
+        // It stands for all calls on sockets, whose arguments then lie in memory.
+        Some(number) if number == syscalls::x86::Sysno::socketcall as usize => return (WAIT_NETWORK, SUBJECT_NONE),
+        Some(number) => like_i386(number),
+    };
+    call.map_or((WAIT_OTHER, SUBJECT_NONE), facts)
 }
 
-pub fn subject_table() -> [u8; MAX_SYSCALL] {
-    std::array::from_fn(|number| native(number).map_or(SUBJECT_NONE, |call| facts(call).1))
+pub fn wait_table() -> [u8; SYSCALL_ROWS] {
+    std::array::from_fn(|row| facts_of_row(row).0)
+}
+
+pub fn subject_table() -> [u8; SYSCALL_ROWS] {
+    std::array::from_fn(|row| facts_of_row(row).1)
 }
 
 pub fn wait(kind: usize) -> Wait {

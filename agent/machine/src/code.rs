@@ -18,6 +18,7 @@ pub struct Code<R> {
     /// By their first address.
     pieces: RefCell<HashMap<u64, Vec<u8>>>,
     max_pieces: usize,
+    pub(crate) is_32_bit: bool,
 }
 
 /// Which path a search takes next.
@@ -39,7 +40,12 @@ pub(crate) enum Then<T> {
 impl<R: Read> Code<R> {
     /// It reads at most about `max_kib`.
     pub fn new(range: Range<u64>, max_kib: usize, read: R) -> Self {
-        Self { range, read, pieces: RefCell::default(), max_pieces: max_kib }
+        Self { range, read, pieces: RefCell::default(), max_pieces: max_kib, is_32_bit: false }
+    }
+
+    /// The same bytes as 32-bit x86 code.
+    pub fn of_i386(self) -> Self {
+        Self { is_32_bit: true, ..self }
     }
 
     /// `take` gets the bytes from `address` on: those of any one instruction, unless the code ends before.
@@ -54,7 +60,8 @@ impl<R: Read> Code<R> {
     }
 
     pub fn decode(&self, address: u64) -> Option<Instruction> {
-        self.with_bytes(address, |bytes| Instruction::decode(bytes, address))
+        let decode = if self.is_32_bit { Instruction::decode_i386 } else { Instruction::decode };
+        self.with_bytes(address, |bytes| decode(bytes, address))
     }
 
     /// From `address` on, up to the first that is invalid.
@@ -125,6 +132,7 @@ mod tests {
             crate::v8::without_frame(&code, from);
             crate::frames::read(&code, from, false);
             crate::functions::end_of(&code, from);
+            crate::frames::read(&code.of_i386(), from, false);
             prop_assert!(reads.borrow().len() <= 3 && reads.borrow().iter().all(|&end| end <= bytes.len()));
         }
     }

@@ -9,7 +9,8 @@ use yaxpeax_arm::armv8::a64::{InstDecoder, Opcode, Operand};
 /// Each instruction's place in `bytes`, which lie at `address`, and its text. They cover all bytes.
 pub fn disassemble(architecture: Architecture, bytes: &[u8], address: u64) -> Vec<(Range<usize>, String)> {
     match architecture {
-        Architecture::X86_64 => of_x86_64(bytes, address),
+        Architecture::X86_64 => of_x86(64, bytes, address),
+        Architecture::I386 => of_x86(32, bytes, address),
         Architecture::Arm64 => {
             let line = |(nth, word): (usize, &[u8])| {
                 let text = of_arm64(word, address.wrapping_add(4 * nth as u64));
@@ -20,9 +21,9 @@ pub fn disassemble(architecture: Architecture, bytes: &[u8], address: u64) -> Ve
     }
 }
 
-fn of_x86_64(bytes: &[u8], address: u64) -> Vec<(Range<usize>, String)> {
+fn of_x86(bits: u32, bytes: &[u8], address: u64) -> Vec<(Range<usize>, String)> {
     let (mut decoder, mut formatter) =
-        (Decoder::with_ip(64, bytes, address, DecoderOptions::NONE), GasFormatter::new());
+        (Decoder::with_ip(bits, bytes, address, DecoderOptions::NONE), GasFormatter::new());
     let options = formatter.options_mut();
     options.set_first_operand_char_index(7);
     options.set_uppercase_hex(false);
@@ -66,7 +67,7 @@ mod tests {
     proptest! {
         #[test]
         fn the_lines_cover_any_bytes(bytes in prop::collection::vec(any::<u8>(), 0..4000), address: u64) {
-            for architecture in [Architecture::X86_64, Architecture::Arm64] {
+            for architecture in [Architecture::X86_64, Architecture::Arm64, Architecture::I386] {
                 let covered = disassemble(architecture, &bytes, address).into_iter().flat_map(|line| line.0);
                 prop_assert!(covered.eq(0..bytes.len()));
             }

@@ -23,6 +23,9 @@ const MAX_AFTER_RETURN: usize = 64;
 /// How far past its goal a path from a function's start may stray.
 const MAX_DETOUR: u64 = 4096;
 
+/// The code of `sigreturn` and of `rt_sigreturn`, and how far above the stack pointer each finds the `sigcontext`.
+const SIGNAL_RETURNS_ON_I386: [(&[u8], u8); 2] = [(b"\x58\xb8\x77\0\0\0\xcd\x80", 4), (b"\xb8\xad\0\0\0\xcd\x80", 160)];
+
 /// What a return address leads to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Landing {
@@ -30,6 +33,8 @@ pub enum Landing {
     AfterIndirectCall,
     /// The `rt_sigreturn` that ends a signal's handler.
     SignalReturn,
+    /// The same on i386, with the distance from the stack pointer to the saved registers.
+    SignalReturnOnI386(u8),
     /// No call pushed it.
     Elsewhere,
 }
@@ -70,8 +75,11 @@ pub fn landing(code: &Code<impl Read>, address: u64, is_code: impl Fn(u64) -> bo
     let is_signal_return = |bytes: &[u8]| Some(native::frames::SIGNAL_RETURNS.iter().any(|it| bytes.starts_with(it)));
     let ending_here = |length| code.decode(address.checked_sub(length)?).filter(|it| it.next() == address);
     let calls = Vec::from_iter(native::CALL_LENGTHS.filter_map(ending_here).map(|it| it.flow()));
-    if code.with_bytes(address, is_signal_return) == Some(true) {
+    let on_i386 = |bytes: &[u8]| Some(SIGNAL_RETURNS_ON_I386.iter().find(|it| bytes.starts_with(it.0))?.1);
+    if !code.is_32_bit && code.with_bytes(address, is_signal_return) == Some(true) {
         Landing::SignalReturn
+    } else if let Some(context) = code.with_bytes(address, on_i386).filter(|_| code.is_32_bit) {
+        Landing::SignalReturnOnI386(context)
     } else if calls.iter().any(|flow| matches!(*flow, Flow::Call(Some(target)) if is_code(target))) {
         Landing::AfterDirectCall
     } else if calls.contains(&Flow::Call(None)) {
@@ -113,6 +121,7 @@ impl<R: Read> Follower<'_, R> {
         outset: Machine,
         mut visit: impl FnMut(u64, Option<&Instruction>, &Machine) -> Then<T>,
     ) -> Option<T> {
+        let outset = if self.code.is_32_bit { outset.on_i386() } else { outset };
         self.code.search(start, outset, Order::FewestCalls, self.fuel.min(MAX_PER_SEARCH), |address, it, machine| {
             self.fuel -= 1;
             let then = visit(address, it, machine);

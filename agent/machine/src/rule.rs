@@ -6,6 +6,11 @@ pub const SP: usize = Registers::STACK_POINTER;
 pub const FP: usize = Registers::FRAME_POINTER;
 pub const PC: usize = Registers::PROGRAM_COUNTER;
 
+/// The number of the x86-64 register that holds i386's register of this DWARF number.
+pub fn from_i386(register: u16) -> Option<u16> {
+    [0, 2, 1, 3, 7, 6, 4, 5, 16].get(usize::from(register)).copied()
+}
+
 /// A value that is computed from the callee's registers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
@@ -35,11 +40,16 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// On x86-64, that of a function whose return address lies `offset` above `register`.
-    pub fn returning_from(register: usize, offset: i64, saved: impl IntoIterator<Item = (usize, Recovery)>) -> Self {
-        let registers = saved.into_iter().chain([(PC, Recovery::SavedAt(Value::Frame(-8)))]);
+    /// On x86, that of a function whose return address lies `offset` above `register`, and has `word` bytes.
+    pub fn returning_from(
+        register: usize,
+        offset: i64,
+        word: i64,
+        saved: impl IntoIterator<Item = (usize, Recovery)>,
+    ) -> Self {
+        let registers = saved.into_iter().chain([(PC, Recovery::SavedAt(Value::Frame(-word)))]);
         Self {
-            frame_address: Some(Value::Register(register as u16, offset.wrapping_add(8))),
+            frame_address: Some(Value::Register(register as u16, offset.wrapping_add(word))),
             registers: registers.map(|(register, recovery)| (register as u8, recovery)).collect(),
             ..Self::default()
         }
@@ -66,8 +76,20 @@ impl Rule {
     pub fn signal_return() -> Self {
         const ORDER_ON_X86_64: [u8; 17] = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16];
         let (first, order) = if IS_ARM64 { (312, (0..=PC as u8).collect()) } else { (40, ORDER_ON_X86_64.to_vec()) };
-        let slot = |at: i64| Recovery::SavedAt(Value::Register(SP as u16, first + 8 * at));
-        let registers = order.into_iter().zip((0..).map(slot)).collect();
+        Self::restoring(order.into_iter().zip((first..).step_by(8)))
+    }
+
+    /// The same on i386, where the kernel's `sigcontext` lies `context` bytes above the stack pointer.
+    pub fn signal_return_on_i386(context: u8) -> Self {
+        // Four segment registers come first, and two words about the trap lie before the program counter.
+        const WORD_OF: [(u8, i64); 9] = [(5, 4), (4, 5), (6, 6), (7, 7), (3, 8), (1, 9), (2, 10), (0, 11), (16, 14)];
+        Self::restoring(WORD_OF.into_iter().map(|(register, word)| (register, i64::from(context) + 4 * word)))
+    }
+
+    /// Each register comes with its offset from the stack pointer.
+    fn restoring(slots: impl Iterator<Item = (u8, i64)>) -> Self {
+        let registers =
+            slots.map(|(register, offset)| (register, Recovery::SavedAt(Value::Register(SP as u16, offset)))).collect();
         Self {
             frame_address: Some(Value::Register(SP as u16, 0)),
             registers,

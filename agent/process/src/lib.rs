@@ -6,8 +6,11 @@
 mod cgroup;
 mod command;
 mod environment;
+mod mapped_file;
 mod mappings;
+mod maps;
 mod memory;
+mod moved_code;
 mod proc;
 mod process;
 mod table;
@@ -15,8 +18,9 @@ mod viewpoint;
 
 pub use cgroup::Placement;
 pub use mappings::{AddressSpace, Loaded};
+pub use maps::find_context;
 pub use memory::Memory;
-pub use proc::{find_context, is_alive};
+pub use proc::is_alive;
 pub use process::{NamedBy, Process};
 pub use table::{Admission, Table};
 
@@ -25,5 +29,5 @@ pub use table::{Admission, Table};
 pub fn fuzz(bytes: &[u8]) {
     drop((cgroup::Placement::parse(bytes), environment::Service::parse(bytes)));
     drop(command::CommandLine { arguments: bytes, started_as: bytes, folder: bytes }.name());
-    drop((proc::executable_region(bytes), proc::Stat::parse(bytes)));
+    drop((maps::Maps::parse(bytes.split(|&byte| byte == b'\n').map(Vec::from)), proc::Stat::parse(bytes)));
 }

@@ -1,64 +1,14 @@
 //! A process's executable memory.
 
-use parking_lot::Mutex;
-use sojourn_binary::{Binary, Files, Pending, Place};
+use crate::mapped_file::MappedFile;
+use crate::moved_code::{Anchor, MovedCode};
+use sojourn_binary::{Binary, Files, Place};
 use sojourn_model::{FileOffset, ProcessAddress, Region, text};
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::{ops::Range, sync::Arc};
 
-enum Opening {
-    NotYet,
-    /// With the process through which it is being opened.
-    Started(Box<Pending<Option<Arc<Binary>>>>, u32),
-    /// Another process that shares the mapping may still lead to the file.
-    Failed(Arc<Binary>, u32),
-}
-
-/// The file behind a mapping, shared by the parts that it is split into and by forked children.
-pub(crate) struct MappedFile {
-    region: Region,
-    open: OnceLock<Arc<Binary>>,
-    opening: Mutex<Opening>,
-}
-
-impl MappedFile {
-    pub fn new(region: Region) -> Self {
-        Self { region, open: OnceLock::new(), opening: Opening::NotYet.into() }
-    }
-
-    pub fn of(region: Region, binary: Arc<Binary>) -> Self {
-        Self { open: binary.into(), ..Self::new(region) }
-    }
-
-    pub fn start_opening(&self, files: &Files, pid: u32) {
-        *self.opening.lock() = Opening::Started(files.open(pid, &self.region).into(), pid);
-    }
-
-    fn binary(&self, files: &Files, pid: u32) -> Arc<Binary> {
-        self.open.get().cloned().unwrap_or_else(|| self.finish_opening(files, pid))
-    }
-
-    fn finish_opening(&self, files: &Files, pid: u32) -> Arc<Binary> {
-        let (unreadable, mut opening) =
-            (|| Arc::new(Binary::unreadable(files, &self.region.path)), self.opening.lock());
-        loop {
-            match (self.open.get(), &*opening) {
-                (Some(binary), _) => return binary.clone(),
-                (_, Opening::Failed(binary, tried)) if *tried == pid => return binary.clone(),
-                _ => {}
-            }
-            match std::mem::replace(&mut *opening, Opening::NotYet) {
-                Opening::Started(pending, tried) => match pending.wait() {
-                    Some(Some(binary)) => drop(self.open.set(binary)),
-                    Some(None) => *opening = Opening::Failed(unreadable(), tried),
-                    // Its filesystem is slow or hung. The next stack tries again.
-                    None => return unreadable(),
-                },
-                _ => *opening = Opening::Started(files.open(pid, &self.region).into(), pid),
-            }
-        }
-    }
-}
+/// A loader moves code in a few steps. A JIT compiler that took over the addresses of an unloaded library maps without end.
+const MAX_REPLACEMENTS: u32 = 128;
 
 /// A process's code at one moment. Any thread may use it, and it keeps the files open.
 pub struct AddressSpace {
@@ -100,46 +50,77 @@ pub struct Loaded {
 struct Mapping {
     end: u64,
     file: Option<Arc<MappedFile>>,
+    moved: Option<Arc<MovedCode>>,
 }
 
-/// Disjoint ranges, by their start.
 #[derive(Clone, Default)]
-pub(crate) struct Mappings(BTreeMap<u64, Mapping>);
+pub(crate) struct Mappings {
+    /// Disjoint ranges.
+    by_start: BTreeMap<u64, Mapping>,
+    /// How many mappings may have been copies of what they replaced.
+    replacements: u32,
+}
 
 impl Mappings {
-    /// There is no record of unmapping, so a new mapping replaces whatever it overlaps.
-    pub fn insert(&mut self, start: ProcessAddress, end: ProcessAddress, file: Option<Arc<MappedFile>>) {
-        let (start, end) = (start.0, end.0);
+    /// There is no record of unmapping, so a new mapping replaces whatever it overlaps. If it may be a copy of the code
+    /// that it replaces, or of the files of `anchors`, that is returned.
+    pub fn insert(
+        &mut self,
+        range: Range<ProcessAddress>,
+        file: Option<Arc<MappedFile>>,
+        mut anchors: Vec<Anchor>,
+    ) -> Option<Arc<MovedCode>> {
+        let (start, end) = (range.start.0, range.end.0);
         if start >= end {
-            return;
+            return None;
         }
         let overlapped: Vec<u64> =
-            self.0.range(..end).rev().take_while(|(_, old)| old.end > start).map(|(&at, _)| at).collect();
-        for old_start in overlapped {
-            let Some(old) = self.0.remove(&old_start) else { continue };
+            self.by_start.range(..end).rev().take_while(|(_, old)| old.end > start).map(|(&at, _)| at).collect();
+        for &old_start in &overlapped {
+            let Some(old) = self.by_start.remove(&old_start) else { continue };
+            if self.replacements < MAX_REPLACEMENTS {
+                anchors.extend(old.moved.iter().flat_map(|moved| moved.anchors()));
+                anchors.extend(old.file.clone().map(Anchor::Mapping));
+            }
             if old_start < start {
-                self.0.insert(old_start, Mapping { end: start, file: old.file.clone() });
+                self.by_start.insert(old_start, Mapping { end: start, ..old.clone() });
             }
             if old.end > end {
-                self.0.insert(end, old);
+                self.by_start.insert(end, old);
             }
         }
-        self.0.insert(start, Mapping { end, file });
+        let moved = MovedCode::new(start..end, file.as_ref(), anchors);
+        self.replacements += u32::from(moved.is_some() && !overlapped.is_empty());
+        self.by_start.insert(start, Mapping { end, file, moved: moved.clone() });
+        moved
     }
 
     /// Whether just this part of this file is mapped there.
     pub fn has(&self, region: &Region) -> bool {
-        let mapping = self.0.get(&region.range.start.0).filter(|mapping| mapping.end == region.range.end.0);
+        let mapping = self.by_start.get(&region.range.start.0).filter(|mapping| mapping.end == region.range.end.0);
         let known = mapping.and_then(|mapping| Some(&mapping.file.as_ref()?.region));
         known.is_some_and(|it| (&it.range, it.offset, it.inode) == (&region.range, region.offset, region.inode))
     }
 
+    /// Whether the region overlaps a mapping of another file that was taken to be intact.
+    pub fn is_contradicted_by(&self, region: &Region) -> bool {
+        let before_end = self.by_start.range(..region.range.end.0).rev().map(|(_, mapping)| mapping);
+        let mut overlapped = before_end.take_while(|mapping| mapping.end > region.range.start.0);
+        overlapped.any(|it| it.moved.is_none() && it.file.as_ref().is_some_and(|it| it.region.inode != region.inode))
+    }
+
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.by_start.len()
     }
 
     pub fn regions(&self) -> impl Iterator<Item = &Region> {
-        self.0.values().filter_map(|mapping| Some(&mapping.file.as_ref()?.region))
+        self.by_start.values().filter_map(|mapping| Some(&mapping.file.as_ref()?.region))
+    }
+
+    /// The mappings that may be copies of a file whose path `wants` accepts.
+    pub fn copies_of(&self, wants: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = &MovedCode> {
+        let copies = self.by_start.values().filter_map(|mapping| mapping.moved.as_deref());
+        copies.filter(move |moved| moved.anchors().iter().any(|anchor| wants(anchor.file().path())))
     }
 
     /// The first `most` files whose path `wants` accepts. Each comes once, with its largest mapping, as a runtime may map
@@ -147,11 +128,10 @@ impl Mappings {
     pub fn loaded(&self, wants: impl Fn(&[u8]) -> bool, most: usize, files: &Files, pid: u32) -> Vec<Loaded> {
         let length = |file: &MappedFile| file.region.range.end.0.wrapping_sub(file.region.range.start.0);
         let mut chosen: Vec<&MappedFile> = Vec::new();
-        for file in self.0.values().filter_map(|mapping| mapping.file.as_deref()) {
-            let path = file.region.path.strip_suffix(b" (deleted)").unwrap_or(&file.region.path);
+        for file in self.by_start.values().filter_map(|mapping| mapping.file.as_deref()) {
             match chosen.iter().position(|known| known.region.inode == file.region.inode) {
                 Some(at) if length(file) > length(chosen[at]) => chosen[at] = file,
-                None if chosen.len() < most && file.region.inode.number != 0 && wants(path) => chosen.push(file),
+                None if chosen.len() < most && file.region.inode.number != 0 && wants(file.path()) => chosen.push(file),
                 _ => {}
             }
         }
@@ -162,11 +142,21 @@ impl Mappings {
             let start = region.range.start.0.wrapping_add(code.offset.wrapping_sub(region.offset.0));
             Some(Loaded { bias: start.wrapping_sub(code.address), binary })
         };
-        chosen.into_iter().filter_map(load).collect()
+        let mut loaded = Vec::from_iter(chosen.into_iter().filter_map(load));
+        for original in self.copies_of(&wants).flat_map(|moved| moved.proven(files, pid)) {
+            if loaded.len() < most && loaded.iter().all(|known| known.binary.id != original.binary.id) {
+                loaded.push(Loaded { binary: original.binary.clone(), bias: original.bias });
+            }
+        }
+        loaded
     }
 
     pub fn locate(&self, address: ProcessAddress, files: &Files, pid: u32) -> Option<Place> {
-        let (_, mapping) = self.0.range(..=address.0).next_back().filter(|(_, mapping)| address.0 < mapping.end)?;
+        let (_, mapping) =
+            self.by_start.range(..=address.0).next_back().filter(|(_, mapping)| address.0 < mapping.end)?;
+        if let Some(place) = mapping.moved.as_ref().and_then(|moved| moved.locate(address.0, files, pid)) {
+            return Some(place);
+        }
         let Some(file) = &mapping.file else { return Some(Place::Anonymous) };
         let offset = file.region.offset.0.wrapping_add(address.0 - file.region.range.start.0);
         Some(Place::InFile(file.binary(files, pid), FileOffset(offset)))
@@ -186,7 +176,7 @@ mod tests {
                 let range = ProcessAddress(start)..ProcessAddress(end);
                 let region = Region { range, offset: FileOffset(nth * 100), inode: Default::default(), path: Vec::new() };
                 let file = MappedFile::of(region, Binary::unreadable(&files, b"").into());
-                mappings.insert(ProcessAddress(start), ProcessAddress(end), Some(file.into()));
+                mappings.insert(ProcessAddress(start)..ProcessAddress(end), Some(file.into()), Vec::new());
                 (start..end).for_each(|address| expected[address as usize] = Some(nth * 100 + address - start));
             }
             for (address, expected) in (0..).zip(expected) {

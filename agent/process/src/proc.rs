@@ -1,13 +1,10 @@
 //! Bounded reads of `/proc/PID`. The `procfs` crate isn't used here, as it refuses names that aren't UTF-8.
 
 use crate::cgroup::{self, Placement};
-use crate::{Memory, command::CommandLine, environment::Service};
-use sojourn_model::{FileOffset, Inode, ProcessAddress, Region, text};
-use std::io::{BufRead, BufReader, Read};
-use std::{fs, os::unix::ffi::OsStrExt, sync::Arc, time::Duration};
+use crate::{Memory, command::CommandLine, environment::Service, maps::Maps};
+use sojourn_model::text;
+use std::{fs, io::Read, ops::Range, os::unix::ffi::OsStrExt, sync::Arc, time::Duration};
 
-pub(crate) const MAX_MAPPINGS: usize = 1 << 16;
-const MAX_MAPS_BYTES: u64 = 64 << 20;
 const MAX_ENVIRON_BYTES: u64 = 2 << 20;
 const MAX_CGROUP_BYTES: u64 = 64 << 10;
 /// A class path can come before the main class.
@@ -31,6 +28,8 @@ pub(crate) struct Stat {
     threads: u64,
     /// False early in an `exec`, and when we may not look.
     has_environment: bool,
+    /// Where the kernel loaded the program's code.
+    code: Range<u64>,
 }
 
 impl Stat {
@@ -56,6 +55,7 @@ impl Stat {
             forked_from: (number(9)? & PF_FORKNOEXEC != 0).then_some(number(4)? as u32),
             threads: number(20)?,
             has_environment: number(51)? != 0,
+            code: number(26)?..number(27)?,
         })
     }
 }
@@ -185,22 +185,19 @@ pub(crate) struct Survey {
     pub name: Arc<str>,
     pub is_kernel: bool,
     pub executable: Option<Executable>,
-    pub regions: Vec<Region>,
-    /// The address of its OpenTelemetry process context.
-    pub context: Option<u64>,
+    pub maps: Maps,
     pub reading: Reading,
 }
 
 impl Survey {
     pub fn take(pid: u32) -> Option<Self> {
-        let Stat { name, is_kernel, is_zombie, .. } = Stat::read(pid)?;
+        let Stat { name, is_kernel, is_zombie, code, .. } = Stat::read(pid)?;
         if is_kernel {
             return Some(Self {
                 name,
                 is_kernel,
                 executable: None,
-                regions: Vec::new(),
-                context: None,
+                maps: Maps::default(),
                 reading: Reading::default(),
             });
         }
@@ -210,75 +207,22 @@ impl Survey {
             || threads().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).find(|&tid| tid != pid);
         let task = if is_zombie { other().unwrap_or(pid) } else { pid };
 
-        let executable = executable(task);
-        let mut context = None;
-        let lines = maps(task).inspect(|line| context = context.or_else(|| context_at(line)));
-        let regions = lines.filter_map(|line| executable_region(&line)).take(MAX_MAPPINGS).collect();
-        Some(Self { name, is_kernel, executable, regions, context, reading: Reading::take(task, true) })
+        let (executable, maps) = (executable(task), Maps::read(task, code));
+        Some(Self { name, is_kernel, executable, maps, reading: Reading::take(task, true) })
     }
-}
-
-fn maps(task: u32) -> impl Iterator<Item = Vec<u8>> {
-    let file = fs::File::open(format!("/proc/{task}/maps")).into_iter();
-    file.flat_map(|file| BufReader::new(file.take(MAX_MAPS_BYTES)).split(b'\n').map_while(Result::ok))
-}
-
-fn context_at(line: &[u8]) -> Option<u64> {
-    let name = line.splitn(6, |&byte| byte == b' ').nth(5)?.trim_ascii_start();
-    ["/memfd:OTEL_CTX", "[anon:OTEL_CTX]", "[anon_shmem:OTEL_CTX]"]
-        .iter()
-        .find(|it| name.starts_with(it.as_bytes()))?;
-    u64::from_str_radix(str::from_utf8(line.split(|&byte| byte == b'-').next()?).ok()?, 16).ok()
-}
-
-/// The address of the OpenTelemetry process context of a thread's process. It reads all mappings, and can hang.
-pub fn find_context(tid: u32) -> Option<u64> {
-    maps(tid).find_map(|line| context_at(&line))
-}
-
-pub(crate) fn executable_region(line: &[u8]) -> Option<Region> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut field = || str::from_utf8(fields.next()?).ok();
-    let hex = |text: &str| u64::from_str_radix(text, 16).ok();
-    let (start, end) = field()?.split_once('-')?;
-    field().filter(|access| access.contains('x'))?;
-    let offset = FileOffset(hex(field()?)?);
-    let (major, minor) = field()?.split_once(':')?;
-    let inode = Inode { device: (hex(major)? as u32, hex(minor)? as u32), number: field()?.parse().ok()? };
-    let path = fields.next().unwrap_or_default().trim_ascii_start().to_vec();
-    Some(Region { range: ProcessAddress(hex(start)?)..ProcessAddress(hex(end)?), offset, inode, path })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::prelude::*;
+    use sojourn_model::ProcessAddress;
 
     #[test]
     fn our_own_code_lies_in_a_region_of_our_executable() {
         let survey = Survey::take(std::process::id()).unwrap();
         let here = ProcessAddress(is_alive as fn(u32) -> bool as usize as u64);
-        let region = survey.regions.iter().find(|region| region.range.contains(&here)).unwrap();
+        let (region, _) = survey.maps.code.iter().find(|(region, _)| region.range.contains(&here)).unwrap();
         assert_eq!(Some(Executable::at(&region.path)), survey.executable);
         assert!(!survey.is_kernel && survey.reading.placement.is_some());
-    }
-
-    #[test]
-    fn the_process_context_has_one_of_three_names() {
-        let names = ["/memfd:OTEL_CTX (deleted)", "[anon:OTEL_CTX]", "[anon_shmem:OTEL_CTX]", "/a /memfd:OTEL_CTX", ""];
-        let found = names.map(|name| context_at(format!("7f10-7f20 rw-p 00000000 00:01 9      {name}").as_bytes()));
-        assert_eq!(found, [Some(0x7f10), Some(0x7f10), Some(0x7f10), None, None]);
-    }
-
-    proptest! {
-        #[test]
-        fn a_maps_line_reads_back_whatever_its_path(start: u64, end: u64, offset: u64, number: u64, device: (u32, u32), name: Vec<u8>) {
-            let path = [b"/", &name[..]].concat();
-            let head = format!("{start:x}-{end:x} r-xp {offset:08x} {:02x}:{:02x} {number}      ", device.0, device.1);
-            let range = ProcessAddress(start)..ProcessAddress(end);
-            let expected = Region { range, offset: FileOffset(offset), inode: Inode { device, number }, path: path.clone() };
-            prop_assert_eq!(executable_region(&[head.as_bytes(), &path].concat()), Some(expected));
-            prop_assert_eq!(executable_region(head.replace("r-xp", "rw-p").as_bytes()), None);
-        }
     }
 }

@@ -1,10 +1,13 @@
 //! One program in one process.
 
-use crate::mappings::{AddressSpace, Loaded, MappedFile, Mappings};
+use crate::mapped_file::MappedFile;
+use crate::mappings::{AddressSpace, Loaded, Mappings};
+use crate::maps::{self, MAX_MAPPINGS};
+use crate::moved_code::{Anchor, MovedCode, RemapChecks};
 use crate::proc::{self, Executable, Reading, Surroundings, Survey};
 use crate::{Memory, Placement, environment::Service};
 use foldhash::HashMap;
-use sojourn_binary::{Binary, Files, Pending, QUICK, Resource};
+use sojourn_binary::{Binary, Files, Pending, QUICK, Resource, VDSO};
 use sojourn_model::{Frame, Labels, Region, fingerprint, labels, text};
 use sojourn_symbols::exported;
 use std::cell::{Cell, RefCell};
@@ -60,7 +63,8 @@ struct State {
     mappings: Arc<Mappings>,
     /// How many mappings of files it has made.
     files_mapped: u64,
-    /// Whether those came from `/proc`, here or in a parent, and so were not opened ahead.
+    remap_checks: RemapChecks,
+    /// Whether its mappings came from `/proc`, here or in a parent, and so were not opened ahead.
     is_surveyed: bool,
     /// Whether they are just those that its own survey found.
     is_as_surveyed: bool,
@@ -198,6 +202,7 @@ impl Process {
         // A program that uses the variable itself holds it, and then the library's is null.
         let files = self.address_space().loaded(|name| IN_C_LIBRARY.iter().any(|start| name.starts_with(start)), 2);
         let address = |Loaded { binary, bias }: Loaded| {
+            binary.layout().filter(|layout| !layout.is_32_bit)?;
             let found = binary.read(QUICK, |elf| exported::starting_with(elf, &["environ", "__environ"])).ok()?;
             Some(found.get("__environ").or(found.get("environ"))?.address.wrapping_add(bias))
         };
@@ -222,12 +227,12 @@ impl Process {
         (state.identity.name, state.identity.is_kernel, state.awaits_executable) =
             (Some(survey.name), survey.is_kernel, false);
         state.identity.executable = survey.executable.or(state.identity.executable.take());
-        if !survey.regions.is_empty() {
-            (state.mappings, state.is_surveyed, state.context) = (Arc::default(), true, Some(survey.context));
+        if !survey.maps.code.is_empty() {
+            (state.mappings, state.is_surveyed, state.context) = (Arc::default(), true, Some(survey.maps.context));
             state.is_as_surveyed = true;
         }
         drop(state);
-        survey.regions.into_iter().for_each(|region| drop(self.add_region(region)));
+        survey.maps.code.into_iter().for_each(|(region, anchors)| drop(self.add_region(region, anchors)));
     }
 
     /// Opens the file at once, as the process may not live until its first sample is read.
@@ -238,33 +243,49 @@ impl Process {
         }
         state.is_as_surveyed = state.is_as_surveyed && state.mappings.has(&region);
         // Unmapped ranges pile up, since nothing reports them.
-        if state.mappings.len() >= 2 * proc::MAX_MAPPINGS {
+        if state.mappings.len() >= 2 * MAX_MAPPINGS {
             state.mappings = Arc::default();
             drop(state);
             return self.survey();
         }
+        if maps::is_nameless(&region) && !state.mappings.is_contradicted_by(&region) {
+            state.remap_checks.expect_remap();
+        }
         let is_among_first = state.mappings.len() < MAX_OPENED_AHEAD;
         drop(state);
-        if let Some(file) = self.add_region(region).filter(|_| is_among_first) {
-            file.start_opening(&self.shared.files, self.pid);
+        let (file, moved) = self.add_region(region, Vec::new());
+        if is_among_first {
+            file.inspect(|file| file.start_opening(&self.shared.files, self.pid));
+            moved.inspect(|moved| moved.start_comparing(&self.shared.files, self.pid));
         }
     }
 
-    /// Returns the region's file, if that is yet to be opened.
-    fn add_region(&self, region: Region) -> Option<Arc<MappedFile>> {
+    /// Makes up for the records that `mremap` lacks.
+    fn find_remapped_code(&self) {
+        let pid = self.pid;
+        let read = self.shared.files.pool.start(Resource::Process(pid), QUICK, move || maps::nameless_code(pid));
+        let mut regions = read.wait().unwrap_or_default();
+        regions.retain(|region| self.state.borrow().mappings.is_contradicted_by(region));
+        regions.into_iter().for_each(|region| self.map(region));
+    }
+
+    /// Returns the region's file, if that is yet to be opened, and the region itself if it may hold moved code.
+    fn add_region(&self, region: Region, anchors: Vec<Anchor>) -> (Option<Arc<MappedFile>>, Option<Arc<MovedCode>>) {
         // .NET maps the code that it compiles from a memfd, in many small pieces, so that no page is writable and executable.
         let on_disk = region.inode.number != 0 && !region.path.starts_with(b"/memfd:doublemapper");
-        let range = region.range.clone();
-        // A 32-bit process has another vDSO.
-        let vdso = self.shared.vdso.clone().filter(|_| region.path == b"[vdso]" && range.start.0 > u32::MAX.into());
-        let file = match vdso {
-            _ if on_disk => Some(Arc::new(MappedFile::new(region))),
-            Some(vdso) => Some(Arc::new(MappedFile::of(Region { offset: Default::default(), ..region }, vdso))),
-            None => None,
+        let (range, is_vdso) = (region.range.clone(), region.path == VDSO.as_bytes());
+        let region = if is_vdso { Region { offset: Default::default(), ..region } } else { region };
+        // A 32-bit process has another vDSO than ours.
+        let ours = self.shared.vdso.clone().filter(|_| is_vdso && range.start.0 > u32::MAX.into());
+        let is_open = ours.is_some();
+        let file = match ours {
+            Some(vdso) => Some(Arc::new(MappedFile::of(region, vdso))),
+            None => (on_disk || is_vdso).then(|| Arc::new(MappedFile::new(region))),
         };
-        Arc::make_mut(&mut self.state.borrow_mut().mappings).insert(range.start, range.end, file.clone());
-        self.state.borrow_mut().files_mapped += u64::from(on_disk);
-        file.filter(|_| on_disk)
+        let mut state = self.state.borrow_mut();
+        let moved = Arc::make_mut(&mut state.mappings).insert(range, file.clone(), anchors).filter(|_| !is_vdso);
+        state.files_mapped += u64::from(on_disk || moved.is_some());
+        (file.filter(|_| !is_open), moved)
     }
 
     /// Lets go of its files, so that their mounts can be removed, and gives what must be kept of it.
@@ -348,6 +369,9 @@ impl Process {
     }
 
     pub fn address_space(&self) -> Arc<AddressSpace> {
+        if self.state.borrow_mut().remap_checks.take_due() && !self.has_ended() {
+            self.find_remapped_code();
+        }
         let mut state = self.state.borrow_mut();
         let program = state.identity.executable.as_ref().map(|executable| executable.path.clone());
         let is_current = |it: &Arc<AddressSpace>| Arc::ptr_eq(&it.mappings, &state.mappings) && it.program == program;
@@ -389,7 +413,8 @@ impl Process {
 
     /// Whether `wants` accepts the name of any of its files of code.
     pub fn has_file(&self, wants: impl Fn(&[u8]) -> bool) -> bool {
-        self.state.borrow().mappings.regions().any(|region| wants(text::file_name(&region.path)))
+        let (mappings, wants) = (&self.state.borrow().mappings, |path: &[u8]| wants(text::file_name(path)));
+        mappings.regions().any(|region| wants(&region.path)) || mappings.copies_of(wants).next().is_some()
     }
 
     pub fn labels(&self) -> Labels {

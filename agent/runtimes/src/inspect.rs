@@ -69,7 +69,8 @@ impl Finder {
     pub fn find(&mut self, space: &AddressSpace, is_new: bool) -> Result<Option<Inspected>, Unavailable> {
         let is_python =
             |name: &[u8]| [&b"python"[..], b"libpython", b"_asyncio."].iter().any(|it| name.starts_with(it));
-        let (files, memory) = (space.loaded(is_python, 4), Memory::of(space.pid));
+        let (mut files, memory) = (space.loaded(is_python, 4), Memory::of(space.pid));
+        files.retain(|file| file.binary.layout().is_some_and(|layout| !layout.is_32_bit));
         let may_be_python = files.iter().any(|file| is_python(file.binary.info.file_name().as_bytes()));
         let (mut python, mut uses_asyncio, mut offsets) = (None, false, None);
         for file in files.iter().filter(|file| may_be_python || file.binary.layout().is_some_and(|it| it.is_go)) {

@@ -36,6 +36,9 @@ impl Inspector {
     }
 
     pub fn of(&mut self, binary: &Arc<Binary>) -> Result<Sources, Unavailable> {
+        if binary.layout().is_some_and(|layout| layout.is_32_bit) {
+            return Ok(Sources { tls: None, go: None });
+        }
         let Inspected(known) = self.0.entry(binary.id);
         if let Some(known) = known {
             return Ok(*known);

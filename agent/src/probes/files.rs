@@ -107,7 +107,7 @@ pub fn read<T: Send + 'static>(
     binary: &Arc<Binary>,
     work: impl FnOnce(&Elf) -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
-    binary.layout().ok_or("it is not an ELF file for this architecture")?;
+    binary.layout().filter(|layout| !layout.is_32_bit).ok_or("it is not a 64-bit ELF file for this machine")?;
     binary.read(SLOW, work).map_err(|_| "it changed, or couldn't be read in time")?
 }
 

@@ -1,6 +1,6 @@
 //! The fields of a user function: its argument registers, with the names and types that debug information gives them.
 
-use super::files::{self, DEBUG_FILE_TIMEOUT, JOB_TIME};
+use super::files::{DEBUG_FILE_TIMEOUT, JOB_TIME};
 use sojourn_binary::Binary;
 use sojourn_capture::probes::{Argument, Convention, Location};
 use sojourn_config::probes::Type;
@@ -73,8 +73,8 @@ impl Parameters {
         addresses.sort_unstable();
         let has_dwarf = |file: &Arc<Binary>| !addresses.is_empty() && file.layout().is_some_and(|it| it.has_dwarf());
         let file = [binary.clone()].into_iter().chain(binary.debug_file(DEBUG_FILE_TIMEOUT)).find(has_dwarf);
-        let read = move |elf: &_| Ok(points::signatures(elf, &addresses, Instant::now() + JOB_TIME));
-        let signatures: BTreeMap<_, _> = file.and_then(|file| files::read(&file, read).ok()).unwrap_or_default();
+        let read = move |elf: &_| points::signatures(elf, &addresses, Instant::now() + JOB_TIME);
+        let signatures: BTreeMap<_, _> = file.and_then(|file| file.read_dwarf(read).ok()).unwrap_or_default();
         let of = |function: &Symbol| match (function.kind, signatures.get(&function.address)) {
             (SymbolKind::Go, _) => Self::untyped(Convention::Go),
             (_, Some(signature)) => Self::declared(signature),

@@ -39,7 +39,8 @@ fn read(unwinder: &mut Unwinder, binary: &Arc<Binary>, offset: FileOffset) -> Op
     let length = range.end.checked_sub(range.start).filter(|&length| length <= MAX_FUNCTION_BYTES)?;
     let FileOffset(start) = layout.offset_of(range.start)?;
     let bytes = binary.read(QUICK, move |elf| elf.content.read(start, length as usize)).ok()??;
-    Some((start, FunctionCode { architecture: Architecture::NATIVE, address: range.start, bytes }))
+    let architecture = if layout.is_32_bit { Architecture::I386 } else { Architecture::NATIVE };
+    Some((start, FunctionCode { architecture, address: range.start, bytes }))
 }
 
 /// The identity of the ELF file with this content, and its functions at these offsets.

@@ -11,7 +11,7 @@ use crate::unwind::{FrameKey, RawFrame};
 use foldhash::{HashMap, HashSet};
 use sojourn_binary::{Binary, BinaryId, Files, Place};
 use sojourn_debuginfod::Debuginfod;
-use sojourn_model::{BinaryInfo, Frame, FrameKind, Loss};
+use sojourn_model::{BinaryInfo, Frame, FrameKind};
 use sojourn_symbols::{ElfSymbolizer, KernelSymbolizer, Line, Query};
 use sojourn_unwind::Call;
 use std::{sync::Arc, time::Duration};
@@ -90,7 +90,7 @@ impl Symbolizer {
         let unknown = Location::from(Frame::named(Frame::UNKNOWN, FrameKind::User));
         let locations =
             frames.keys().map(|key| self.cache.get(key).map_or(&unknown, |it| &it.location).clone()).collect();
-        raw.window.health.lose(Loss::DebugInfo, self.elf.take_shortfall());
+        self.elf.count_losses(&mut raw.window.health);
         self.cache.retain(|_, cached| std::mem::take(&mut cached.is_used));
         self.cache.shrink_to(2 * self.cache.len());
         if raw.sheds_caches {

@@ -35,7 +35,9 @@ pub fn is_likely(name: &[u8]) -> bool {
 fn inspect(elf: &Elf) -> Inspected {
     let found = exported::starting_with(elf, &FAMILIES.map(|family| family.marker));
     let present = FAMILIES.iter().filter(|family| found.keys().any(|name| name.starts_with(family.marker)));
-    present.map(|family| (family.name, (family.inspect)(elf))).collect()
+    present
+        .map(|family| (family.name, if elf.layout.is_32_bit { Err("32-bit".into()) } else { (family.inspect)(elf) }))
+        .collect()
 }
 
 impl Builds {

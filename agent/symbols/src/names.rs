@@ -8,7 +8,7 @@ use crate::table::{self, Address, Symbol};
 use crate::{Line, dwarf, extent::end_of_code, plt};
 use foldhash::{HashMap, HashSet};
 use sojourn_binary::{Binary, BinaryId, Elf, GoLine, PerAddress, PerBinary, SLOW, Weigh};
-use sojourn_model::{FileOffset, text};
+use sojourn_model::{FileOffset, Health, Loss, text};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -156,11 +156,12 @@ pub struct ElfSymbolizer {
     answers: PerBinary<BinaryLines>,
     indexes: PerBinary<dwarf::Indexes>,
     shortfall: u64,
+    refused: u64,
 }
 
 impl Default for ElfSymbolizer {
     fn default() -> Self {
-        Self { answers: PerBinary::new(ANSWER_BYTES), indexes: PerBinary::new(INDEX_BYTES), shortfall: 0 }
+        Self { answers: PerBinary::new(ANSWER_BYTES), indexes: PerBinary::new(INDEX_BYTES), shortfall: 0, refused: 0 }
     }
 }
 
@@ -194,11 +195,12 @@ impl ElfSymbolizer {
                 let (start, mut lent) = (Instant::now(), std::mem::take(index));
                 let due = start + JOB_TIME.min(*dwarf_time);
                 let addresses: Vec<u64> = wanted.iter().map(|(_, wanted)| wanted.address).collect();
-                let read = file.read(SLOW, move |elf| (dwarf::lines(elf, &mut lent, &addresses, due), lent));
+                let read = file.read_dwarf(move |elf| (dwarf::lines(elf, &mut lent, &addresses, due), lent));
                 *dwarf_time = dwarf_time.saturating_sub(start.elapsed());
                 let Ok((Some((found, abandoned)), returned)) = read else { break };
                 self.shortfall += abandoned;
                 *index = returned;
+                self.refused += std::mem::take(&mut index.refused);
                 let mut found = found.into_iter();
                 wanted.retain(|&(offset, _)| {
                     found.next().flatten().map(|lines| answers.add_dwarf(offset, lines)).is_none()
@@ -217,8 +219,9 @@ impl ElfSymbolizer {
         self.indexes.trim();
     }
 
-    /// How many addresses went without their DWARF since the last call.
-    pub fn take_shortfall(&mut self) -> u64 {
-        std::mem::take(&mut self.shortfall)
+    /// Adds what fell short since the last call: addresses without their DWARF, and units with another build's split DWARF.
+    pub fn count_losses(&mut self, health: &mut Health) {
+        health.lose(Loss::DebugInfo, std::mem::take(&mut self.shortfall));
+        health.lose(Loss::WrongDebugFile, std::mem::take(&mut self.refused));
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::{demangle::demangle, room::Room};
 use foldhash::{HashMap, HashSet};
-use object::elf::{SHN_UNDEF, STB_GLOBAL, STB_LOCAL, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, Sym64};
-use object::{LittleEndian as LE, pod};
+use object::elf::{SHN_UNDEF, STB_GLOBAL, STB_LOCAL, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, Sym32, Sym64};
+use object::{LittleEndian as LE, U64, pod};
 use sojourn_binary::{Elf, Pages, Section, SortedTable, SymbolTable};
 use sojourn_model::IS_ARM64;
 use std::{cmp::Reverse, sync::Arc, sync::atomic::Ordering::Relaxed};
@@ -74,7 +74,7 @@ fn for_each_function(elf: &Elf, tables: &[SymbolTable], mut visit: impl FnMut(u6
 
 /// A row has a symbol's start, its size, its alias, and the furthest end of all symbols up to it.
 fn index<'a>(elf: &'a Elf, tables: &[SymbolTable]) -> Option<&'a SortedTable<[u64; 4]>> {
-    let count = tables.iter().map(|table| table.symbols.size / size_of::<Sym64<LE>>() as u64).sum();
+    let count = tables.iter().map(|table| table.symbols.size / symbol_bytes(elf)).sum();
     let build = || {
         let (mut rows, mut reach) = (Vec::with_capacity(count as usize), 0);
         for_each_function(elf, tables, |start, size, Alias { table, name, rank }| {
@@ -154,10 +154,23 @@ pub(crate) fn symbols(elf: &Elf, addresses: &[Address]) -> Vec<Option<Symbol>> {
     addresses.iter().zip(matches).zip(nearest).map(symbol).collect()
 }
 
+pub(crate) fn symbol_bytes(elf: &Elf) -> u64 {
+    (if elf.layout.is_32_bit { size_of::<Sym32<LE>>() } else { size_of::<Sym64<LE>>() }) as u64
+}
+
+fn widen(&Sym32 { st_name, st_value, st_size, st_info, st_other, st_shndx }: &Sym32<LE>) -> Sym64<LE> {
+    let [st_value, st_size] = [st_value, st_size].map(|field| U64::new(LE, field.get(LE).into()));
+    Sym64 { st_name, st_info, st_other, st_shndx, st_value, st_size }
+}
+
+/// Those of a 32-bit file come in the 64-bit form too.
 pub(crate) fn for_each_symbol(elf: &Elf, table: Section, mut visit: impl FnMut(&Sym64<LE>)) {
-    let width = size_of::<Sym64<LE>>() as u64;
+    let width = symbol_bytes(elf);
     elf.content.scan(Section { size: table.size.min(MAX_SYMBOLS * width), ..table }.range(), width, |_, bytes| {
-        pod::slice_from_all_bytes(bytes).unwrap_or_default().iter().for_each(&mut visit);
+        match elf.layout.is_32_bit {
+            true => pod::slice_from_all_bytes(bytes).unwrap_or_default().iter().for_each(|it| visit(&widen(it))),
+            false => pod::slice_from_all_bytes(bytes).unwrap_or_default().iter().for_each(&mut visit),
+        }
         None::<()>
     });
 }

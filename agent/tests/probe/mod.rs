@@ -44,10 +44,11 @@ pub fn probe(bytes: Vec<u8>, places: u64, span: u64) -> Findings {
     let code = code.start..code.end.min(code.start.saturating_add(span));
     let offsets: Vec<u64> = code.clone().step_by(((code.end - code.start) / places + 1) as usize).collect();
     // Every word is a return address into the same code.
-    let words: Vec<u8> = offsets.iter().take(12).flat_map(|offset| offset.to_le_bytes()).collect();
+    let width = binary.layout().map_or(8, |layout| layout.word_bytes().into());
+    let words: Vec<u8> = offsets.iter().take(12).flat_map(|it| it.to_le_bytes().into_iter().take(width)).collect();
     for offset in offsets {
         let copies = vec![StackCopy { bytes: (&words[..]).into(), ..StackCopy::default() }];
-        let mut stack = UserStack { copies, ..UserStack::default() };
+        let mut stack = UserStack { copies, is_32_bit: width == 4, ..UserStack::default() };
         stack.registers.0[Registers::PROGRAM_COUNTER] = offset;
         let locate = |ProcessAddress(at)| (at < size).then(|| Place::InFile(binary.clone(), FileOffset(at)));
         let function = unwinder.walk(&stack, locate).calls.first().and_then(|call| call.function);

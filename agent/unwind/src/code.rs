@@ -9,9 +9,7 @@ const MAX_KIB: usize = 256;
 
 /// The executable segment that holds `address`.
 fn around(elf: &Elf, address: u64) -> Option<Code<impl Read>> {
-    let segment = elf.layout.code_at(address)?;
-    let read = move |at, length| elf.content.read(segment.offset_of(at)?, length);
-    Some(Code::new(segment.address..segment.address.checked_add(segment.size)?, MAX_KIB, read))
+    elf.code(elf.layout.code_at(address)?, MAX_KIB)
 }
 
 fn landing_in(code: &Code<impl Read>, elf: &Elf, address: u64) -> Landing {

@@ -30,6 +30,7 @@ enum Role {
 pub(crate) struct GoFrames {
     sizes: Vec<(u64, i32)>,
     role: Role,
+    is_32_bit: bool,
 }
 
 impl GoFrames {
@@ -53,7 +54,7 @@ impl GoFrames {
                 (b"runtime.cgocallback", _) => Role::Callback,
                 _ => Role::Irregular,
             };
-            Some((function.start..end, Some(Self { sizes, role })))
+            Some((function.start..end, Some(Self { sizes, role, is_32_bit: elf.layout.is_32_bit })))
         };
         find().unwrap_or((address..address.saturating_add(1), None))
     }
@@ -76,7 +77,9 @@ impl GoFrames {
                 let saved = others.chain(saved(FP, slot - 8)).chain(saved(link, slot));
                 Rule::linked(Some(Value::Register(SP as u16, size)), saved, link)
             }
-            None => Rule::returning_from(SP, size, others.chain(saved(FP, -16))),
+            // On i386 Go keeps no frame pointer either.
+            None if self.is_32_bit => Rule::returning_from(SP, size, 4, others.chain([(FP, Recovery::Undefined)])),
+            None => Rule::returning_from(SP, size, 8, others.chain(saved(FP, -16))),
         };
         GoRule { rule, has_frame, role: self.role }
     }

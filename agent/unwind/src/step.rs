@@ -2,11 +2,13 @@
 
 use crate::cfi::Bytes;
 use gimli::{Encoding, EvaluationResult, Expression, Format, LittleEndian};
-use sojourn_machine::rule::{FP, PC, Recovery, Rule, SP, Value};
+use sojourn_machine::rule::{FP, PC, Recovery, Rule, SP, Value, from_i386};
 use sojourn_model::{IS_ARM64, ProcessAddress, Registers, StackEnd, UserStack};
 use std::cell::Cell;
 
 const MAX_OPERATIONS: u32 = 256;
+/// The most bytes that a function on i386 skips to align its stack.
+const MAX_REALIGNMENT: u64 = 128;
 
 /// A snapshot, and what was last missed in it.
 pub(crate) struct Memory<'a> {
@@ -35,8 +37,27 @@ impl<'a> Memory<'a> {
         Ok(u64::from_le_bytes(word))
     }
 
+    pub fn word_bytes(&self) -> u64 {
+        if self.stack.is_32_bit { 4 } else { 8 }
+    }
+
     pub fn word(&self, address: u64) -> Result<u64, StackEnd> {
+        if self.stack.is_32_bit {
+            return self.load(address, 4);
+        }
         self.stack.word(address).ok_or_else(|| self.miss(address))
+    }
+
+    /// The caller's stack pointer, for an i386 frame. To align its stack, as `main` does, GCC has a function push a
+    /// copy of its return address further down, and save that stack pointer among its first registers.
+    fn above_i386_frame(&self, frame: u64, return_address: u64) -> u64 {
+        let usual = frame.wrapping_add(8);
+        let is_it = |saved: &u64| {
+            (4..=MAX_REALIGNMENT).contains(&saved.wrapping_sub(usual))
+                && self.word(saved.wrapping_sub(4)) == Ok(return_address)
+        };
+        let saved = (1..=4).filter_map(|nth| self.stack.read(frame.wrapping_sub(4 * nth), 4)?.first_chunk().copied());
+        saved.map(|bytes| u32::from_le_bytes(bytes).into()).find(is_it).unwrap_or(usual)
     }
 }
 
@@ -183,11 +204,17 @@ impl Known {
     }
 
     pub fn follow_frame_pointer(&self, memory: &Memory<'_>) -> Result<Self, StackEnd> {
-        let frame = self.value(FP).filter(|&frame| frame != 0 && frame % 8 == 0).ok_or(StackEnd::NoRule)?;
-        let [next, return_address] = memory.stack.link(frame).ok_or_else(|| memory.miss(frame))?;
+        let frame =
+            self.value(FP).filter(|&frame| frame != 0 && frame % memory.word_bytes() == 0).ok_or(StackEnd::NoRule)?;
+        let ([next, return_address], above) = if memory.stack.is_32_bit {
+            let link = [memory.word(frame)?, memory.word(frame.wrapping_add(4))?];
+            (link, Some(memory.above_i386_frame(frame, link[1])))
+        } else {
+            (memory.stack.link(frame).ok_or_else(|| memory.miss(frame))?, frame.checked_add(16))
+        };
         let caller = Self::default().with(FP, Some(next)).with(PC, Some(Registers::return_address(return_address)));
         // On arm64 the two words may lie anywhere in the frame.
-        let caller = caller.with(SP, frame.checked_add(16).filter(|_| !IS_ARM64));
+        let caller = caller.with(SP, above.filter(|_| !IS_ARM64));
         if next == frame { Err(StackEnd::NoRule) } else { caller.unless_outermost() }
     }
 
@@ -202,7 +229,7 @@ impl Known {
 
     #[cold]
     fn evaluate(&self, bytes: &[u8], frame: Option<u64>, memory: &Memory<'_>) -> Result<u64, StackEnd> {
-        let encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 4 };
+        let encoding = Encoding { address_size: memory.word_bytes() as u8, format: Format::Dwarf32, version: 4 };
         let mut evaluation = Expression(Bytes::new(bytes, LittleEndian)).evaluation(encoding);
         evaluation.set_max_iterations(MAX_OPERATIONS);
         if let Some(frame) = frame {
@@ -218,7 +245,9 @@ impl Known {
                         .ok_or(StackEnd::BadRule);
                 }
                 EvaluationResult::RequiresRegister { register, .. } => {
-                    evaluation.resume_with_register(gimli::Value::Generic(self.get(register.0.into())?))
+                    let number = if memory.stack.is_32_bit { from_i386(register.0) } else { Some(register.0) };
+                    let value = self.get(number.ok_or(StackEnd::BadRule)?.into())?;
+                    evaluation.resume_with_register(gimli::Value::Generic(value))
                 }
                 EvaluationResult::RequiresMemory { address, size, .. } => {
                     evaluation.resume_with_memory(gimli::Value::Generic(memory.load(address, size.into())?))

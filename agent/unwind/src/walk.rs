@@ -54,6 +54,14 @@ impl Position {
         Some((binary, binary.layout()?.address_of(*offset)?.checked_add((!self.was_interrupted()).into())?))
     }
 
+    /// Whether an address in the process lies where its binary's code was loaded.
+    fn has_code_at(&self, address: u64) -> bool {
+        let next = self.next_instruction().zip(self.registers.value(PC));
+        next.is_some_and(|((binary, in_file), pc)| {
+            binary.layout().is_some_and(|it| it.code_at(address.wrapping_sub(pc).wrapping_add(in_file)).is_some())
+        })
+    }
+
     /// The place of that instruction, for a frame that made no call.
     fn exact_place(&self) -> Call {
         let Place::InFile(binary, offset) = &self.place else {
@@ -210,6 +218,10 @@ impl Walk<'_, '_> {
                     self.report(frame, frame.exact_place(), None);
                     return self.follow(frame, &Rule::signal_return());
                 }
+                Some(Landing::SignalReturnOnI386(context)) => {
+                    self.report(frame, frame.exact_place(), None);
+                    return self.follow(frame, &Rule::signal_return_on_i386(context));
+                }
                 // That is how a coroutine's stack is made to begin.
                 Some(Landing::Elsewhere)
                     if frame.came_by == Step::Rule
@@ -243,11 +255,18 @@ impl Walk<'_, '_> {
                 _ => Err(end),
             }),
             None if self.unwinder.tables.entry(binary.id).is_entry_code(binary, address) => Err(StackEnd::Root),
-            None => self.leave_by_code(frame, false).or_else(|end| match end {
-                StackEnd::Root => Err(end),
-                _ => self.leave_by_chain(frame).map_err(|_| end),
-            }),
+            None => self.leave_without_rule(frame),
         }
+    }
+
+    fn leave_without_rule(&mut self, frame: &Position) -> Next {
+        // On i386 arguments are pushed, so code that reaches no return says less than the frame pointer does.
+        let prefers_chain = self.memory.stack.is_32_bit;
+        self.leave_by_code(frame, prefers_chain).or_else(|end| match end {
+            StackEnd::Root => Err(end),
+            _ if prefers_chain => self.leave_by_chain(frame).or_else(|_| self.leave_by_code(frame, false)),
+            _ => self.leave_by_chain(frame).map_err(|_| end),
+        })
     }
 
     fn leave_go(&mut self, frame: &Position, rule: &GoRule) -> Next {
@@ -272,7 +291,8 @@ impl Walk<'_, '_> {
             let caller = frame.registers.follow(rule, &self.memory, frame.was_interrupted());
             match caller.and_then(|registers| self.believe(registers, frame.parked)) {
                 Ok(caller) => {
-                    let by_chain = frame.registers.value(FP).map(|pointer| pointer.wrapping_add(16));
+                    let by_chain =
+                        frame.registers.value(FP).map(|pointer| pointer.wrapping_add(2 * self.memory.word_bytes()));
                     self.recovered |= caller.registers.value(SP) != by_chain;
                     return Ok(caller);
                 }
@@ -307,10 +327,20 @@ impl Walk<'_, '_> {
         if frame.was_interrupted() && self.leave_frameless_code(frame) {
             return Err(StackEnd::Root);
         }
-        // Only a call through a pointer leads from a file to code without one. Else the link is some outer frame's.
+        // If the caller can't have called this code, the link is some outer frame's.
         let by_chain =
-            self.leave_by_chain(frame).ok().filter(|caller| self.landing(caller) != Some(Landing::AfterDirectCall));
+            self.leave_by_chain(frame).ok().filter(|caller| self.can_have_called(caller, frame) != Some(false));
         by_chain.ok_or_else(|| if self.scan(frame, MAX_SCANNED_WORDS) { StackEnd::Root } else { StackEnd::NoRule })
+    }
+
+    /// Only a call through a pointer leads from a file to code without one, unless that has replaced some of the file's.
+    /// `None` if the caller's code can't be read, or made no call.
+    fn can_have_called(&mut self, caller: &Position, callee: &Position) -> Option<bool> {
+        match self.landing(caller)? {
+            Landing::AfterIndirectCall => Some(true),
+            Landing::AfterDirectCall => Some(caller.has_code_at(callee.address())),
+            _ => None,
+        }
     }
 
     /// Gives whether the walk is complete.
@@ -319,27 +349,28 @@ impl Walk<'_, '_> {
         let (address, in_chain) = (frame.registers.value(link), frame.registers.follow_frame_pointer(&self.memory));
         let address = address.map(Registers::return_address);
         let registers = frame.registers.with(PC, address).with_link(None).with(SP, None);
-        !in_chain.is_ok_and(|caller| caller.value(PC) == address) && self.complete_from(registers, frame.parked)
+        !in_chain.is_ok_and(|caller| caller.value(PC) == address) && self.complete_from(registers, frame)
     }
 
     /// Searches the stack for a return address. If it has one that [`complete_from`](Self::complete_from) takes, the walk is
     /// complete.
     fn scan(&mut self, frame: &Position, words: u64) -> bool {
         let Some(sp) = frame.registers.value(SP) else { return false };
-        for slot in (0..words).map(|word| sp.wrapping_add(8 * word)) {
+        let width = self.memory.word_bytes();
+        for slot in (0..words).map(|word| sp.wrapping_add(width * word)) {
             let Some(word) = self.memory.word(slot).ok().filter(|_| self.trials < MAX_TRIALS) else { break };
             let registers = frame.registers.with(PC, Some(Registers::return_address(word)));
-            if self.complete_from(registers.with(SP, slot.checked_add(8).filter(|_| !IS_ARM64)), frame.parked) {
+            if self.complete_from(registers.with(SP, slot.checked_add(width).filter(|_| !IS_ARM64)), frame) {
                 return true;
             }
         }
         false
     }
 
-    /// Completes the walk from a caller that made a call through a pointer, if the rules lead from it to the root.
-    fn complete_from(&mut self, registers: Known, parked: Parked) -> bool {
-        let Ok(caller) = self.arrive(registers, Step::Guess, parked) else { return false };
-        if self.trials >= MAX_TRIALS || self.landing(&caller) != Some(Landing::AfterIndirectCall) {
+    /// Completes the walk from a frame that can have called `callee`, if the rules lead from it to the root.
+    fn complete_from(&mut self, registers: Known, callee: &Position) -> bool {
+        let Ok(caller) = self.arrive(registers, Step::Guess, callee.parked) else { return false };
+        if self.trials >= MAX_TRIALS || self.can_have_called(&caller, callee) != Some(true) {
             return false;
         }
         let (depth, was_recovered) = (self.calls.len(), self.recovered);

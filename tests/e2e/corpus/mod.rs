@@ -3,9 +3,12 @@
 mod builds;
 mod go;
 mod harmless;
+mod i386;
 mod landings;
 mod lives;
+mod moved;
 mod names;
+mod split_dwarf;
 
 use crate::support::*;
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 /// The size of the smallest instruction, in which the table counts distances.
 pub const QUANTUM: u8 = if sojourn_model::IS_ARM64 { 4 } else { 1 };
-/// The magic number, padding, that size, and a pointer's.
-const HEADER_1_18: [u8; 8] = [0xf0, 0xff, 0xff, 0xff, 0, 0, QUANTUM, 8];
-const HEADER_1_20: [u8; 8] = [0xf1, 0xff, 0xff, 0xff, 0, 0, QUANTUM, 8];
+/// The magic number, padding, and that size. The size of a pointer follows.
+const HEADER_1_18: [u8; 7] = [0xf0, 0xff, 0xff, 0xff, 0, 0, QUANTUM];
+const HEADER_1_20: [u8; 7] = [0xf1, 0xff, 0xff, 0xff, 0, 0, QUANTUM];
 /// How much of a file is searched for either.
 const MAX_SEARCH: u64 = 256 << 20;
 const MAX_CANDIDATES: usize = 4;
@@ -24,6 +24,13 @@ const WORDS: usize = AFTER_GOFUNC.end + 2;
 struct File<'a> {
     content: &'a Content,
     layout: &'a Layout,
+}
+
+impl File<'_> {
+    fn word(self, pages: &Pages, start: u64, index: u64) -> Option<u64> {
+        let at = start.checked_add(index * u64::from(self.layout.word_bytes()))?;
+        if self.layout.is_32_bit { pages.u32(at).map(u64::from) } else { pages.u64(at) }
+    }
 }
 
 /// All but `text` are offsets in the file.
@@ -41,23 +48,30 @@ pub(crate) struct Module {
     pub function_data: Option<u64>,
 }
 
-/// The offset of each aligned word in `parts` that `wanted` accepts, until `test` makes something of one.
+/// The offset of each aligned word in `parts` that is one of `wanted`, until `test` makes something of one.
 fn search<T>(
     elf: File<'_>,
     parts: impl Iterator<Item = Section>,
-    wanted: impl Fn(&[u8; 8]) -> bool,
+    wanted: [[u8; 8]; 2],
     mut test: impl FnMut(u64) -> Option<T>,
 ) -> Option<T> {
     let (mut room, mut tries) = (MAX_SEARCH, 0..MAX_CANDIDATES);
     parts.into_iter().find_map(|part| {
         let size = part.size.min(room);
         room -= size;
-        let range = part.offset.checked_next_multiple_of(8)?..part.offset.checked_add(size)?;
-        elf.content.scan(range, 8, |start, bytes| {
-            let words = (start..).step_by(8).zip(bytes.as_chunks().0);
-            words.filter(|(_, word)| wanted(word)).zip(&mut tries).find_map(|((at, _), _)| test(at))
+        let width = u64::from(elf.layout.word_bytes());
+        let range = part.offset.checked_next_multiple_of(width)?..part.offset.checked_add(size)?;
+        elf.content.scan(range, width, |start, bytes| match elf.layout.is_32_bit {
+            true => places::<4>(start, bytes, wanted).zip(&mut tries).find_map(|(at, _)| test(at)),
+            false => places::<8>(start, bytes, wanted).zip(&mut tries).find_map(|(at, _)| test(at)),
         })
     })
+}
+
+/// The offsets of the words of `N` bytes that equal the start of one of `wanted`.
+fn places<const N: usize>(start: u64, bytes: &[u8], wanted: [[u8; 8]; 2]) -> impl Iterator<Item = u64> {
+    let wanted = wanted.map(|word| std::array::from_fn::<_, N, _>(|at| word[at]));
+    (start..).step_by(N).zip(bytes.as_chunks().0).filter(move |(_, word)| wanted.contains(word)).map(|(at, _)| at)
 }
 
 impl Module {
@@ -65,12 +79,13 @@ impl Module {
         let (elf, pages) = (File { content, layout }, Pages::new(content.clone(), 0..u64::MAX));
         // Outside its own section, the table is most often among the relocated data at the file's end.
         let others = layout.segments.iter().rev().map(|segment| segment.bytes);
-        let is_header = |word: &[u8; 8]| [HEADER_1_18, HEADER_1_20].contains(word);
-        search(elf, layout.section(".gopclntab").into_iter().chain(others), is_header, |at| Self::at(elf, &pages, at))
+        let whole = |start: [u8; 7]| std::array::from_fn(|at| start.get(at).copied().unwrap_or(layout.word_bytes()));
+        let headers = [HEADER_1_18, HEADER_1_20].map(whole);
+        search(elf, layout.section(".gopclntab").into_iter().chain(others), headers, |at| Self::at(elf, &pages, at))
     }
 
     fn at(elf: File<'_>, pages: &Pages, header: u64) -> Option<Self> {
-        let field = |index: u64| pages.u64(header + 8 * index);
+        let field = |index: u64| elf.word(pages, header + 8, index - 1);
         let table = |index| header.checked_add(field(index)?).filter(|&at| at < pages.size());
         let (count, names, functions) = (field(1)?, table(4)?, table(8)?);
         if count > (pages.size() - functions) / 8 || names > functions {
@@ -98,10 +113,10 @@ impl Module {
     }
 }
 
-fn words(pages: &Pages, offset: u64) -> Option<[u64; WORDS]> {
+fn words(elf: File<'_>, pages: &Pages, offset: u64) -> Option<[u64; WORDS]> {
     let mut words = [0; WORDS];
-    for (at, word) in (0..).step_by(8).zip(&mut words) {
-        *word = pages.u64(offset.checked_add(at)?)?;
+    for (index, word) in (0..).zip(&mut words) {
+        *word = elf.word(pages, offset, index)?;
     }
     Some(words)
 }
@@ -110,8 +125,8 @@ fn words(pages: &Pages, offset: u64) -> Option<[u64; WORDS]> {
 fn in_place(elf: File<'_>, pages: &Pages, header: u64, names: u64) -> Option<[u64; WORDS]> {
     let writable = elf.layout.segments.iter().rev().filter(|segment| segment.is_writable).map(|segment| segment.bytes);
     let places = elf.layout.section(".go.module").into_iter().chain(writable);
-    let test = |at| words(pages, at).filter(|words| words[FUNCTION_NAMES] == names);
-    search(elf, places, |word| u64::from_le_bytes(*word) == header, test)
+    let test = |at| words(elf, pages, at).filter(|words| words[FUNCTION_NAMES] == names);
+    search(elf, places, [header.to_le_bytes(); 2], test)
 }
 
 /// Some linkers leave a position-independent file's pointers zero, and keep their values in the relocations.
@@ -127,7 +142,7 @@ fn relocated(elf: File<'_>, pages: &Pages, header: u64, names: u64) -> Option<[u
     let mut start = None;
     each(&mut |place, value| start = start.or((value == header).then_some(place)));
     let start = start?;
-    let mut words = words(pages, elf.layout.offset_of(start)?.0)?;
+    let mut words = words(elf, pages, elf.layout.offset_of(start)?.0)?;
     each(&mut |place, value| {
         if let Some(word) = place.checked_sub(start).and_then(|into| words.get_mut(into as usize / 8)) {
             *word = value;

@@ -48,6 +48,7 @@ fn snapshot(who: &Who, time: u64, context: &Context, read: UserStack<'static>) -
     let go = &context.stacks.goroutine;
     let user = (context.has_user != 0).then(|| UserStack {
         registers: arch::from_pt_regs(&context.registers),
+        is_32_bit: arch::is_32_bit(&context.registers),
         tls: context.tls,
         top: (context.stack_top != 0).then_some(ProcessAddress(context.stack_top)),
         goroutine: (go.system_high != 0).then_some(Goroutine {

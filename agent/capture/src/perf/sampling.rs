@@ -5,11 +5,11 @@ use super::rings::{Rings, Scope, with_largest_ring};
 use super::{encoding::Encoding, events::encodings};
 use crate::{Cause, Event, Image, Snapshot, Thread};
 use crate::{abi, arch, bpf::perf_links};
-use perf_event::data::{Record as Parsed, Sample};
+use perf_event::data::{Record as Parsed, Sample, SampleRegsAbi};
 use perf_event::{Builder, Counter, ReadFormat, Record, SampleFlag, Sampler, events::Software};
 use sojourn_config::events::{Precision, SOFTWARE};
 use sojourn_config::{EventSource, PerfEvent};
-use sojourn_model::{Health, Loss, ProcessAddress, Registers, StackCopy, UserStack};
+use sojourn_model::{Health, IS_ARM64, Loss, ProcessAddress, Registers, StackCopy, UserStack};
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
@@ -185,6 +185,7 @@ fn snapshot(sample: &Sample<'_>, cause: Cause) -> Option<(u64, Event)> {
     }
     let user = sample.regs_user().and_then(|registers| arch::from_perf(&registers.regs)).map(|registers| UserStack {
         registers,
+        is_32_bit: !IS_ARM64 && sample.regs_user().is_some_and(|registers| registers.abi == SampleRegsAbi::ABI_32),
         copies: vec![StackCopy {
             base: ProcessAddress(registers.0[Registers::STACK_POINTER]),
             bytes: sample.stack_user().unwrap_or_default().to_vec().into(),

@@ -154,6 +154,11 @@ impl Machine {
         is_known(LINK).then(|| (rule(), kept().all(is_known)))
     }
 
+    /// No instruction of i386 is decoded here, so nothing changes.
+    pub fn on_i386(self) -> Self {
+        self
+    }
+
     pub fn has_no_frame(&self) -> bool {
         self.sum(SP, 0) == Some((SP, 0))
     }

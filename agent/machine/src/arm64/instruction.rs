@@ -23,6 +23,11 @@ impl Instruction {
         Some(Self { address, word, operation: Operation::decode(word, address) })
     }
 
+    /// This machine runs no such code.
+    pub(crate) fn decode_i386(_: &[u8], _: u64) -> Option<Self> {
+        None
+    }
+
     pub fn address(&self) -> u64 {
         self.address
     }

@@ -18,7 +18,7 @@ pub const TLS_TABLE: [i64; 2] = [0, -8];
 
 /// The place in the global offset table through which the stub at `address` jumps. A stub finds the slot's page, loads
 /// from it, and ends with a jump. Its length varies with the protections it has.
-pub fn slot_of_stub(stubs: &Code<impl Read>, _section: &str, address: u64) -> Option<u64> {
+pub fn slot_of_stub(stubs: &Code<impl Read>, _section: &str, _table: Option<u64>, address: u64) -> Option<u64> {
     let jump = stubs.in_a_row(address & !3).take(MAX_STUB_BYTES as usize / 4).find(|it| it.flow().ends_a_path())?;
     (1..MAX_STUB_BYTES / 4).filter_map(|back| jump.address().checked_sub(4 * back)).find_map(|at| {
         match (stubs.decode(at)?.operation, stubs.decode(at + 4)?.operation) {

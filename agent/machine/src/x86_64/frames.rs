@@ -10,6 +10,9 @@ use sojourn_model::Registers;
 /// `mov $15, %rax; syscall`, and the same with `%eax`.
 pub const SIGNAL_RETURNS: &[&[u8]] = &[b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];
 
+/// `ebx`, `esi`, `edi` and `ebp`.
+const CALLEE_SAVED_ON_I386: &[usize] = &[3, 4, 5, 6];
+
 /// A register at the outset, plus an offset.
 type Sum = (usize, i64);
 
@@ -27,6 +30,7 @@ pub struct Machine {
     pushed: [Option<i32>; 16],
     /// The highest stack pointer at a call.
     at_call: Option<Sum>,
+    is_32_bit: bool,
 }
 
 impl Machine {
@@ -35,6 +39,7 @@ impl Machine {
             held: std::array::from_fn(|register| RegisterValue::Is((register, 0))),
             pushed: [None; 16],
             at_call: None,
+            is_32_bit: false,
         }
     }
 
@@ -43,34 +48,68 @@ impl Machine {
         Self { at_call: Some((SP, 0)), ..Self::new() }
     }
 
+    pub fn on_i386(self) -> Self {
+        Self { is_32_bit: true, ..self }
+    }
+
+    fn word(&self) -> i64 {
+        if self.is_32_bit { 4 } else { 8 }
+    }
+
+    fn callee_saved(&self) -> &'static [usize] {
+        if self.is_32_bit { CALLEE_SAVED_ON_I386 } else { Registers::CALLEE_SAVED }
+    }
+
+    /// An immediate or a displacement, which wraps at the size of a word.
+    fn signed(&self, value: u64) -> i64 {
+        if self.is_32_bit { (value as i32).into() } else { value as i64 }
+    }
+
+    /// Its number, unless it is only a part of a general register.
+    fn whole(&self, register: Register) -> Option<usize> {
+        number(register).filter(|_| if self.is_32_bit { register.is_gpr32() } else { register.is_gpr64() })
+    }
+
     fn sum(&self, register: usize, plus: i64) -> Option<Sum> {
         let RegisterValue::Is((first, offset)) = self.held[register] else { return None };
         Some((first, offset.checked_add(plus)?))
     }
 
     fn memory_operand(&self, it: &Instruction) -> Option<Sum> {
-        let is_plain = it.memory_index() == Register::None && it.memory_base().is_gpr64() && !it.has_segment_prefix();
-        self.sum(number(it.memory_base()).filter(|_| is_plain)?, it.memory_displacement64() as i64)
+        let is_plain = it.memory_index() == Register::None && !it.has_segment_prefix();
+        self.sum(self.whole(it.memory_base()).filter(|_| is_plain)?, self.signed(it.memory_displacement64()))
     }
 
     fn execute(&mut self, it: &Instruction, factory: &mut InstructionInfoFactory) {
         let (is, loaded) =
             (|sum: Option<Sum>| sum.map_or(RegisterValue::Unknown, RegisterValue::Is), RegisterValue::LoadedFrom);
-        let whole = |register: Register| number(register).filter(|_| register.is_gpr64());
-        let target = whole(it.op0_register());
-        let immediate = it.try_immediate(1).ok().map(|value| value as i64);
+        let target = self.whole(it.op0_register());
+        let immediate = it.try_immediate(1).ok().map(|value| self.signed(value));
         match (it.mnemonic(), target, immediate) {
+            // This is how i386 code learns its own address.
+            (Mnemonic::Call, ..) if self.is_32_bit && it.is_call_near() && it.near_branch_target() == it.next_ip() => {
+                self.held[SP] = is(self.sum(SP, -4))
+            }
             (Mnemonic::Call, ..) => {
                 let here = self.sum(SP, 0);
                 self.at_call = here.max(self.at_call.filter(|last| here.is_some_and(|here| here.0 == last.0)));
-                let is_scratch = |register: &usize| *register != SP && !Registers::CALLEE_SAVED.contains(register);
+                let kept = self.callee_saved();
+                let is_scratch = |register: &usize| *register != SP && !kept.contains(register);
                 (0..16).filter(is_scratch).for_each(|register| self.held[register] = RegisterValue::Unknown);
             }
             (Mnemonic::Leave, ..) => {
                 (self.held[SP], self.held[FP]) =
-                    (is(self.sum(FP, 8)), self.sum(FP, 0).map_or(RegisterValue::Unknown, loaded))
+                    (is(self.sum(FP, self.word())), self.sum(FP, 0).map_or(RegisterValue::Unknown, loaded))
             }
-            (Mnemonic::Push | Mnemonic::Pushfq | Mnemonic::Pop | Mnemonic::Popfq, ..) => {
+            (
+                Mnemonic::Push
+                | Mnemonic::Pushfd
+                | Mnemonic::Pushfq
+                | Mnemonic::Pop
+                | Mnemonic::Popfd
+                | Mnemonic::Popfq,
+                ..,
+            ) => {
                 let (top, next) = (self.sum(SP, 0), self.sum(SP, it.stack_pointer_increment().into()));
                 self.held[SP] = is(next);
                 match (it.mnemonic(), target, next) {
@@ -91,7 +130,7 @@ impl Machine {
             (Mnemonic::Mov, Some(register), None) => {
                 self.held[register] = match it.op1_kind() {
                     OpKind::Memory => self.memory_operand(it).map_or(RegisterValue::Unknown, loaded),
-                    _ => whole(it.op1_register()).map_or(RegisterValue::Unknown, |source| self.held[source]),
+                    _ => self.whole(it.op1_register()).map_or(RegisterValue::Unknown, |source| self.held[source]),
                 }
             }
             _ => {
@@ -108,7 +147,7 @@ impl Machine {
     /// The rule at the outset if this is a return, and whether nothing speaks against it.
     pub fn rule_until_return(&self) -> Option<(Rule, bool)> {
         let (base, offset) = self.sum(SP, 0).filter(|&(base, offset)| base != SP || offset >= 0)?;
-        let saved = Registers::CALLEE_SAVED.iter().map(|&register| match self.held[register] {
+        let saved = self.callee_saved().iter().map(|&register| match self.held[register] {
             RegisterValue::LoadedFrom((base, offset)) => {
                 (register, Recovery::SavedAt(Value::Register(base as u16, offset)))
             }
@@ -118,7 +157,7 @@ impl Machine {
         // A call that never returns leads on into the next function, which then seems to have made it with no frame.
         let fell_through = self.at_call.is_some_and(|at_call| at_call.0 == base && at_call.1 >= offset);
         let is_clean = !fell_through && saved.clone().all(|(_, recovery)| recovery != Recovery::Undefined);
-        Some((Rule { looks_ahead: true, ..Rule::returning_from(base, offset, saved) }, is_clean))
+        Some((Rule { looks_ahead: true, ..Rule::returning_from(base, offset, self.word(), saved) }, is_clean))
     }
 
     pub fn has_no_frame(&self) -> bool {
@@ -129,12 +168,12 @@ impl Machine {
     pub fn rule_since_start(&self) -> Option<Rule> {
         let below_start = |base| self.sum(base, 0).filter(|&(first, offset)| first == SP && offset <= 0);
         let (base, offset) = [SP, FP].into_iter().find_map(|base| Some((base, below_start(base)?.1)))?;
-        let saved = Registers::CALLEE_SAVED.iter().map(|&register| match self.pushed[register] {
-            Some(slot) => (register, Recovery::SavedAt(Value::Frame(i64::from(slot) - 8))),
+        let saved = self.callee_saved().iter().map(|&register| match self.pushed[register] {
+            Some(slot) => (register, Recovery::SavedAt(Value::Frame(i64::from(slot) - self.word()))),
             None if self.sum(register, 0) == Some((register, 0)) => (register, Recovery::Unchanged),
             None => (register, Recovery::Undefined),
         });
-        Some(Rule::returning_from(base, offset.checked_neg()?, saved))
+        Some(Rule::returning_from(base, offset.checked_neg()?, self.word(), saved))
     }
 }
 
@@ -157,10 +196,10 @@ pub fn ends_entry_code(it: &super::Instruction) -> bool {
 
 /// Whether these end in a `clone` that clears the frame pointer.
 pub fn starts_a_thread(code: &[super::Instruction]) -> bool {
-    let recent = code.iter().rev().take(8).take_while(|it| !it.flow().ends_a_path()).map(|it| it.0);
+    let recent = code.iter().rev().take(8).take_while(|it| !it.flow().ends_a_path());
     let clears_chain = |it: &Instruction| {
         it.mnemonic() == Mnemonic::Xor
             && [it.op0_register(), it.op1_register()].map(Register::full_register) == [Register::RBP; 2]
     };
-    recent.skip_while(|it| !clears_chain(it)).any(|it| it.mnemonic() == Mnemonic::Syscall)
+    recent.skip_while(|it| !clears_chain(&it.0)).any(super::Instruction::is_system_call)
 }

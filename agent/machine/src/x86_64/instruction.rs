@@ -20,7 +20,20 @@ pub(super) fn number(register: Register) -> Option<usize> {
 impl Instruction {
     /// The first in `bytes`, if that is valid.
     pub fn decode(bytes: &[u8], address: u64) -> Option<Self> {
-        Some(Self(Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode())).filter(|it| !it.0.is_invalid())
+        Self::decode_as(64, bytes, address)
+    }
+
+    pub(crate) fn decode_i386(bytes: &[u8], address: u64) -> Option<Self> {
+        Self::decode_as(32, bytes, address)
+    }
+
+    fn decode_as(bits: u32, bytes: &[u8], address: u64) -> Option<Self> {
+        Some(Self(Decoder::with_ip(bits, bytes, address, DecoderOptions::NONE).decode()))
+            .filter(|it| !it.0.is_invalid())
+    }
+
+    pub(super) fn is_system_call(&self) -> bool {
+        self.0.mnemonic() == Mnemonic::Syscall || (self.0.mnemonic() == Mnemonic::Int && self.0.immediate8() == 0x80)
     }
 
     pub fn address(&self) -> u64 {
@@ -40,6 +53,7 @@ impl Instruction {
             FlowControl::UnconditionalBranch => Flow::Jump(it.near_branch_target()),
             FlowControl::IndirectBranch => Flow::JumpVia,
             FlowControl::ConditionalBranch => Flow::Branch(it.near_branch_target()),
+            FlowControl::Interrupt if self.is_system_call() => Flow::Next,
             FlowControl::Exception | FlowControl::Interrupt => Flow::Trap,
             _ if it.mnemonic() == Mnemonic::Hlt => Flow::Trap,
             _ => Flow::Next,

@@ -1,10 +1,12 @@
 //! The linker's stubs, markers, and where thread-local variables lie.
 
-use crate::{Code, Read};
+use crate::{Code, Flow, Read};
+use iced_x86::Register;
 
 /// `jmp *offset(%rip)`
 const JUMP: [u8; 2] = [0xff, 0x25];
-const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+/// The start of `endbr64` and of `endbr32`.
+const ENDBR: [u8; 3] = [0xf3, 0x0f, 0x1e];
 /// No real block of thread-local variables is larger.
 const MAX_BLOCK: u64 = 1 << 30;
 
@@ -13,11 +15,17 @@ pub const TLS_DIRECTION: i64 = -1;
 /// From the thread pointer to the pointer to the table of modules, in glibc and in musl.
 pub const TLS_TABLE: [i64; 2] = [8, 8];
 
-/// The place in the global offset table through which the stub at `address` jumps. `stubs` are a section of this name.
-pub fn slot_of_stub(stubs: &Code<impl Read>, section: &str, address: u64) -> Option<u64> {
-    let is_short =
-        section == ".plt.got" && !stubs.with_bytes(stubs.range.start, |it| Some(it.starts_with(&ENDBR64)))?;
+/// The place in the global offset table through which the stub at `address` jumps. `stubs` are a section of this name,
+/// and `table` is the address of that table.
+pub fn slot_of_stub(stubs: &Code<impl Read>, section: &str, table: Option<u64>, address: u64) -> Option<u64> {
+    let is_short = section == ".plt.got" && !stubs.with_bytes(stubs.range.start, |it| Some(it.starts_with(&ENDBR)))?;
     let start = address - (address - stubs.range.start) % if is_short { 8 } else { 16 };
+    if stubs.is_32_bit {
+        let jump = stubs.in_a_row(start).take(3).find(|it| it.flow() == Flow::JumpVia)?.0;
+        // Position-independent code keeps the table's address in `ebx`.
+        let base = if jump.memory_base() == Register::EBX { table? } else { 0 };
+        return Some((base as u32).wrapping_add(jump.memory_displacement32()).into());
+    }
     stubs.with_bytes(start, |bytes| {
         // It may come after `endbr64`, and after the prefix `bnd`.
         let at = [0, 4, 5].into_iter().find(|&at| bytes.get(at..).is_some_and(|it| it.starts_with(&JUMP)))?;

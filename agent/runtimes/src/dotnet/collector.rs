@@ -61,7 +61,8 @@ fn waits(memory: &Memory, addresses: &Addresses, methods: &[u64]) -> HashSet<u64
     let mut callees = HashSet::from_iter(methods.iter().flat_map(|&method| targets(method, METHOD_INSTRUCTIONS)));
     // `GCEvent::Wait` only jumps on to its implementation.
     callees.extend(Vec::from_iter(callees.iter().flat_map(|&callee| targets(callee, THUNK_INSTRUCTIONS))));
-    let is_wait = |target| stubs.range.contains(&target) && linking::slot_of_stub(&stubs, ".plt", target) == Some(slot);
+    let is_wait =
+        |target| stubs.range.contains(&target) && linking::slot_of_stub(&stubs, ".plt", None, target) == Some(slot);
     callees.retain(|&callee| targets(callee, WAIT_INSTRUCTIONS).any(is_wait));
     callees
 }

@@ -43,6 +43,17 @@ fn list_units(dwarf: &Dwarf<Reader>, known: &mut Vec<usize>) {
 }
 
 impl Index {
+    /// One that knows where the units begin, and no addresses.
+    pub(super) fn of_units(file: &File) -> Self {
+        let mut index = Self::default();
+        list_units(&file.dwarf, &mut index.units[0]);
+        index
+    }
+
+    pub(super) fn units(&self) -> impl Iterator<Item = usize> {
+        self.units[0].iter().copied()
+    }
+
     fn add(&mut self, unit: u32, gimli::Range { begin, end }: gimli::Range) {
         let length = |start: u64| end.checked_sub(start).and_then(|length| u32::try_from(length).ok());
         let follows = |last: &&mut Range| {

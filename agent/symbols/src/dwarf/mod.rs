@@ -3,6 +3,7 @@
 mod index;
 mod reader;
 pub(crate) mod signature;
+mod split;
 mod text;
 mod unit;
 
@@ -11,6 +12,7 @@ use gimli::{DebugInfoOffset, Dwarf, SectionId, Unit};
 use index::Index;
 use reader::{Allowance, Reader};
 use sojourn_binary::{Elf, Pages, Weigh};
+use split::{Missing, SplitUnit};
 use std::time::{Duration, Instant};
 use std::{collections::BTreeMap, rc::Rc};
 
@@ -24,6 +26,8 @@ const HOPELESS: Duration = Duration::from_secs(2);
 pub(crate) struct Indexes {
     of_file: Index,
     of_units: unit::IndexedUnits,
+    /// Units whose split DWARF comes from another build. The caller takes this count.
+    pub refused: u64,
 }
 
 impl Weigh for Indexes {
@@ -35,7 +39,9 @@ impl Weigh for Indexes {
 struct File {
     dwarf: Dwarf<Reader>,
     allowance: Rc<Allowance>,
-    room: Room,
+    room: Rc<Room>,
+    /// For a file of split DWARF: the unit in the binary, which tells where its addresses are.
+    skeleton: Option<Rc<Unit<Reader>>>,
 }
 
 impl File {
@@ -48,7 +54,7 @@ impl File {
         };
         let mut dwarf = Dwarf::load(|id| section(Some(elf), id)).ok()?;
         dwarf.load_sup(|id| section(elf.supplement(), id)).ok()?;
-        Some(Self { dwarf, allowance, room: Room::default() })
+        Some(Self { dwarf, allowance, room: Rc::default(), skeleton: None })
     }
 
     fn part(&self, supplement: bool) -> Option<&Dwarf<Reader>> {
@@ -57,17 +63,46 @@ impl File {
 
     fn unit(&self, supplement: bool, offset: usize) -> Option<Unit<Reader>> {
         let dwarf = self.part(supplement)?;
-        self.allowance.with_fuel(UNIT_FUEL, || dwarf.unit(dwarf.unit_header(DebugInfoOffset(offset)).ok()?).ok())
+        let parse = || dwarf.unit(dwarf.unit_header(DebugInfoOffset(offset)).ok()?).ok();
+        let mut unit = self.allowance.with_fuel(UNIT_FUEL, parse)?;
+        self.skeleton.iter().for_each(|skeleton| unit.copy_relocated_attributes(skeleton));
+        Some(unit)
     }
 }
 
 /// The inlined calls, innermost first, and then their function. `None` if time ran out before it.
 type Lines = Option<Vec<Line>>;
 
+/// For the sorted `addresses` in the unit at `offset`.
+fn unit_lines(
+    elf: &Elf,
+    indexed: &mut unit::IndexedUnits,
+    refused: &mut u64,
+    names: &mut text::Names<'_>,
+    offset: usize,
+    addresses: &[u64],
+) -> Option<Vec<Vec<Line>>> {
+    let (file, own) = (names.file, names.unit(false, offset)?);
+    let lines = own.unit_ref(&file.dwarf);
+    match SplitUnit::find(elf, file, &own) {
+        Ok(split) => {
+            let names = &mut text::Names::new(&split.file, &split.index);
+            let found = indexed.get(elf, lines, split.offset, names)?.lines(lines, addresses, names);
+            found.filter(|_| split.is_unchanged())
+        }
+        // The search may have failed only for lack of time.
+        Err(_) if file.allowance.is_late() => None,
+        Err(missing) => {
+            *refused += u64::from(missing == Missing::WrongId && !indexed.has(lines, names));
+            indexed.get(elf, lines, offset, names)?.lines(lines, addresses, names)
+        }
+    }
+}
+
 /// One for each of the sorted `addresses`, and how many of them lie in units that can't be read. `None` if the sections
 /// can't be unpacked.
 pub(crate) fn lines(elf: &Elf, indexes: &mut Indexes, addresses: &[u64], due: Instant) -> Option<(Vec<Lines>, u64)> {
-    let Indexes { of_file: index, of_units: indexed } = indexes;
+    let Indexes { of_file: index, of_units: indexed, refused } = indexes;
     let (file, mut answers) = (File::open(elf, due)?, vec![None; addresses.len()]);
     if index.complete(&file).is_none() {
         return Some((answers, 0));
@@ -83,7 +118,7 @@ pub(crate) fn lines(elf: &Elf, indexes: &mut Indexes, addresses: &[u64], due: In
     let mut abandoned = 0;
     for (offset, members) in by_unit {
         let (own, start): (Vec<u64>, _) = (members.iter().map(|&nth| addresses[nth]).collect(), Instant::now());
-        let found = indexed.get(elf, &file, offset, &mut names).and_then(|unit| unit.lines(&file, &own, &mut names));
+        let found = unit_lines(elf, indexed, refused, &mut names, offset, &own);
         let found = found.filter(|_| !file.allowance.is_late() && !file.room.is_full());
         if file.allowance.is_late() && start.elapsed() < HOPELESS {
             break;

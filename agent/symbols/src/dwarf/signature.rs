@@ -1,7 +1,7 @@
 //! The parameters and the result of a function, as its source declares them.
 
 use super::text::{Names, Place};
-use super::{File, Index, unit};
+use super::{File, Index, SplitUnit, unit};
 use gimli::{AttributeValue, constants as dw};
 use sojourn_binary::Elf;
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
@@ -83,11 +83,16 @@ pub fn signatures(elf: &Elf, addresses: &[u64], due: Instant) -> BTreeMap<u64, S
     let Some(file) = File::open(elf, due).filter(|file| index.complete(file).is_some()) else { return found };
     let mut names = Names::new(&file, &index);
     for own in addresses.chunk_by(|&a, &b| index.unit_of_address(a) == index.unit_of_address(b)) {
-        let functions =
-            index.unit_of_address(own[0]).and_then(|offset| unit::functions(&file, offset, own, &mut names));
-        for (&address, function) in own.iter().zip(functions.into_iter().flatten()) {
-            let signature = function.and_then(|function| signature(&mut names, function));
-            found.extend(signature.filter(|_| !file.allowance.is_late()).map(|signature| (address, signature)));
+        let Some(offset) = index.unit_of_address(own[0]) else { continue };
+        let mut read = |offset, names: &mut Names<'_>| {
+            for (&address, function) in own.iter().zip(unit::functions(offset, own, names).into_iter().flatten()) {
+                let signature = function.and_then(|function| signature(names, function));
+                found.extend(signature.filter(|_| !file.allowance.is_late()).map(|signature| (address, signature)));
+            }
+        };
+        match names.unit(false, offset).and_then(|unit| SplitUnit::find(elf, &file, &unit).ok()) {
+            Some(split) => read(split.offset, &mut Names::new(&split.file, &split.index)),
+            None => read(offset, &mut names),
         }
     }
     found

@@ -39,7 +39,7 @@ fn string(unit: UnitRef<'_, Reader>, value: AttributeValue<Reader>) -> Option<Ve
 }
 
 pub(super) struct Names<'a> {
-    file: &'a File,
+    pub file: &'a File,
     index: &'a Index,
     units: Vec<(Place, Rc<Unit<Reader>>)>,
     known: HashMap<Place, (Option<Arc<str>>, u32)>,

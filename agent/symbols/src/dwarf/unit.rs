@@ -159,40 +159,53 @@ pub(super) struct IndexedUnit {
     line_blocks: Box<[Source]>,
 }
 
-/// By their offset.
+/// A unit's offset in the binary, and whether its entries come from split DWARF.
+type Key = (usize, bool);
+
+fn key(own: UnitRef<'_, Reader>, names: &Names<'_>) -> Key {
+    (own.header.offset().0, names.file.skeleton.is_some())
+}
+
 #[derive(Default)]
 pub(super) struct IndexedUnits {
-    units: HashMap<usize, IndexedUnit>,
+    units: HashMap<Key, IndexedUnit>,
     pub bytes: usize,
 }
 
 impl IndexedUnits {
-    pub fn get(&mut self, elf: &Elf, file: &File, offset: usize, names: &mut Names<'_>) -> Option<&IndexedUnit> {
-        if !self.units.contains_key(&offset) {
+    pub fn has(&self, own: UnitRef<'_, Reader>, names: &Names<'_>) -> bool {
+        self.units.contains_key(&key(own, names))
+    }
+
+    /// `own` is the unit in the binary, which has the lines. Its entries are those at `offset` in the file of `names`.
+    pub fn get(
+        &mut self,
+        elf: &Elf,
+        own: UnitRef<'_, Reader>,
+        offset: usize,
+        names: &mut Names<'_>,
+    ) -> Option<&IndexedUnit> {
+        let (file, key) = (names.file, key(own, names));
+        if self.units.get(&key).is_none_or(|known| known.offset != offset) {
             let unit = names.unit(false, offset)?;
             let unit = unit.unit_ref(&file.dwarf);
             let functions = elf.sorted_table(function_rows(unit).ok()?)?;
-            let (lines, line_blocks) = line_rows(file, unit);
+            let (lines, line_blocks) = line_rows(file, own);
             let lines = elf.sorted_table(lines).filter(|_| !file.allowance.is_late())?;
             if self.bytes > MAX_INDEX_BYTES {
                 *self = Self::default();
             }
             self.bytes += functions.weight() + lines.weight() + size_of_val(&*line_blocks);
-            self.units.insert(offset, IndexedUnit { offset, functions, lines, line_blocks });
+            self.units.insert(key, IndexedUnit { offset, functions, lines, line_blocks });
         }
-        self.units.get(&offset)
+        self.units.get(&key)
     }
 }
 
 /// For each of the sorted `addresses`, the entry of the function that it lies in.
-pub(super) fn functions(
-    file: &File,
-    offset: usize,
-    addresses: &[u64],
-    names: &mut Names<'_>,
-) -> Option<Vec<Option<Place>>> {
+pub(super) fn functions(offset: usize, addresses: &[u64], names: &mut Names<'_>) -> Option<Vec<Option<Place>>> {
     let unit = names.unit(false, offset)?;
-    let found = scopes(unit.unit_ref(&file.dwarf), offset, None, addresses).ok()?;
+    let found = scopes(unit.unit_ref(&names.file.dwarf), offset, None, addresses).ok()?;
     Some(found.iter().map(|scopes| Some(scopes.first()?.entry)).collect())
 }
 
@@ -221,8 +234,8 @@ impl IndexedUnit {
     }
 
     /// For each of the sorted `addresses`, the inlined calls, innermost first, and then their function.
-    pub fn lines(&self, file: &File, addresses: &[u64], names: &mut Names<'_>) -> Option<Vec<Vec<Line>>> {
-        let unit = names.unit(false, self.offset)?;
+    pub fn lines(&self, own: UnitRef<'_, Reader>, addresses: &[u64], names: &mut Names<'_>) -> Option<Vec<Vec<Line>>> {
+        let (file, unit) = (names.file, names.unit(false, self.offset)?);
         let unit = unit.unit_ref(&file.dwarf);
         let mut paths = HashMap::default();
         let mut line = |(name, start_line), source: Option<Source>| Line {
@@ -230,7 +243,7 @@ impl IndexedUnit {
             name,
             start_line,
             file: source.and_then(|(nth, _)| {
-                paths.entry(nth).or_insert_with(|| file.room.admit(text::path(unit, nth)?)).clone()
+                paths.entry(nth).or_insert_with(|| file.room.admit(text::path(own, nth)?)).clone()
             }),
             line: source.map_or(0, |source| source.1),
         };

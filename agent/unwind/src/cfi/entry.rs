@@ -2,7 +2,7 @@
 
 use gimli::{BaseAddresses, CfaRule, DebugFrame, EhFrame, EndianSlice, LittleEndian, RegisterRule, UnwindSection};
 use gimli::{CommonInformationEntry, FrameDescriptionEntry, UnwindContext, UnwindExpression, UnwindTableRow, Vendor};
-use sojourn_machine::rule::{PC, Recovery, Rule, Value};
+use sojourn_machine::rule::{PC, Recovery, Rule, Value, from_i386};
 use sojourn_model::{IS_ARM64, Registers};
 use std::ops::Range;
 
@@ -17,6 +17,7 @@ pub(crate) enum Form {
 /// A function's FDE behind its CIE: a tiny section of its own.
 pub(crate) struct Entry {
     form: Form,
+    is_32_bit: bool,
     bytes: Vec<u8>,
     fde_offset: usize,
     /// Where `bytes` would have to begin for the FDE to lie at its true address.
@@ -33,19 +34,19 @@ macro_rules! with_section {
     };
     ($type:ident, $entry:expr, $section:ident, $body:expr) => {{
         let mut $section = $type::new(&$entry.bytes, LittleEndian);
-        $section.set_address_size(8);
+        $section.set_address_size(if $entry.is_32_bit { 4 } else { 8 });
         $section.set_vendor(if IS_ARM64 { Vendor::AArch64 } else { Vendor::Default });
         $body
     }};
 }
 
 impl Entry {
-    pub fn new(form: Form, cie: &[u8], fde: &[u8], fde_address: u64) -> Option<Self> {
+    pub fn new(form: Form, is_32_bit: bool, cie: &[u8], fde: &[u8], fde_address: u64) -> Option<Self> {
         let (fde_offset, mut bytes) = (cie.len(), [cie, fde].concat());
         // This field leads to the CIE: by the distance back to it, or by its offset.
         let pointer = if form == Form::EhFrame { u32::try_from(fde_offset + 4).ok()? } else { 0 };
         bytes.get_mut(fde_offset + 4..fde_offset + 8)?.copy_from_slice(&pointer.to_le_bytes());
-        Some(Self { form, bytes, fde_offset, base: fde_address.wrapping_sub(fde_offset as u64) })
+        Some(Self { form, is_32_bit, bytes, fde_offset, base: fde_address.wrapping_sub(fde_offset as u64) })
     }
 
     pub fn weight(&self) -> usize {
@@ -80,23 +81,25 @@ impl Entry {
         let expression = |at: &UnwindExpression<usize>| {
             Some(Value::Expression(self.bytes.get(at.offset..)?.get(..at.length)?.into()))
         };
+        let number = |register: &gimli::Register| if self.is_32_bit { from_i386(register.0) } else { Some(register.0) };
         let frame_address = match row.cfa() {
-            CfaRule::RegisterAndOffset { register, offset } => Value::Register(register.0, *offset),
+            CfaRule::RegisterAndOffset { register, offset } => Value::Register(number(register)?, *offset),
             CfaRule::Expression(at) => expression(at)?,
         };
-        let tracked = row.registers().filter(|(register, _)| usize::from(register.0) < Registers::COUNT);
+        let tracked = row.registers().filter_map(|(register, rule)| Some((number(register)?, rule)));
+        let tracked = tracked.filter(|(register, _)| usize::from(*register) < Registers::COUNT);
         let registers = tracked.map(|(register, rule)| {
             let recovery = match rule {
                 RegisterRule::Undefined => Recovery::Undefined,
                 RegisterRule::SameValue => Recovery::Unchanged,
                 RegisterRule::Offset(offset) => Recovery::SavedAt(Value::Frame(*offset)),
                 RegisterRule::ValOffset(offset) => Recovery::Is(Value::Frame(*offset)),
-                RegisterRule::Register(other) => Recovery::Is(Value::Register(other.0, 0)),
+                RegisterRule::Register(other) => Recovery::Is(Value::Register(number(other)?, 0)),
                 RegisterRule::Expression(at) => Recovery::SavedAt(expression(at)?),
                 RegisterRule::ValExpression(at) => Recovery::Is(expression(at)?),
                 _ => return None,
             };
-            Some((register.0 as u8, recovery))
+            Some((register as u8, recovery))
         });
         let (registers, frame_address) = (registers.collect::<Option<Box<[_]>>>()?, Some(frame_address));
         let (is_signal_frame, column) = (cie.is_signal_trampoline(), usize::from(cie.return_address_register().0));

@@ -37,12 +37,14 @@ struct Records {
     form: Form,
     pages: Pages,
     address: u64,
+    is_32_bit: bool,
 }
 
 impl Records {
     fn of_section(elf: &Elf, form: Form) -> Option<Self> {
         let name = if form == Form::EhFrame { ".eh_frame" } else { ".debug_frame" };
-        Some(Self { form, address: elf.layout.section(name)?.address, pages: elf.section(name, MAX_INDEXED_BYTES)? })
+        let (address, pages) = (elf.layout.section(name)?.address, elf.section(name, MAX_INDEXED_BYTES)?);
+        Some(Self { form, pages, address, is_32_bit: elf.layout.is_32_bit })
     }
 
     fn record(&self, at: u64, most: usize) -> Option<Vec<u8>> {
@@ -57,7 +59,8 @@ impl Records {
             Form::EhFrame => (pointer != 0).then(|| (at + 4).checked_sub(pointer.into()))??,
             Form::DebugFrame => (pointer != u32::MAX).then_some(pointer.into())?,
         };
-        Entry::new(self.form, &self.record(cie, MAX_CIE_BYTES)?, &self.record(at, MAX_FDE_BYTES)?, address)
+        let (cie, fde) = (self.record(cie, MAX_CIE_BYTES)?, self.record(at, MAX_FDE_BYTES)?);
+        Entry::new(self.form, self.is_32_bit, &cie, &fde, address)
     }
 
     fn entry_at(&self, at: u64) -> Option<Entry> {
@@ -108,7 +111,7 @@ fn search_header(elf: &Elf, address: u64) -> Option<Neighbours> {
     /// Version 1, a relative pointer, a 4-byte count, and rows of two 4-byte offsets: what every linker writes.
     const USUAL_FORM: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
     let header = elf.layout.eh_frame_hdr?;
-    let records = Records { form: Form::EhFrame, pages: elf.all_pages(), address: 0 };
+    let records = Records { form: Form::EhFrame, pages: elf.all_pages(), address: 0, is_32_bit: elf.layout.is_32_bit };
     let count = (records.pages.array(header.offset)? == USUAL_FORM).then(|| records.pages.u32(header.offset + 8))??;
     let field = |at: u64| Some(header.address.wrapping_add_signed((records.pages.u32(at)? as i32).into()));
     let row = |at: usize| {
