@@ -84,10 +84,12 @@ pub enum Loss {
     Inspection,
     /// Stacks of Java's allocations that found the ring full.
     AllocationSample,
+    /// Go processes that exited, and so took along what they allocated after their last reading.
+    LastAllocations,
 }
 
 impl Loss {
-    pub const ALL: [Self; 24] = [
+    pub const ALL: [Self; 25] = [
         Self::CpuSample,
         Self::EventSample,
         Self::Throttled,
@@ -112,6 +114,7 @@ impl Loss {
         Self::GrowthSample,
         Self::Inspection,
         Self::AllocationSample,
+        Self::LastAllocations,
     ];
 
     pub fn name(self) -> &'static str {
@@ -140,6 +143,7 @@ impl Loss {
             Self::GrowthSample => "growth_sample",
             Self::Inspection => "inspection",
             Self::AllocationSample => "allocation_sample",
+            Self::LastAllocations => "last_allocations",
         }
     }
 }

@@ -167,6 +167,10 @@ impl Loss {
             Self::AllocationSample => {
                 ("memory stacks were dropped by a full ring buffer", "the total of Java's allocations is too low")
             }
+            Self::LastAllocations => (
+                "Go processes exited between two readings of their heap profile",
+                "what they allocated after the last reading is missing from alloc",
+            ),
         }
     }
 
@@ -185,7 +189,7 @@ impl Loss {
             Self::SlowCall => *kind == Tail,
             Self::Syscall => *kind == Foreign,
             Self::GrowthSample => *kind == Growth,
-            Self::AllocationSample => *kind == Alloc,
+            Self::AllocationSample | Self::LastAllocations => *kind == Alloc,
             Self::Inspection => matches!(kind, Tasks | Heap | Alloc | Leaks),
             Self::Labels | Self::UnknownPod | Self::UntrackedThread => true,
             Self::SideBand

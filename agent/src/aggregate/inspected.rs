@@ -48,15 +48,16 @@ impl Aggregator {
         }
         let coverage = std::mem::take(&mut self.coverage);
         self.sums.health.lose(Loss::Inspection, missing + coverage.incomplete);
+        self.sums.health.lose(Loss::LastAllocations, coverage.ended_heaps);
         mark_gaps(window, coverage, missing);
     }
 }
 
 /// `missing` processes have given no report.
 fn mark_gaps(window: &mut Window, coverage: Coverage, missing: u64) {
-    let Coverage { task_time, coasted, heaps, stale_heaps, incomplete } = coverage;
+    let Coverage { task_time, coasted, overdue, heaps, stale_heaps, ended_heaps, incomplete } = coverage;
     let shares = [
-        (Signal::Tasks, coasted.div_duration_f64(task_time.max(Duration::from_nanos(1)))),
+        (Signal::Tasks, (coasted + overdue).div_duration_f64(task_time.max(Duration::from_nanos(1)))),
         (Signal::Memory, f64::from(stale_heaps) / f64::from(heaps.max(1))),
     ];
     for (signal, share) in shares {
@@ -69,6 +70,17 @@ fn mark_gaps(window: &mut Window, coverage: Coverage, missing: u64) {
             !coasted.is_zero(),
             "there were too many goroutines or async tasks to read on time, so some count where they were last seen; \
              raise the budget, or use `sojourn record`",
+        ),
+        (
+            ProfileKind::Tasks,
+            !overdue.is_zero(),
+            "a process has so many parked goroutines or async tasks that some were last read over 30 s ago; any that \
+             has moved since counts at its old stack",
+        ),
+        (
+            ProfileKind::Alloc,
+            ended_heaps > 0,
+            "a Go process exited, and what it allocated after its last reading is missing",
         ),
         (
             ProfileKind::Tasks,

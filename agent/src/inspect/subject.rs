@@ -44,9 +44,13 @@ pub struct Coverage {
     /// The time that lists of tasks have accounted for, and the part of it without a look.
     pub task_time: Duration,
     pub coasted: Duration,
+    /// The same for the share of the tasks that a slow scan hadn't come by for long.
+    pub overdue: Duration,
     /// How many heaps there are, and how many of them weren't read.
     pub heaps: u32,
     pub stale_heaps: u32,
+    /// The processes that have exited, and so took along what they allocated since their last reading.
+    pub ended_heaps: u64,
     /// The processes with tasks that are missing altogether.
     pub incomplete: u64,
 }
@@ -55,6 +59,8 @@ impl Coverage {
     pub fn merge(&mut self, other: &Self) {
         self.task_time += other.task_time;
         self.coasted += other.coasted;
+        self.overdue += other.overdue;
+        self.ended_heaps += other.ended_heaps;
         self.heaps += other.heaps;
         self.stale_heaps += other.stale_heaps;
         self.incomplete += other.incomplete;
@@ -78,6 +84,7 @@ struct Passes {
     failed: u32,
     time: Duration,
     coasted: Duration,
+    overdue: Duration,
 }
 
 pub struct Subject {
@@ -211,6 +218,8 @@ impl Subject {
         if coasts {
             census.coast(step);
             self.passes.coasted += step;
+        } else if is_read {
+            self.passes.overdue += step.mul_f64(census.overdue_share());
         }
         if is_read || coasts {
             (self.last_pass, self.passes.time) = (now, self.passes.time + step);
@@ -263,7 +272,7 @@ impl Subject {
     }
 
     fn take_coverage(&mut self, has_ended: bool) -> Coverage {
-        let (Passes { done, failed, time, coasted }, has_read_heap) =
+        let (Passes { done, failed, time, coasted, overdue }, has_read_heap) =
             (take(&mut self.passes), take(&mut self.has_read_heap));
         let is_cut = self.census.as_mut().is_some_and(Census::take_cut);
         if is_cut && !std::mem::replace(&mut self.is_reported, true) {
@@ -274,6 +283,8 @@ impl Subject {
         Coverage {
             task_time: time,
             coasted,
+            overdue,
+            ended_heaps: (self.heap.is_some() && has_ended).into(),
             heaps: has_heap.into(),
             stale_heaps: (has_heap && !has_read_heap).into(),
             // One failure may be that of a process that is just ending.

@@ -58,6 +58,8 @@ fn the_heap_is_what_lives_at_the_end_and_alloc_is_all_that_was_allocated() {
         assert_near("live", heap.under("runtime.main;main.main;main.fillCache;main.newEntry"), 100.0 * MIB, 0.3);
         assert_near("allocated", alloc.under("runtime.main;main.main;main.makeGarbage"), 400.0 * MIB, 0.15);
         assert!(heap.under("main.makeGarbage") <= MIB && alloc.under("main.fillCache;*;main.fillCache") == 0.0);
+        assert_eq!(scene.manifest()["lost"]["last_allocations"], 1);
+        assert!(scene.table("--type alloc").contains("after its last reading is missing"));
     }
 }
 

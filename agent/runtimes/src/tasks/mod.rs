@@ -27,6 +27,8 @@ const LEAST_PASSES: usize = 5;
 /// And so many, once no scan has found a change for this long.
 const PASSES_WHILE_QUIET: usize = 150;
 const QUIET: Duration = Duration::from_secs(10);
+/// A task that wasn't looked at for this long counts as not read on time.
+const OVERDUE: Duration = Duration::from_secs(30);
 /// So many tasks are looked at in every pass. Half of that room is for those at a rare stack.
 const MAX_WATCHED: usize = 512;
 const RARE: u32 = 256;
@@ -140,6 +142,12 @@ impl Census {
     /// Whether tasks were missing from a list since the last call.
     pub fn take_cut(&mut self) -> bool {
         std::mem::take(&mut self.is_cut)
+    }
+
+    /// The share of the tasks that were last seen long ago, and may have moved since.
+    pub fn overdue_share(&self) -> f64 {
+        let overdue = self.scanned.iter().filter(|&&time| self.clock - time > OVERDUE).count();
+        overdue as f64 / self.scanned.len().max(1) as f64
     }
 
     pub fn has_unseen(&self) -> bool {

@@ -119,3 +119,12 @@ fn tasks_that_there_was_no_time_for_are_marked() {
     let groups = run(&fake, &mut census, 1, 0, |_, world| world.tasks = vec![(1, 0, "parked"); 1000]);
     assert_eq!(["parked", "[unsampled]"].map(|name| seconds_at(&groups, name)), [256.0, 744.0]);
 }
+
+#[test]
+fn tasks_that_a_slow_scan_has_not_come_by_for_long_are_counted() {
+    for (parked, expected) in [(1000, 0.0..0.01), (100_000, 0.7..0.9)] {
+        let (fake, mut census) = census_of(parked);
+        run(&fake, &mut census, 200, 100, |_, _| {});
+        assert!(expected.contains(&census.overdue_share()), "{}", census.overdue_share());
+    }
+}

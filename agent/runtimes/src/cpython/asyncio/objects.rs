@@ -8,7 +8,10 @@ use sojourn_process::Memory;
 
 const MAX_TYPES: usize = 256;
 const MAX_DICT_ENTRIES: u64 = 1 << 15;
-const MAX_SET_ENTRIES: u64 = 1 << 18;
+/// A set's table has up to about seven times as many entries as the set has members. It is read in pieces.
+const MAX_SET_ENTRIES: u64 = 1 << 20;
+const SET_PIECE: u64 = 1 << 12;
+const MAX_REFERENTS: usize = 1 << 18;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Type {
@@ -116,10 +119,15 @@ impl Objects {
     pub fn referents(&self, memory: &Memory, set: u64) -> Option<(Vec<u64>, bool)> {
         const REMOVED: u64 = u64::MAX;
         let [.., mask, table]: [u64; 6] = memory.read(set)?;
-        let entries = memory.bytes(table, 16 * mask.saturating_add(1).min(MAX_SET_ENTRIES) as usize)?;
-        let keys = entries.chunks(16).filter(|entry| word(entry, 8) != REMOVED).map(|entry| word(entry, 0));
-        let (fields, mut found) = (keys.filter(|&key| key != 0).map(|key| key.wrapping_add(self.header())), Vec::new());
-        memory.read_objects(&Vec::from_iter(fields), 8, |_, bytes| found.push(word(bytes, 0)));
-        Some((found, mask >= MAX_SET_ENTRIES))
+        let (size, mut fields, mut found) = (mask.saturating_add(1).min(MAX_SET_ENTRIES), Vec::new(), Vec::new());
+        for start in (0..size).step_by(SET_PIECE as usize) {
+            let entries = memory.bytes(table.checked_add(16 * start)?, 16 * (size - start).min(SET_PIECE) as usize)?;
+            let keys = entries.chunks(16).filter(|entry| word(entry, 8) != REMOVED).map(|entry| word(entry, 0));
+            fields.extend(keys.filter(|&key| key != 0).map(|key| key.wrapping_add(self.header())));
+        }
+        let is_cut = mask >= MAX_SET_ENTRIES || fields.len() > MAX_REFERENTS;
+        fields.truncate(MAX_REFERENTS);
+        memory.read_objects(&fields, 8, |_, bytes| found.push(word(bytes, 0)));
+        Some((found, is_cut))
     }
 }
