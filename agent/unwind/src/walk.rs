@@ -110,7 +110,8 @@ impl Walk<'_, '_> {
     fn from(&mut self, mut position: Position) -> StackEnd {
         while self.calls.len() < MAX_FRAMES {
             let run = position.cursor().and_then(|cursor| (self.guest)(cursor, is_in_elf(&position.place)));
-            let next = match run.filter(|run| !run.frames.is_empty() || run.caller.is_err()) {
+            let sp = position.registers.value(SP);
+            let next = match run.filter(|run| !run.frames.is_empty() || !run.caller.is_ok_and(|it| Some(it.sp) <= sp)) {
                 Some(run) => self.take_run(run, position.parked),
                 None => match self.step_in_place(&mut position) {
                     Some(()) => continue,
@@ -188,6 +189,16 @@ impl Walk<'_, '_> {
         top.is_some_and(|(top, sp)| sp.wrapping_sub(top.0) <= MAX_POPPED)
     }
 
+    /// A coroutine's stack begins with a return address that no call has pushed. It is that of a function, as with
+    /// `makecontext`, or of assembly that never returns, as with Boost.Context.
+    fn ends_a_coroutine(&mut self, binary: &Arc<Binary>, address: u64) -> bool {
+        if let Some(guide) = self.guide(binary, address) {
+            return guide.function.start == address;
+        }
+        let Unwinder { tables, budget } = self.unwinder;
+        tables.entry(binary.id).reading(binary, address, budget).is_some_and(|reading| reading.sure == 0)
+    }
+
     /// Takes the [`step`](Self::step) from an ordinary frame without copying all its registers, or else does nothing.
     fn step_in_place(&mut self, frame: &mut Position) -> Option<()> {
         let (binary, next) = frame.next_instruction()?;
@@ -222,11 +233,7 @@ impl Walk<'_, '_> {
                     self.report(frame, frame.exact_place(), None);
                     return self.follow(frame, &Rule::signal_return_on_i386(context));
                 }
-                // That is how a coroutine's stack is made to begin.
-                Some(Landing::Elsewhere)
-                    if frame.came_by == Step::Rule
-                        && self.guide(binary, next).is_some_and(|guide| guide.function.start == next) =>
-                {
+                Some(Landing::Elsewhere) if frame.came_by == Step::Rule && self.ends_a_coroutine(binary, next) => {
                     self.report(frame, frame.exact_place(), None);
                     return Err(StackEnd::Root);
                 }

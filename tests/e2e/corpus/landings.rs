@@ -26,6 +26,15 @@ fn stacks_are_whole_wherever_the_sample_lands() {
 }
 
 #[test]
+fn a_fiber_of_boost_is_whole_from_its_entry() {
+    needs!("root", "/usr/lib/x86_64-linux-gnu/libboost_context.so");
+    let scene = Scene::new();
+    scene.build("cc", "fibers.c", "fibers", "-Wl,--no-as-needed -lboost_context");
+    scene.record("-F 999 --signals cpu", "./fibers");
+    scene.cpu().assert_share("fibers;make_fcontext;in_fiber;spin", 0.95..);
+}
+
+#[test]
 fn a_linkers_stub_has_its_caller_and_its_targets_name() {
     needs!("root", "ld.lld");
     let scene = Scene::new();
