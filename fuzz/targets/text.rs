@@ -1,4 +1,4 @@
-//! The readers of profiles, the store, queries, settings, and the files of `/proc`. The first byte chooses one.
+//! The readers of profiles, the store, queries, settings, WebAssembly, and the files of `/proc`. The first byte chooses one.
 #![no_main]
 
 use sojourn_analysis::{Selector, folded, parse_span, perf_script};
@@ -9,7 +9,7 @@ use std::time::UNIX_EPOCH;
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((choice, bytes)) = input.split_first() else { return };
     let words = String::from_utf8_lossy(bytes);
-    match choice % 10 {
+    match choice % 11 {
         0 => {
             drop(pprof::sample_types(bytes));
             if let Ok(profile) = pprof::decode(bytes) {
@@ -32,6 +32,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             }
         }
         8 => sojourn_exporters::store::fuzz(bytes),
+        9 => sojourn_runtimes::fuzz_wasm(bytes),
         _ => assert!(!text::clean(bytes, 64).contains(char::is_control)),
     }
 });

@@ -66,6 +66,7 @@ macro_rules! shared {
 }
 
 pub mod cpython;
+pub mod hotspot;
 pub mod php;
 pub mod ruby;
 pub mod runtimes;
@@ -82,6 +83,7 @@ pub fn now() -> u64 {
 pub fn header() -> String {
     let parts = [
         cpython::declarations,
+        hotspot::declarations,
         php::declarations,
         ruby::declarations,
         v8::declarations,

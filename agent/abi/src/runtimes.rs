@@ -10,6 +10,7 @@ shared! {
     const RUNTIME_V8: u64 = 2;
     const RUNTIME_PHP: u64 = 3;
     const RUNTIME_RUBY: u64 = 4;
+    const RUNTIME_HOTSPOT: u64 = 5;
 
     ---
 

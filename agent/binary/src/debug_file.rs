@@ -167,6 +167,7 @@ impl Files {
         }
         self.find_supplement(&elf, root, path);
         self.find_split_files(&elf, home, Some(found));
+        binary.elf.iter().for_each(|own| own.link_debug_file(&elf));
         binary.debug.fill(Binary::new(&self.pool, device, path, Ok(elf), ()).into());
         true
     }

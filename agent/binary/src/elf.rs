@@ -24,23 +24,26 @@ pub struct Elf {
     /// By their offset in the file.
     unpacked: Mutex<Vec<(u64, Unpacked)>>,
     mini_debug_info: Lazy<Box<Elf>>,
+    debug_file: Lazy<Box<Elf>>,
     go: Lazy<Module>,
     pub(crate) supplement: OnceLock<Box<Elf>>,
     pub(crate) split_files: OnceLock<Box<SplitFiles>>,
 }
 
 impl Elf {
-    pub(crate) fn new(content: Content, scratch: &Scratch) -> Option<Self> {
+    pub(crate) fn new(content: impl Into<Arc<Content>>, scratch: &Scratch) -> Option<Self> {
+        let content = content.into();
         let (unpacked, mini_debug_info, go, supplement, symbol_scans, symbol_index) = Default::default();
         let (layout, scratch) = (Layout::parse(&content)?, scratch.clone());
         Some(Self {
-            content: content.into(),
+            content,
             layout,
             symbol_scans,
             symbol_index,
             scratch,
             unpacked,
             mini_debug_info,
+            debug_file: OnceLock::new(),
             go,
             supplement,
             split_files: OnceLock::new(),
@@ -95,6 +98,16 @@ impl Elf {
             Self::new(content, &self.scratch).map(Box::new)
         };
         self.mini_debug_info.get_or_init(unpack).as_deref()
+    }
+
+    pub(crate) fn link_debug_file(&self, debug: &Self) {
+        let share = || Self::new(debug.content.clone(), &self.scratch).map(Box::new);
+        self.debug_file.get_or_init(|| self.layout.symbols.is_none().then(share).flatten());
+    }
+
+    /// If it has no symbol table: its separate debug file, once that is found.
+    pub fn debug_file(&self) -> Option<&Self> {
+        self.debug_file.get()?.as_deref()
     }
 
     pub fn go_functions(&self) -> Option<GoFunctions<'_>> {

@@ -32,6 +32,7 @@ const NAMES: &[&str] = &[
     ".go.buildinfo",
     ".go.module",
     ".AsyncioDebug",
+    ".PyRuntime",
     ".note.stapsdt",
     ".stapsdt.base",
     ".gnu_debuglink",
@@ -257,10 +258,14 @@ impl Layout {
         self.segments.iter().find_map(|segment| segment.bytes.offset_of(address)).map(FileOffset)
     }
 
-    /// The writable segment that holds `address`.
+    /// The writable segments.
+    pub fn data(&self) -> impl Iterator<Item = Section> {
+        self.segments.iter().filter(|segment| segment.is_writable).map(|segment| segment.bytes)
+    }
+
+    /// The one that holds `address`.
     pub fn data_at(&self, address: u64) -> Option<Section> {
-        let data = self.segments.iter().filter(|segment| segment.is_writable);
-        data.map(|segment| segment.bytes).find(|bytes| bytes.offset_of(address).is_some())
+        self.data().find(|bytes| bytes.offset_of(address).is_some())
     }
 
     /// All that are loaded.

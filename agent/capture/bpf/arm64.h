@@ -90,6 +90,11 @@ INLINE __u64 frame_pointer(struct registers *registers) { return registers->x[29
 
 INLINE __u64 goroutine_register(struct registers *registers) { return registers->x[28]; }
 
+INLINE __u64 java_thread_register(struct registers *registers) { return registers->x[28]; }
+
+// The address in a reference of generational ZGC.
+INLINE __u64 without_color(__u64 reference) { return reference >> 16; }
+
 INLINE __u64 link_register(struct registers *registers) { return registers->x[30]; }
 
 INLINE __u64 without_signature(__u64 return_address) { return return_address & ((1ULL << USER_ADDRESS_BITS) - 1); }

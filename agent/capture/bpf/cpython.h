@@ -23,8 +23,13 @@ INLINE __u32 python_number(__u64 address, const __u32 size) {
 INLINE __u64 python_frame(struct Python *python, __u64 thread, __u64 tls) {
   if (!is_thread(python_field(thread, python->thread_id), tls))
     return 0;
-  if (python->thread_frame)
-    return python_field(thread, python->thread_frame);
+  if (python->thread_frame) {
+    // From 3.15, a state that runs nothing has one frame all the same.
+    __u64 frame = python_field(thread, python->thread_frame);
+    bool is_base = frame && python->frame_mark && !python_field(frame, python->frame_previous) &&
+                   python_number(frame + python->frame_mark, 1) >= PYTHON_OWNED_BY_LOOP;
+    return is_base ? 0 : frame;
+  }
   return python_field(python_field(thread, python->thread_cframe), python->cframe_frame);
 }
 

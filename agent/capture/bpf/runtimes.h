@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cpython.h"
+#include "hotspot.h"
 #include "php.h"
 #include "ruby.h"
 #include "v8.h"
@@ -39,6 +40,8 @@ INLINE int take_notes(struct Notes *notes, struct subject_of_notes *subject) {
     return note_cpython(notes, subject);
   case RUNTIME_V8:
     return note_v8(notes, subject);
+  case RUNTIME_HOTSPOT:
+    return note_hotspot(notes, subject);
   case RUNTIME_PHP:
     return note_php(notes);
   case RUNTIME_RUBY:

@@ -113,6 +113,13 @@ INLINE __u64 frame_pointer(struct registers *registers) { return registers->bp; 
 
 INLINE __u64 goroutine_register(struct registers *registers) { return registers->r14; }
 
+INLINE __u64 java_thread_register(struct registers *registers) { return registers->r15; }
+
+// The address in a reference of generational ZGC. It begins right above whichever of four color bits is set.
+INLINE __u64 without_color(__u64 reference) {
+  return reference >> (reference & 1 << 12 ? 13 : reference & 1 << 13 ? 14 : reference & 1 << 14 ? 15 : 16);
+}
+
 INLINE __u64 link_register(struct registers *registers) {
   (void)registers;
   return 0;

@@ -128,6 +128,8 @@ mod tests {
             let from = base + u64::from(from);
             crate::hotspot::exit(&code, from, true);
             crate::hotspot::nearest_safepoint(&code, from, |_| None::<()>);
+            crate::hotspot::is_in_vector_search(&code, from);
+            crate::hotspot::guards(&code, base..u64::MAX, from, Some);
             crate::hotspot::exit_by_frame(&code, from, u64::MAX, 32);
             crate::v8::without_frame(&code, from);
             crate::frames::read(&code, from, false);

@@ -4,16 +4,23 @@
 use crate::code::{Order, Then};
 use crate::native::hotspot::{self as native, State};
 use crate::{Code, Exit, Flow, Instruction, Read};
+use foldhash::{HashMap, HashSet};
+use std::{collections::VecDeque, ops::Range};
 
 const MAX_INSTRUCTIONS: usize = 400;
 /// How far a safepoint is looked for, and how many calls are tried for one.
 const MAX_SEARCHED: usize = 256;
 const MAX_TRIED: usize = 8;
+/// A failed check calls the runtime within so many instructions.
+const MAX_SLOW_PATH: usize = 32;
+const MAX_LOOP: usize = 24;
 
 /// The interpreter has its method there while it enters it, and the address of its bytecode there while it runs.
 pub const METHOD_REGISTER: usize = native::METHOD_REGISTER;
 pub const BYTECODE_REGISTER: usize = native::BYTECODE_REGISTER;
-/// Two of an interpreted frame's fixed words, from its frame pointer, and the size of them all.
+/// Some of an interpreted frame's fixed words, from its frame pointer, and the size of them all.
+pub const CALLERS_SP: i64 = -8;
+pub const LOCALS: i64 = native::POOL_CACHE - 8;
 pub const POOL_CACHE: i64 = native::POOL_CACHE;
 pub const BYTECODE: i64 = native::BYTECODE;
 pub const FIXED_BYTES: u64 = native::FIXED_BYTES;
@@ -100,4 +107,59 @@ pub fn nearest_safepoint<T>(code: &Code<impl Read>, from: u64, mut noted: impl F
             found => Then::Stop(found.flatten()),
         }
     })?
+}
+
+/// Whether it lies in or just before a loop that searches or compares with vectors. Only intrinsics have those.
+pub fn is_in_vector_search(code: &Code<impl Read>, from: u64) -> bool {
+    let found = code.search(from, (), Order::Shortest, MAX_LOOP, |_, it, ()| match it {
+        Some(it) if native::tests_vector(it) => Then::Stop(()),
+        Some(it) if !is_poll(it) && !matches!(it.flow(), Flow::Call(_)) => Then::GoOn,
+        _ => Then::EndPath,
+    });
+    found.is_some()
+}
+
+/// What `noted` says of the slow paths of the checks that lead to `address`, or to the call that ends there, the nearest
+/// first. It is asked where the first call of each such path ends. `window` must start with an instruction.
+pub fn guards<T>(
+    code: &Code<impl Read>,
+    window: Range<u64>,
+    address: u64,
+    mut noted: impl FnMut(u64) -> Option<T>,
+) -> Vec<T> {
+    let mut leading_to: HashMap<u64, Vec<Instruction>> = HashMap::default();
+    for it in code.in_a_row(window.start).take_while(|it| it.address() < window.end) {
+        let target = if let Flow::Jump(target) | Flow::Branch(target) = it.flow() { Some(target) } else { None };
+        for successor in target.into_iter().chain((!it.flow().ends_a_path()).then_some(it.next())) {
+            leading_to.entry(successor).or_default().push(it);
+        }
+    }
+    let before = |address| leading_to.get(&address).into_iter().flatten();
+    let call = before(address).find(|it| matches!(it.flow(), Flow::Call(_)));
+    let (mut open, mut seen) = (VecDeque::from([call.map_or(address, Instruction::address)]), HashSet::default());
+    let mut found = Vec::new();
+    while let Some(address) = open.pop_front().filter(|_| seen.len() < MAX_SEARCHED && found.len() < MAX_TRIED) {
+        // The checks before another call are that one's.
+        for it in before(address).filter(|it| !matches!(it.flow(), Flow::Call(_)) && seen.insert(it.address())) {
+            if let Flow::Branch(target) = it.flow() {
+                found.extend(first_call(code, if target == address { it.next() } else { target }).and_then(&mut noted));
+            }
+            open.push_back(it.address());
+        }
+    }
+    found
+}
+
+/// The end of the call that the code from `start` leads to without a branch.
+fn first_call(code: &Code<impl Read>, start: u64) -> Option<u64> {
+    code.search(start, (), Order::DepthFirst, MAX_SLOW_PATH, |_, it, ()| match it.map(|it| (it.flow(), it.next())) {
+        Some((Flow::Call(_), end)) => Then::Stop(end),
+        Some((Flow::Next | Flow::Jump(_), _)) => Then::GoOn,
+        _ => Then::EndPath,
+    })
+}
+
+/// Where a `JavaThread` points to its `ContinuationEntry`, by the code of the return barrier, which first loads that.
+pub fn entry_in_thread(barrier: &[u8]) -> Option<u32> {
+    crate::instructions(barrier, 0).find_map(|it| native::load_from_thread(&it))
 }

@@ -7,6 +7,7 @@
 #[cfg(target_arch = "aarch64")]
 mod arm64;
 mod code;
+pub mod cpython;
 mod disassembly;
 pub mod dotnet;
 mod exit;

@@ -203,7 +203,7 @@ impl Process {
         let files = self.address_space().loaded(|name| IN_C_LIBRARY.iter().any(|start| name.starts_with(start)), 2);
         let address = |Loaded { binary, bias }: Loaded| {
             binary.layout().filter(|layout| !layout.is_32_bit)?;
-            let found = binary.read(QUICK, |elf| exported::starting_with(elf, &["environ", "__environ"])).ok()?;
+            let found = binary.read(QUICK, |elf| exported::dynamic(elf, &["environ", "__environ"])).ok()?;
             Some(found.get("__environ").or(found.get("environ"))?.address.wrapping_add(bias))
         };
         let addresses: Vec<_> = files.into_iter().filter_map(address).collect();

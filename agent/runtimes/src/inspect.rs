@@ -10,6 +10,7 @@ use std::{sync::Arc, time::Duration};
 
 const CACHE_BYTES: usize = 256 << 10;
 const BUILD_BYTES: usize = 1 << 10;
+const MAX_LIBRARIES: usize = 256;
 const UNREADABLE: &str = "its tasks can't be read";
 
 /// What one file holds. An error names what isn't supported.
@@ -70,8 +71,15 @@ impl Finder {
         let is_python =
             |name: &[u8]| [&b"python"[..], b"libpython", b"_asyncio."].iter().any(|it| name.starts_with(it));
         let (mut files, memory) = (space.loaded(is_python, 4), Memory::of(space.pid));
+        let has_interpreter = |file: &Loaded| file.binary.layout().is_some_and(|it| it.section(".PyRuntime").is_some());
+        let has_name = |file: &Loaded, start| file.binary.info.file_name().starts_with(start);
+        // The interpreter may lie in a library of any name.
+        if files.iter().any(|file| has_name(file, "_asyncio.")) && !files.iter().any(has_interpreter) {
+            files.extend(space.loaded(|_| true, MAX_LIBRARIES).into_iter().find(has_interpreter));
+        }
         files.retain(|file| file.binary.layout().is_some_and(|layout| !layout.is_32_bit));
-        let may_be_python = files.iter().any(|file| is_python(file.binary.info.file_name().as_bytes()));
+        let may_be_python =
+            files.iter().any(|file| has_interpreter(file) || is_python(file.binary.info.file_name().as_bytes()));
         let (mut python, mut uses_asyncio, mut offsets) = (None, false, None);
         for file in files.iter().filter(|file| may_be_python || file.binary.layout().is_some_and(|it| it.is_go)) {
             match self.build(file)? {
@@ -82,7 +90,7 @@ impl Finder {
                 Build::Go(Err(version)) => return Ok(Some(Inspected { version, tasks: Err(UNREADABLE), heap: None })),
                 Build::Python { layout, has_asyncio, published } => {
                     python = python.or(layout.map(|layout| (layout, file.bias)));
-                    uses_asyncio |= has_asyncio || file.binary.info.file_name().starts_with("_asyncio.");
+                    uses_asyncio |= has_asyncio || has_name(file, "_asyncio.");
                     offsets = offsets.or(published);
                 }
             }

@@ -30,6 +30,8 @@ pub use sojourn_abi::runtimes::Recipe;
 pub use sojourn_unwind::{Cursor, Found, Run, Spot};
 pub use stack::{RuntimeFrame, RuntimeStack};
 pub use tasks::{Census, TaskGroup, TaskState, TaskWait};
+#[cfg(fuzzing)]
+pub use v8::fuzz_wasm;
 
 use sojourn_binary::{Elf, Place};
 use sojourn_model::{Frame, ProcessAddress, SharedFrame, UserStack};
@@ -48,6 +50,13 @@ pub struct Family {
     pub marker: &'static str,
     /// For a file that has the marker. An error says in a few words what isn't supported, such as `CPython 3.8`.
     pub inspect: fn(&Elf) -> Result<Arc<dyn Build>, String>,
+}
+
+impl Family {
+    /// Whether its own sections or data show that a file holds it, whatever symbols that has.
+    pub fn is_unexported_in(&self, elf: &Elf) -> bool {
+        self.name == cpython::FAMILY.name && cpython::is_unexported(elf)
+    }
 }
 
 /// What one file tells of its runtime.
@@ -99,6 +108,11 @@ pub trait Runtime: Send {
 
     /// What BPF is to note at each snapshot. Its serial number is filled in later.
     fn recipe(&self) -> Option<Recipe> {
+        None
+    }
+
+    /// A recipe that its stacks have turned out to need. It names most frames without, so any other runtime's goes first.
+    fn late_recipe(&self) -> Option<Recipe> {
         None
     }
 

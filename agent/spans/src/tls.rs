@@ -132,7 +132,7 @@ pub(crate) fn inspect(elf: &Elf) -> Option<Option<Access>> {
     if elf.layout.is_go && elf.layout.dynamic_symbols.is_none() {
         return None;
     }
-    let symbol = exported::starting_with(elf, &[SYMBOL]).remove(SYMBOL).filter(|symbol| symbol.is_thread_local)?;
+    let symbol = exported::dynamic(elf, &[SYMBOL]).remove(SYMBOL).filter(|symbol| symbol.is_thread_local)?;
     Some(if elf.layout.is_program { in_program(elf, symbol.address) } else { in_library(elf, symbol.address) })
 }
 

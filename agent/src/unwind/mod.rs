@@ -4,8 +4,11 @@
 //! job at a time, so one that hangs holds one worker. Its stacks then go to another, which gives them native frames only.
 
 mod builds;
+mod catalog;
 mod frame;
+mod greenlets;
 mod runtimes;
+mod search;
 mod statuses;
 #[cfg(test)]
 mod tests;
@@ -13,8 +16,8 @@ mod walk;
 mod workers;
 
 pub use builds::is_likely as is_likely_runtime;
+pub use catalog::Catalog;
 pub use frame::{FrameKey, RawFrame, UserFrames};
-pub use runtimes::Catalog;
 pub use statuses::RuntimeStatuses;
 pub use walk::{Request, Settings};
 

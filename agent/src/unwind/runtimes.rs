@@ -1,43 +1,29 @@
 //! The language runtimes of one process: finds them, and lets them take part in each walk.
 
-use super::builds::{self, Builds};
+use super::catalog::Catalog;
 use super::frame::{RawFrame, UserFrames};
+use super::search::Search;
 use super::statuses::{RuntimeStatuses, StatusKey};
-use sojourn_binary::BinaryId;
 use sojourn_capture::Snapshot;
-use sojourn_model::{Frame, Notes, StackEnd, UserStack};
+use sojourn_model::{Frame, Notes, StackEnd, State, UserStack};
 use sojourn_process::{AddressSpace, Memory};
-use sojourn_runtimes::{CodeFiles, Recipe, Refusal, Runtime, Sample, Splice, Spot};
+use sojourn_runtimes::{CodeFiles, Recipe, Runtime, Sample, Splice, Spot};
 use sojourn_unwind::{Guest, MAX_FRAMES, Unwound};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-const SECOND: u64 = 1_000_000_000;
-/// Of one process, the files that are looked at.
-const MAX_FILES: usize = 8;
 /// A hostile stack could make a runtime's run of every frame.
 const MAX_RUNS: usize = 256;
-const UNSUPPORTED: &str = "it is not supported";
-
-/// What the runtimes of all processes share.
-#[derive(Default)]
-pub struct Catalog {
-    pub statuses: RuntimeStatuses,
-    pub(super) builds: Builds,
-    last_serial: AtomicU64,
-}
-
-impl Catalog {
-    pub fn new(statuses: RuntimeStatuses) -> Self {
-        Self { statuses, ..Self::default() }
-    }
-}
+/// A run without frames passes over one call, and reads only the first time.
+const MAX_EMPTY_RUNS: usize = MAX_FRAMES;
+const PANICKED: &str =
+    "some stacks have only native frames: the agent failed while reading them, which is a bug in the agent";
 
 struct Attached {
     runtime: Box<dyn Runtime>,
     status: StatusKey,
     /// The serial number of its recipe, if it has one.
     recipe: Option<u64>,
+    recipe_is_late: bool,
     /// For the stack that is being walked: whether it was asked, and whether it fell short.
     outcome: Option<bool>,
     has_panicked: bool,
@@ -45,7 +31,11 @@ struct Attached {
 
 impl Attached {
     fn new(runtime: Box<dyn Runtime>, status: StatusKey, recipe: Option<u64>) -> Self {
-        Self { runtime, status, recipe, outcome: None, has_panicked: false }
+        Self { runtime, status, recipe, recipe_is_late: false, outcome: None, has_panicked: false }
+    }
+
+    fn needs_notes(&self) -> bool {
+        self.recipe.is_some() && !self.recipe_is_late
     }
 
     fn ask<T>(
@@ -81,13 +71,9 @@ pub struct ProcessRuntimes {
     pub last_used: u64,
     /// One that the kernel hasn't been given yet.
     pub new_recipe: Option<Box<Recipe>>,
-    /// The process's count of mapped files at the last search, unless that left something to do.
-    files_seen: Option<u64>,
-    next_search: u64,
-    /// The files whose runtimes are attached or refused.
-    settled: Vec<BinaryId>,
+    search: Search,
     attached: Vec<Attached>,
-    /// The same count at the last search for a jitdump file, and whether there was one.
+    /// The process's count of mapped files at the last search for a jitdump file, and whether there was one.
     code_files: Option<(u64, bool)>,
 }
 
@@ -106,61 +92,32 @@ impl ProcessRuntimes {
 
     /// Whether a runtime's stacks come without notes, by which the kernel would know them as urgent.
     pub fn needs_polling(&self) -> bool {
-        self.attached.iter().any(|attached| attached.recipe.is_none() && !attached.status.1.is_empty())
+        self.attached.iter().any(|attached| !attached.needs_notes() && !attached.status.1.is_empty())
     }
 
     /// Whether all of so many mapped files have been looked at.
     pub fn is_settled(&self, files_mapped: u64) -> bool {
-        self.files_seen == Some(files_mapped)
+        self.search.is_settled(files_mapped)
     }
 
     /// The kernel has refused the recipe.
     pub fn mark_degraded(&mut self, statuses: &RuntimeStatuses, why: &'static str) {
-        for attached in self.attached.iter_mut().filter(|attached| attached.recipe.is_some()) {
+        for attached in self.attached.iter_mut().filter(|attached| attached.needs_notes()) {
             attached.status = statuses.mark_degraded(&attached.status, why);
         }
     }
 
     /// Attaches whatever runtimes the process has loaded since the last call.
     pub fn search(&mut self, catalog: &Catalog, space: &AddressSpace, tid: u32) {
-        let now = sojourn_abi::now();
-        if self.is_settled(space.files_mapped) || now < self.next_search {
-            return;
-        }
-        // Often at first, when a runtime is about to start, and less as the process ages.
-        self.next_search = now + (now.saturating_sub(self.first_seen) / 8).min(5 * SECOND);
-        self.files_seen = Some(space.files_mapped);
-        for loaded in space.loaded(builds::is_library, MAX_FILES) {
-            if self.settled.contains(&loaded.binary.id) || self.settled.len() >= 2 * MAX_FILES {
-                continue;
-            }
-            let attach = |(family, build): builds::Found| {
-                let attach =
-                    || build.map_err(Refusal::Unsupported)?.attach(&Memory::of(space.pid).or(tid), loaded.bias);
-                match catch_unwind(AssertUnwindSafe(attach)).ok()? {
-                    Ok(runtime) => Some((family, Ok(runtime))),
-                    Err(Refusal::Unsupported(version)) => Some((family, Err(version))),
-                    Err(Refusal::NotYet) => None,
-                }
-            };
-            let builds = catalog.builds.of(&loaded.binary).ok();
-            let Some(all) = builds.and_then(|builds| builds.into_iter().map(attach).collect::<Option<Vec<_>>>()) else {
-                self.files_seen = None;
-                continue;
-            };
-            self.settled.extend((!all.is_empty()).then_some(loaded.binary.id));
-            for (family, outcome) in all {
-                match outcome {
-                    Ok(runtime) => self.attach(catalog, family, runtime),
-                    Err(version) => drop(catalog.statuses.add_process(family, &version, Some(UNSUPPORTED))),
-                }
-            }
+        let age = sojourn_abi::now().saturating_sub(self.first_seen);
+        for (family, runtime) in self.search.run(catalog, space, tid, age) {
+            self.attach(catalog, family, runtime);
         }
     }
 
     pub(super) fn attach(&mut self, catalog: &Catalog, family: &'static str, runtime: Box<dyn Runtime>) {
-        let recipe =
-            runtime.recipe().map(|recipe| Recipe { serial: catalog.last_serial.fetch_add(1, Relaxed) + 1, ..recipe });
+        let recipe = runtime.recipe().map(|recipe| catalog.number(recipe));
+        self.attached.iter_mut().filter(|it| it.recipe_is_late && recipe.is_some()).for_each(|it| it.recipe = None);
         let obstacle = (recipe.is_some() && self.has_recipe()).then_some("another runtime shares its process");
         let status = catalog.statuses.add_process(family, &runtime.version(), obstacle);
         if obstacle.is_none() {
@@ -190,15 +147,17 @@ impl ProcessRuntimes {
         stack: &UserStack<'_>,
         unwind: impl FnOnce(Guest<'_>) -> Unwound,
     ) -> UserFrames {
-        let mut runs = 0;
+        let (mut runs, mut empty_runs) = (0, 0);
         let (mut user, mut spots) = UserFrames::new(unwind(&mut |cursor, is_in_elf| {
             let address = cursor.pc.wrapping_sub((!cursor.was_interrupted).into());
             self.attached.iter_mut().filter(|it| it.runtime.claims(address, is_in_elf)).find_map(|attached| {
-                runs += 1;
-                (runs <= MAX_RUNS)
-                    .then(|| attached.ask(space, snapshot, stack, |it, sample| it.unwind(sample, cursor)))??
+                (runs < MAX_RUNS && empty_runs < MAX_EMPTY_RUNS).then_some(())?;
+                let run = attached.ask(space, snapshot, stack, |it, sample| it.unwind(sample, cursor)).flatten();
+                *if run.as_ref().is_some_and(|run| run.frames.is_empty()) { &mut empty_runs } else { &mut runs } += 1;
+                run
             })
         }));
+        self.search.examine(catalog, &user.frames);
         if spots.iter().any(CodeFiles::could_name) {
             self.search_code_files(space);
         }
@@ -207,6 +166,15 @@ impl ProcessRuntimes {
                 let splices = attached.ask(space, snapshot, stack, |runtime, sample| runtime.weave(sample, &spots));
                 user.splice(&mut spots, splices.unwrap_or_default());
             }
+        }
+        if self.has_recipe() {
+            user.end_at_greenlets_entry();
+        } else if let Some((recipe, attached)) =
+            self.attached.iter_mut().find_map(|it| Some((it.runtime.late_recipe()?, it)))
+        {
+            let recipe = catalog.number(recipe);
+            (attached.recipe, attached.recipe_is_late, self.new_recipe) =
+                (Some(recipe.serial), true, Some(recipe.into()));
         }
         for attached in &mut self.attached {
             // Only a version shows that there is a runtime at all.
@@ -221,8 +189,9 @@ impl ProcessRuntimes {
             user.is_incomplete |= fell_short;
             self.last_used = sojourn_abi::now();
         }
-        if self.attached.iter().any(|attached| attached.has_panicked) {
-            *self = Self { next_search: self.next_search, ..Self::new(self.first_seen) };
+        if let Some((family, version, _)) = self.attached.iter().find(|it| it.has_panicked).map(|it| &it.status) {
+            catalog.statuses.add_remark(family, State::Degraded, version, PANICKED);
+            *self = Self { search: self.search.anew(), ..Self::new(self.first_seen) };
         }
         user
     }

@@ -45,12 +45,16 @@ impl RuntimeStatuses {
         key
     }
 
-    /// Moves one process to a line with this obstacle.
-    pub fn mark_degraded(&self, key: &StatusKey, obstacle: &'static str) -> StatusKey {
+    pub fn remove_process(&self, key: &StatusKey) {
         self.lines().retain(|its, line| {
             line.processes -= u64::from(its == key);
             line.processes > 0
         });
+    }
+
+    /// Moves one process to a line with this obstacle.
+    pub fn mark_degraded(&self, key: &StatusKey, obstacle: &'static str) -> StatusKey {
+        self.remove_process(key);
         self.add_process(key.0, &key.1, Some(obstacle))
     }
 

@@ -1,7 +1,8 @@
 //! Turns one snapshot into its user-mode frames. This is the part that runs on a worker.
 
+use super::catalog::Catalog;
 use super::frame::UserFrames;
-use super::runtimes::{Catalog, ProcessRuntimes};
+use super::runtimes::ProcessRuntimes;
 use sojourn_binary::{Pool, Resource};
 use sojourn_capture::Snapshot;
 use sojourn_model::{ProcessAddress, StackCopy, StackEnd, UserStack};

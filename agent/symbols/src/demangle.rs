@@ -27,7 +27,7 @@ fn expand(symbol: &str) -> Option<String> {
     (!name.0.is_empty() && (result.is_ok() || name.0.len() > MAX_NAME)).then_some(name.0)
 }
 
-pub(crate) fn demangle(symbol: &[u8]) -> Arc<str> {
+pub fn demangle(symbol: &[u8]) -> Arc<str> {
     // A version such as `@@GLIBC_2.34` is no part of the name.
     let symbol = symbol.split(|&byte| byte == b'@').next().filter(|name| !name.is_empty()).unwrap_or(symbol);
     match str::from_utf8(symbol).ok().and_then(expand) {

@@ -19,8 +19,26 @@ pub struct Symbol {
     pub is_thread_local: bool,
 }
 
-/// The dynamic symbols that the file defines. In a file without any, such as a static program, its other symbols.
+/// The symbols that the file defines. Where it exports none with some prefix, as when a runtime was linked into it
+/// statically, those come from its own symbol table or from its debug file's.
 pub fn starting_with(elf: &Elf, prefixes: &[&str]) -> HashMap<String, Symbol> {
+    let mut found = dynamic(elf, prefixes);
+    let is_missing = |prefix: &&str| !found.keys().any(|name| name.starts_with(prefix));
+    let missing = Vec::from_iter(prefixes.iter().copied().filter(is_missing));
+    if !missing.is_empty() {
+        found.extend(unexported(elf, &missing));
+    }
+    found
+}
+
+/// Those of the file's whole symbol table, or else of its debug file's.
+pub fn unexported(elf: &Elf, prefixes: &[&str]) -> HashMap<String, Symbol> {
+    let of = |elf: &Elf| Some(in_table(elf, elf.layout.symbols?, prefixes));
+    of(elf).or_else(|| of(elf.debug_file()?)).unwrap_or_default()
+}
+
+/// Only the dynamic symbols, which are few. In a file without any, such as a static program, its other symbols.
+pub fn dynamic(elf: &Elf, prefixes: &[&str]) -> HashMap<String, Symbol> {
     let has_some = |table: &SymbolTable| table.names.size > 1;
     let table = elf.layout.dynamic_symbols.filter(has_some).or(elf.layout.symbols);
     table.map(|table| in_table(elf, table, prefixes)).unwrap_or_default()

@@ -15,6 +15,7 @@ pub mod points;
 mod room;
 mod table;
 
+pub use demangle::demangle;
 pub use kernel::{KernelSymbolizer, RuntimeCode};
 pub use line::Line;
 pub use names::{ElfSymbolizer, Query};

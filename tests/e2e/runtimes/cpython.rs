@@ -23,11 +23,15 @@ fn busy(scene: &Scene, release: &Release, arguments: &str) -> Stacks {
     Stacks(all.0.into_iter().filter(|(stack, _)| !is_idle(stack)).collect())
 }
 
+pub fn these<const N: usize>(numbers: [&str; N]) -> Vec<Release> {
+    let mut all = installed("python");
+    all.retain(|release| numbers.iter().any(|end| release.name.ends_with(end)));
+    all
+}
+
 /// One for each way in which frames are tied to the native stack.
 fn some_releases() -> Vec<Release> {
-    let mut all = installed("python");
-    all.retain(|release| ["3.9", "3.11", "3.14"].iter().any(|end| release.name.ends_with(end)));
-    all
+    these(["3.9", "3.11", "3.15"])
 }
 
 #[test]
@@ -84,13 +88,39 @@ fn a_program_that_loads_the_interpreter_as_a_stripped_library_has_its_frames() {
     needs!("root", "unshare", "ip");
     let scene = scene();
     scene.write("host.c", "int Py_BytesMain(int, char **); int main(int n, char **v) { return Py_BytesMain(n, v); }");
-    for release in some_releases() {
+    // conda-forge's 3.15 comes without the library.
+    for release in these(["3.9", "3.11", "3.14"]) {
         let (library, prefix) = (format!("lib{}.so.1.0", release.name.replace('-', "")), release.prefix.display());
         let link = format!("cc -o host host.c {library} -Wl,-rpath,/app");
         scene.run(&format!("strip -o {library} '{prefix}/lib/{library}' && {link}")).ok();
         let command = release.contained("env PYTHONHOME=/runtime ./host -S split.py plain 0.6");
         scene.record("-F 999 --signals cpu", &command);
         scene.cpu().of("host").assert_share(&format!("main;Py_BytesMain;*;<module>;main;{HEAVY}"), 0.4..0.75);
+    }
+}
+
+#[test]
+fn a_greenlets_stack_begins_at_its_own_entry() {
+    needs!("root", "/usr/lib/python3/dist-packages/gevent");
+    let scene = Scene::new();
+    scene
+        .record("-F 999 --signals cpu", &format!("/usr/bin/python3 '{}' 1", workload("python/greenlets.py").display()));
+    let served = Stacks(scene.cpu().0.into_iter().filter(|line| line.0.contains(";serve;")).collect());
+    assert_split(&served, "serve;heavy;spin", "serve;light;spin");
+    // Neither a mark, nor the frames of the greenlet that started it.
+    let is_whole = |stack: &str| stack.split(';').nth(1).is_some_and(|root| root.contains("greenlet"));
+    assert!(served.0.iter().all(|line| is_whole(&line.0)), "{served:?}");
+}
+
+#[test]
+fn with_perfs_trampolines_each_function_shows_once() {
+    needs!("root", "unshare", "ip");
+    let scene = scene();
+    // The later one's trampolines keep a frame pointer.
+    for release in these(["3.12", "3.15"]) {
+        scene.record("-F 999 --signals cpu", &release.contained("python3 -S -X perf split.py 40 0.4"));
+        let deep = format!("Py_BytesMain;*;<module>;main;{}*;work", "descend;".repeat(41));
+        assert!(scene.cpu().under(&deep) > 0.3 * SECOND, "{:?}", scene.cpu());
     }
 }
 
@@ -200,7 +230,7 @@ fn a_setting_leaves_runtimes_alone() {
 
 #[test]
 fn the_offsets_are_those_of_each_releases_headers() {
-    let folders = (9..=14).map(|minor| prepared(&format!("runtimes/python-3.{minor}/include/python3.{minor}")));
+    let folders = (9..=15).map(|minor| prepared(&format!("runtimes/python-3.{minor}/include/python3.{minor}")));
     let folders: Vec<_> = folders.collect();
     needs!(&folders[0]);
     let written = std::process::Command::new(in_checkout("scripts/cpython-offsets")).args(folders).run().ok().stdout;

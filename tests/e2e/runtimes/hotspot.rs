@@ -9,11 +9,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 const THREAD: &str = "start_thread;*;JavaCalls::call_helper;java.lang.Thread.run;*";
 
 /// The workloads are compiled once, for all tests and releases.
-fn compiled(release: &Release) -> &'static Path {
+pub fn compiled(release: &Release) -> &'static Path {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
         let (scene, folder) = (Scene::new(), Path::new(env!("CARGO_TARGET_TMPDIR")).join("java"));
-        let (javac, sources) = (release.program("javac"), workload("java"));
+        // A release that is only a runtime has no compiler.
+        let javac = [release.program("javac"), prepared("runtimes/openjdk-debian/bin/javac").display().to_string()];
+        let (javac, sources) = (javac.into_iter().find(|it| Path::new(it).exists()).unwrap(), workload("java"));
         let flags = format!("-Xlint:all -Werror --release 11 -d '{}'", folder.display());
         std::fs::create_dir_all(&folder).unwrap();
         scene.run(&format!("'{javac}' -J-XX:TieredStopAtLevel=1 {flags} '{}'/*.java", sources.display())).ok();
@@ -162,10 +164,73 @@ fn stacks_are_whole_in_stubs_in_the_vm_and_between_frames() {
 }
 
 #[test]
+fn a_stub_has_the_inlined_methods_that_called_it() {
+    needs!("root", "cc", "unshare");
+    on_each_version(|scene, release| {
+        scene.record_java(release, "-F 999 --signals cpu", "-Xbatch -XX:-TieredCompilation Stubs 300");
+        let cpu = scene.cpu();
+        for (name, stub) in [("copy", "arraycopy"), ("pow", "pow"), ("crc", "crc32"), ("equal", "mismatch")] {
+            let is_in_stub =
+                |stack: &str| stack.rsplit_once(";[jvm: ").is_some_and(|it| it.1.to_lowercase().contains(stub));
+            let in_stub = Stacks(cpu.of(name).0.into_iter().filter(|line| is_in_stub(&line.0)).collect());
+            in_stub.assert_share(&format!("Stubs.{name};Stubs.{name}Outer;Stubs.{name}Inner"), 0.95..);
+        }
+        // This intrinsic has no stub, but a loop of its own in its caller.
+        cpu.of("find").assert_share("Stubs.find;Stubs.findOuter;Stubs.findInner", 0.7..);
+    });
+}
+
+fn has_virtual_threads(release: &Release) -> bool {
+    !["11", "17", "20", "debian"].iter().any(|old| release.name.ends_with(old))
+}
+
+fn assert_outer_frames(scene: &Scene, release: &Release, flags: &str) {
+    scene.record_java(release, "-F 999 --signals cpu", &format!("{flags} Yields 300"));
+    let burning = Stacks(scene.cpu().0.into_iter().filter(|line| line.0.contains("Yields.burn")).collect());
+    let outer =
+        "start_thread;*;jdk.internal.vm.Continuation.enterSpecial;*;java.lang.VirtualThread.run;*;Yields.handle";
+    let inner = format!("{}Yields.burn", "Yields.descend;".repeat(41));
+    let [heavy, light] = ["heavy", "light"].map(|name| format!("{outer};Yields.{name};{inner}"));
+    assert_split(&burning, &heavy, &light);
+}
+
+#[test]
+fn a_virtual_thread_that_has_yielded_has_its_outer_frames() {
+    needs!("root", "cc", "unshare");
+    on_each_version(|scene, release| {
+        if !has_virtual_threads(release) {
+            return;
+        }
+        assert_outer_frames(scene, release, "");
+        // One that sleeps on its carrier since before the agent came.
+        let mut java = scene.shell(&release.contained("java Yields 0")).start();
+        java.await_words("asleep");
+        let pid = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", java.pid())).unwrap();
+        scene.run(&format!("sojourn record --signals offcpu -d 300ms -p {pid}")).ok();
+        let asleep = Stacks(scene.off_cpu("").0.into_iter().filter(|line| line.0.contains("Yields.doze")).collect());
+        asleep.assert_share(&format!("Yields.handle;{}Yields.doze", "Yields.descend;".repeat(41)), 0.99..);
+    });
+}
+
+#[test]
+#[ignore = "it takes half a minute for each release"]
+fn so_it_has_with_any_form_of_reference_and_in_the_interpreter() {
+    needs!("root", "cc", "unshare");
+    on_each_version(|scene, release| {
+        let interpreted = "-XX:CompileCommand=exclude,Yields::descend";
+        for flags in ["-XX:+UseZGC", "-XX:+UseG1GC -Xmx8g", "-XX:+UseParallelGC -XX:-UseCompressedOops", interpreted] {
+            if has_virtual_threads(release) {
+                assert_outer_frames(scene, release, flags);
+            }
+        }
+    });
+}
+
+#[test]
 fn a_virtual_thread_shows_on_its_carrier() {
     needs!("root", "cc", "unshare");
     on_each_version(|scene, release| {
-        if ["11", "17", "20"].iter().any(|old| release.name.ends_with(old)) {
+        if !has_virtual_threads(release) {
             return;
         }
         // Its clock is its carrier's, so it must keep to one.

@@ -4,6 +4,7 @@ mod cpython;
 mod dotnet;
 mod hotspot;
 mod jit;
+mod linking;
 mod php;
 mod ruby;
 mod v8;

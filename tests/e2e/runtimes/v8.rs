@@ -123,6 +123,36 @@ fn threads_that_never_wake_show_their_functions() {
     }
 }
 
+#[test]
+fn webassembly_has_its_functions_names_and_its_place_among_javascript() {
+    needs!("root", "unshare", "ip");
+    let scene = scene();
+    for release in releases("nodejs") {
+        println!("{}", release.name);
+        scene.record("-F 999 --signals cpu,offcpu", &release.contained("node node/wasm.js 1.2"));
+        let is_wasm = |stack: &str| stack.contains(";work;") && !stack.contains(";compile");
+        let busy = Stacks(scene.cpu().0.into_iter().filter(|line| is_wasm(&line.0)).collect());
+        // The samples from before a module is first read have only `[wasm]`.
+        let named = Stacks(busy.0.iter().filter(|line| !line.0.contains(";[wasm]")).cloned().collect());
+        assert!(named.total() > 0.8 * busy.total(), "{busy:?}");
+        assert_split(&named, "_start;*;work;*;heavy;spin", "_start;*;work;*;light;spin");
+        let waits = scene.off_cpu("");
+        assert!(waits.under("work;*;leave;wasm-function[5];*;back") > 0.1 * SECOND, "{:?}", waits.of("node"));
+    }
+}
+
+#[test]
+fn no_name_is_wrong_while_modules_of_webassembly_take_each_others_places() {
+    needs!("root");
+    let (scene, Some(release)) = (scene(), releases("nodejs").pop()) else { return };
+    let node = format!("'{}' --expose-gc", release.program("node"));
+    scene.record("-F 999 --signals cpu", &format!("{node} node/wasm.js 1 churn"));
+    let cpu = scene.cpu();
+    let under = |lane, digit| cpu.under(&format!("lane{lane};*;spin{digit}"));
+    assert_eq!(under(0, 1) + under(1, 0), 0.0);
+    assert!(under(0, 0) + under(1, 1) > 0.0, "{cpu:?}");
+}
+
 /// The role and the identity of a function that `churn.js` made.
 fn generated(name: &str) -> Option<(&str, &str)> {
     let (role, id) = name.split_once('_')?;

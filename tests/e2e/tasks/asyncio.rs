@@ -10,7 +10,7 @@ fn record(release: &str) -> Scene {
 
 #[test]
 fn each_task_shows_its_chain_of_awaits_and_its_reason() {
-    for release in ["debian", "3.11", "3.12", "3.13", "3.14"] {
+    for release in ["debian", "3.11", "3.12", "3.13", "3.14", "3.15"] {
         needs!("root", prepared(&format!("runtimes/python-{release}")));
         let scene = record(release);
         let of = |selector: &str| scene.report(&format!("--type tasks --selector '{selector}'"));

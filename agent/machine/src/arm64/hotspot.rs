@@ -10,6 +10,7 @@ use crate::{Exit, Origin, Slot};
 /// These have the caller's stack pointer on the way into the interpreter: before Java 20, and since.
 const SENDER_SP: [Slot; 2] = [Slot::In(13), Slot::In(19)];
 const EXPRESSION_STACK: Slot = Slot::In(20);
+const THREAD: usize = 28;
 const IN_LINK: Origin = Origin::Register(LINK as u8);
 /// `add x29, sp, #80`, with which a method's entry sets its frame pointer.
 pub const BEGINS_FRAME: &[u8] = &0x9101_43fdu32.to_le_bytes();
@@ -46,6 +47,19 @@ pub fn stage(distance: i64) -> Stage {
 /// `ldr wzr, [xN]`
 pub fn is_poll(it: &Instruction) -> bool {
     it.word & 0xffff_fc1f == 0xb940_001f
+}
+
+/// None sets the flags by a vector. Long searches and comparisons call stubs here.
+pub fn tests_vector(_: &Instruction) -> bool {
+    false
+}
+
+/// The offset of the field of the current `JavaThread` that it loads.
+pub fn load_from_thread(it: &Instruction) -> Option<u32> {
+    match it.operation {
+        Operation::Load(Transfer { base: THREAD, offset, .. }) => offset.try_into().ok(),
+        _ => None,
+    }
 }
 
 /// Whether it takes back what was pushed.

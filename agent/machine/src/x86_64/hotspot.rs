@@ -59,6 +59,18 @@ pub fn is_poll(super::Instruction(it): &super::Instruction) -> bool {
     it.mnemonic() == Mnemonic::Test && it.op0_kind() == OpKind::Memory && it.op1_register() == Register::EAX
 }
 
+/// Whether it sets the flags by a vector.
+pub fn tests_vector(super::Instruction(it): &super::Instruction) -> bool {
+    use Mnemonic::*;
+    matches!(it.mnemonic(), Ptest | Vptest | Pcmpestri | Vpcmpestri | Kortestd | Kortestq | Ktestd | Ktestq)
+}
+
+/// The offset of the field of the current `JavaThread` that it loads.
+pub fn load_from_thread(super::Instruction(it): &super::Instruction) -> Option<u32> {
+    let is_load = it.mnemonic() == Mnemonic::Mov && it.op1_kind() == OpKind::Memory;
+    (is_load && it.memory_base() == Register::R15).then(|| it.memory_displacement32())
+}
+
 /// Whether it takes back what was pushed.
 pub fn pops(super::Instruction(it): &super::Instruction) -> bool {
     matches!((it.mnemonic(), it.op0_register()), (Mnemonic::Pop, _) | (Mnemonic::Add, Register::RSP))
@@ -212,6 +224,21 @@ mod tests {
             (&[0xc9], Slot::Fp(8), true),                   // leave
             (&[0xff, 0xe0], Slot::Sp(0), false),            // jmp rax
         ]);
+    }
+
+    #[test]
+    fn a_calls_guards_are_found_against_the_codes_flow() {
+        let parts: [&[u8]; 8] = [
+            &[0x72, 0x10],             // 0: jb 18, before another call
+            &[0xff, 0xd0],             // 2: call rax
+            &[0xeb, 0x03],             // 4: jmp 9
+            &[0xff, 0xd1, 0xc3],       // 6: call rcx; ret
+            &[0x72, 0x05],             // 9: jb 16
+            &[0x75, 0xf9],             // 11: jne 6
+            &[0xff, 0xd2, 0xf4],       // 13: call rdx; hlt
+            &[0xff, 0xd3, 0xff, 0xd6], // 16: call rbx; call rsi
+        ];
+        assert_eq!(hotspot::guards(&code::of(&parts.concat()), 0..20, 8, Some), [15, 18]);
     }
 
     #[test]

@@ -1,13 +1,13 @@
 //! Which release a file is, and where that keeps things.
 
-use super::{fields::Offsets, offsets};
+use super::release::{Release, word};
+use super::{fields::Offsets, offsets, published};
 use crate::weave::cold_part;
 use sojourn_abi::cpython::Python;
 use sojourn_binary::Elf;
-use sojourn_symbols::exported::{self, Symbol};
+use sojourn_symbols::exported::Symbol;
 use std::ops::Range;
 
-const LOOP: &str = "_PyEval_EvalFrameDefault";
 /// An interpreter's state is the largest of these structures.
 const MAX_OFFSET: u64 = 1 << 20;
 
@@ -15,48 +15,43 @@ const MAX_OFFSET: u64 = 1 << 20;
 pub struct Layout {
     pub minor: u8,
     pub is_free_threaded: bool,
+    /// We don't know this release's table of offsets, so a process must show that it was read rightly.
+    pub is_inferred: bool,
     pub offsets: Offsets,
     pub runtime: u64,
     /// All of the interpreter's machine code.
     pub code: Range<u64>,
-    /// Its loop, and for 3.9 the part of that which the compiler has moved away as cold.
+    /// Its loop, and for 3.9 the part of that which the compiler has moved away as cold. Empty without a symbol.
     pub main_loop: Range<u64>,
     pub cold_loop: Range<u64>,
 }
 
-fn word(elf: &Elf, address: u64) -> Option<u64> {
-    elf.all_pages().u64(elf.layout.offset_of(address)?.0)
-}
-
 impl Layout {
     pub fn of(elf: &Elf) -> Result<Self, String> {
-        let symbols = exported::starting_with(elf, &["_PyRuntime", "Py_Version", "PyIter_Send", "PyCMethod_New", LOOP]);
-        let minor = match symbols.get("Py_Version").and_then(|symbol| word(elf, symbol.address)) {
-            Some(version) if (version >> 24) as u8 == 3 => (version >> 16) as u8,
-            Some(version) => return Err(format!("CPython {}", (version >> 24) as u8)),
-            None if symbols.contains_key("PyIter_Send") => 10,
-            None if symbols.contains_key("PyCMethod_New") => 9,
-            None => return Err("CPython before 3.9".into()),
-        };
-        let offsets = offsets::of(minor).ok_or_else(|| format!("CPython 3.{minor}"))?;
-        let read = || Self::read(elf, minor, offsets, symbols.get("_PyRuntime")?.address, *symbols.get(LOOP)?);
-        read().ok_or_else(|| format!("an unusual build of CPython 3.{minor}"))
+        let release = Release::of(elf)?;
+        let minor = release.minor;
+        Self::read(elf, release).ok_or_else(|| match offsets::of(minor) {
+            Some(_) => format!("an unusual build of CPython 3.{minor}"),
+            None => format!("CPython 3.{minor}"),
+        })
     }
 
-    fn read(elf: &Elf, minor: u8, mut offsets: Offsets, runtime: u64, main_loop: Symbol) -> Option<Self> {
-        let published = |at| word(elf, runtime.checked_add(at)?);
-        if minor >= 13 {
-            // Before its first release candidate, the table itself still changes.
-            let (cookie, version) = (published(0)?, published(8)?);
-            if cookie.to_le_bytes() != *b"xdebugpy" || (version >> 16) as u8 != minor || version & 0xf0 < 0xc0 {
-                return None;
-            }
-            offsets = offsets.look_up(|at| published(at).filter(|&offset| offset < MAX_OFFSET))?;
-        }
-        let code = elf.layout.code_at(main_loop.address)?;
+    fn read(elf: &Elf, Release { minor, runtime, main_loop, has_table, is_final }: Release) -> Option<Self> {
+        let (runtime, known) = (runtime?, offsets::of(minor).filter(|_| is_final || !has_table));
+        let published = |at| word(elf, runtime.checked_add(at)?).filter(|&offset| has_table && offset < MAX_OFFSET);
+        let offsets = match known {
+            Some(offsets) if minor < 13 => offsets,
+            Some(places) => places.look_up(published)?,
+            None => published::offsets(&std::array::from_fn(|nth| published(8 * nth as u64).unwrap_or(MAX_OFFSET)))?,
+        };
+        // In 3.9 only the loop's frames tell where Python's belong.
+        let main_loop = main_loop.or((minor > 9).then_some(Symbol { address: 0, size: 0, is_thread_local: false }))?;
+        let code = elf.layout.code_at(main_loop.address).filter(|_| main_loop.size > 0);
+        let code = code.or_else(|| elf.layout.code_within(0..u64::MAX))?;
         Some(Self {
             minor,
-            is_free_threaded: minor >= 13 && published(16)? != 0,
+            is_free_threaded: has_table && published(16)? != 0,
+            is_inferred: known.is_none(),
             offsets,
             runtime,
             code: code.address..code.address.checked_add(code.size)?,

@@ -7,9 +7,13 @@ pub mod layout;
 mod lines;
 mod notes;
 mod offsets;
+mod published;
+mod release;
+mod trampolines;
+mod validation;
 
 use crate::weave::{self, Group, marker};
-use crate::{Build, Cache, Family, Recipe, Refusal, Runtime, Sample, Splice, Spot};
+use crate::{Build, Cache, Cursor, Family, Recipe, Refusal, Run, Runtime, Sample, Splice, Spot};
 use code::Code;
 use layout::Layout;
 use notes::{Note, NotedFrame};
@@ -17,6 +21,9 @@ use sojourn_abi::runtimes::RUNTIME_CPYTHON;
 use sojourn_model::{Frame, FrameKind, SharedFrame, UserStack};
 use sojourn_process::Memory;
 use std::sync::Arc;
+use trampolines::Trampolines;
+
+pub use release::is_unexported;
 
 const CACHE_BYTES: usize = 4 << 20;
 
@@ -28,8 +35,12 @@ pub const FAMILY: Family = Family {
 };
 
 impl Build for Layout {
-    fn attach(self: Arc<Self>, _: &Memory, bias: u64) -> Result<Box<dyn Runtime>, Refusal> {
-        Ok(Box::new(Interpreter { layout: self, bias, codes: Cache::new(CACHE_BYTES) }))
+    fn attach(self: Arc<Self>, memory: &Memory, bias: u64) -> Result<Box<dyn Runtime>, Refusal> {
+        if self.is_inferred && !validation::offsets_lead_to_a_frame(&self, memory, bias) {
+            return Err(Refusal::NotYet);
+        }
+        let (codes, trampolines) = (Cache::new(CACHE_BYTES), Trampolines::default());
+        Ok(Box::new(Interpreter { layout: self, bias, codes, trampolines, seen_loop: None }))
     }
 }
 
@@ -38,6 +49,9 @@ struct Interpreter {
     bias: u64,
     /// By address and fingerprint.
     codes: Cache<(u64, u32), Code>,
+    trampolines: Trampolines,
+    /// In a file without a symbol for the loop: the function in which earlier stacks had their Python frames.
+    seen_loop: Option<u64>,
 }
 
 impl Interpreter {
@@ -91,6 +105,14 @@ impl Runtime for Interpreter {
         Some(notes::take(&self.layout.recipe(self.bias), memory, stack.tls))
     }
 
+    fn claims(&self, _: u64, is_in_elf: bool) -> bool {
+        !is_in_elf && self.layout.minor >= 12
+    }
+
+    fn unwind(&mut self, sample: &Sample<'_>, from: Cursor) -> Option<Run> {
+        self.trampolines.unwind(sample, from)
+    }
+
     fn weaves(&self, stack: &UserStack<'_>, spots: &[Spot]) -> bool {
         stack.notes.as_ref().is_some_and(|notes| !notes.words.is_empty()) || spots.iter().any(|it| self.is_loop(it))
     }
@@ -121,25 +143,32 @@ impl Runtime for Interpreter {
         if minor < 12 {
             self.place(&mut groups, cframe, sample.stack, spots);
         }
+        if self.layout.main_loop.is_empty() {
+            self.seen_loop = groups.iter().find_map(|group| spots.get(group.place?)?.function).or(self.seen_loop);
+        }
         if let Some(outermost) = groups.last_mut().filter(|_| noted.is_some_and(|noted| noted.is_cut)) {
             outermost.frames.push(marker(Frame::TRUNCATED));
             // The entry that would tell its place is cut off too.
             let taken = groups.iter().filter_map(|group| group.place).max();
-            let next = (taken.map_or(0, |at| at + 1)..spots.len()).find(|&at| self.is_loop(&spots[at]));
+            let is_loop =
+                |spot: &Spot| self.is_loop(spot) || spot.function.is_some() && spot.function == self.seen_loop;
+            let next = (taken.map_or(0, |at| at + 1)..spots.len()).find(|&at| is_loop(&spots[at]));
             groups.last_mut().into_iter().for_each(|outermost| outermost.place = outermost.place.or(next));
         }
         weave::splices(groups, spots, |spot| self.layout.code.contains(&spot.address.wrapping_sub(self.bias)))
     }
 
     fn weight(&self) -> usize {
-        self.codes.weight()
+        self.codes.weight() + self.trampolines.weight()
     }
 
     fn age(&mut self) {
         self.codes.age();
+        self.trampolines.age();
     }
 
     fn forget(&mut self) {
         self.codes.clear();
+        self.trampolines = Trampolines::default();
     }
 }

@@ -89,8 +89,16 @@ impl Reader<'_> {
     fn innermost_frame(&self, thread: u64) -> Option<u64> {
         match self.0.thread_frame {
             0 => self.field(self.field(thread, self.0.thread_cframe)?, self.0.cframe_frame),
-            offset => self.field(thread, offset),
+            offset => self.field(thread, offset).filter(|&frame| !self.is_base(frame)),
         }
+    }
+
+    /// From 3.15, a state that runs nothing has one frame all the same.
+    fn is_base(&self, frame: u64) -> bool {
+        let mark = || self.1.read::<u8>(frame.wrapping_add(self.0.frame_mark.into())).map(u64::from);
+        self.0.frame_mark != 0
+            && self.field(frame, self.0.frame_previous).is_none()
+            && mark() >= Some(PYTHON_OWNED_BY_LOOP)
     }
 
     fn tail(&self, text: u64) -> Option<(u64, Vec<u8>)> {

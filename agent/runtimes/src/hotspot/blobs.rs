@@ -136,14 +136,14 @@ impl Layout {
             (None, None) => from(address, "_metadata_offset")?..scopes.start,
         };
         let place = |pointer, offset| self.place(address, header, pointer, offset);
+        let deoptimizer =
+            place("_deopt_handler_begin", "_deopt_handler_offset").or(from(address, "_deopt_handler_entry_offset"))?;
         Some(Compiled {
             method: member("_method")?,
             is_wrapper,
             body: from(code.start, "_frame_complete_offset")?..from(address, "_stub_offset")?,
-            deoptimizers: [
-                place("_deopt_handler_begin", "_deopt_handler_offset")?,
-                place("_deopt_mh_handler_begin", "_deopt_mh_handler_offset")?,
-            ],
+            // From Java 26, calls of method handles have no handler of their own.
+            deoptimizers: [deoptimizer, place("_deopt_mh_handler_begin", "_deopt_mh_handler_offset").unwrap_or(0)],
             original_pc_offset: member("_orig_pc_offset")?,
             points,
             scopes,

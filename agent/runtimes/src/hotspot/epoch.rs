@@ -80,8 +80,12 @@ impl<'a> Moment<'a> {
         Self { sample, stands_still: if may_sleep { OnceCell::new() } else { false.into() } }
     }
 
+    pub fn may_sleep(&self) -> bool {
+        self.stands_still.get() != Some(&false)
+    }
+
     /// Frames that are still on their stack can't have been freed.
-    fn thread_stands_still(&self) -> bool {
+    pub fn thread_stands_still(&self) -> bool {
         let Sample { stack, memory, .. } = self.sample;
         let compare = || {
             let sp = stack.registers.0[Registers::STACK_POINTER];

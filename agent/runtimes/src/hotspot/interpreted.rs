@@ -2,18 +2,25 @@
 
 use super::methods::Method;
 use super::sites::stub_frame;
+use super::tables::Tables;
 use super::walk::{Next, Walk};
 use crate::Cursor;
 use sojourn_machine::Exit;
-use sojourn_machine::hotspot::{self, BYTECODE, FIXED_BYTES, POOL_CACHE, Stage};
-use sojourn_model::StackEnd;
+use sojourn_machine::hotspot::{self, BYTECODE, CALLERS_SP, FIXED_BYTES, POOL_CACHE, Stage};
+use sojourn_model::{SharedFrame, StackEnd};
 use std::sync::Arc;
 
-/// A frame's fixed words, from its frame pointer. The tables name only the first two.
-const CALLERS_SP: i64 = -8;
-/// Set only while it calls a Java method.
+/// Two of a frame's fixed words, from its frame pointer. This one is set only while it calls a Java method.
 const SP_AT_CALL: i64 = -16;
 const METHOD: i64 = -24;
+
+/// The tables give the places of two fixed words. The others are checked against each other in every frame.
+pub fn is_as_expected(tables: &Tables) -> bool {
+    [("sender_sp", CALLERS_SP), ("last_sp", SP_AT_CALL)].into_iter().all(|(name, expected)| {
+        let words = tables.constant(&format!("frame::interpreter_frame_{name}_offset"));
+        words.is_none_or(|words| 8 * i64::from(words) == expected)
+    })
+}
 
 impl Walk<'_> {
     /// The frame's method, whether that is proved, and its bytecode's address. The three words must agree.
@@ -25,6 +32,15 @@ impl Walk<'_> {
             |it: &Method| it.pool_cache == pool_cache && (it.bytecodes.is_empty() || it.bytecodes.contains(&bytecode));
         let (method, is_proved) = self.jvm.methods.get(&self.moment, method?, 0, fits)?;
         Some((method, is_proved, bytecode))
+    }
+
+    /// `None` unless its method is proved.
+    pub fn interpreted_frame(&mut self, cursor: Cursor) -> Option<SharedFrame> {
+        let (method, _, saved) = self.method_of(cursor).filter(|found| found.1)?;
+        // The frame's word is written only for calls.
+        let present = cursor.register(hotspot::BYTECODE_REGISTER, self.moment.sample.stack);
+        let bytecode = present.filter(|it| method.bytecodes.contains(it)).unwrap_or(saved);
+        Some(method.frame(bytecode.checked_sub(method.bytecodes.start), false))
     }
 
     /// By the stack alone, since the frame's class may be gone by now.
@@ -63,13 +79,7 @@ impl Walk<'_> {
             self.report(Some(stub_frame("Interpreter")));
             return Ok(caller);
         }
-        let frame = self.method_of(cursor).filter(|found| found.1).map(|(method, _, saved)| {
-            // The frame's word is written only for calls.
-            let present = cursor.register(hotspot::BYTECODE_REGISTER, self.moment.sample.stack);
-            let bytecode = present.filter(|it| method.bytecodes.contains(it)).unwrap_or(saved);
-            method.frame(bytecode.checked_sub(method.bytecodes.start), false)
-        });
-        let caller = self.caller_of(cursor);
+        let (frame, caller) = (self.interpreted_frame(cursor), self.caller_of(cursor));
         if frame.is_some() || caller != Err(StackEnd::CopyEnded) {
             self.report(frame);
         }

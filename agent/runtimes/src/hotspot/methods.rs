@@ -38,6 +38,14 @@ impl Method {
     }
 }
 
+/// What a method's calls are found by.
+pub struct Bytecode {
+    pub bytes: Vec<u8>,
+    pub pool_cache: u64,
+    /// Its name without its class's, if the compilers have code of their own for it.
+    pub intrinsic: Option<String>,
+}
+
 /// Java 11 keeps a class's source file in the class, and later ones in its constant pool.
 enum SourceFile {
     InClass(Field),
@@ -46,6 +54,7 @@ enum SourceFile {
 
 pub struct Layout {
     release: u32,
+    intrinsic_id: Option<Field>,
     constant_part: Field,
     constant_part_size: u64,
     words: Field,
@@ -70,6 +79,7 @@ impl Layout {
         let in_class = || field("InstanceKlass::_source_file_name_index").map(SourceFile::InClass);
         Some(Self {
             release,
+            intrinsic_id: field("Method::_intrinsic_id"),
             constant_part: field("Method::_constMethod")?,
             constant_part_size: tables.size("ConstMethod")?,
             words: field("ConstMethod::_constMethod_size")?,
@@ -92,6 +102,31 @@ impl Layout {
     fn symbol(&self, memory: &Memory, address: u64) -> Option<Vec<u8>> {
         let length = (self.symbol_length.read(memory, address)? as usize).min(text::MAX_NAME);
         memory.bytes(address.checked_add(self.symbol_text)?, length).filter(|text| !text.is_empty())
+    }
+
+    fn constant<T: bytemuck::Pod>(&self, memory: &Memory, pool: u64, index: u64) -> Option<T> {
+        memory.read(pool.checked_add(self.pool_size + 8 * (index & 0xffff))?)
+    }
+
+    /// That of the `Symbol` of a method's name. HotSpot has one `Symbol` for each text.
+    pub fn name_address(&self, memory: &Memory, method: u64) -> Option<u64> {
+        let part = memory.bytes(self.constant_part.read(memory, method)?, self.constant_part_size as usize)?;
+        self.constant(memory, self.pool.of(&part)?, self.name_index.of(&part)?)
+    }
+
+    /// The same for the method that a constant refers to. Its upper half leads to a pair whose lower half is the name.
+    pub fn callees_name(&self, memory: &Memory, pool_cache: u64, constant: u16) -> Option<u64> {
+        let pool = self.caches_pool.read(memory, pool_cache)?;
+        let [_class, name_and_type] = self.constant::<[u16; 2]>(memory, pool, constant.into())?;
+        self.constant(memory, pool, self.constant::<u16>(memory, pool, name_and_type.into())?.into())
+    }
+
+    pub fn bytecode(&self, memory: &Memory, address: u64) -> Option<Bytecode> {
+        let Method { name, bytecodes, pool_cache, .. } = self.read(memory, address)?;
+        let is_intrinsic = self.intrinsic_id?.read(memory, address)? != 0;
+        let intrinsic = name.rsplit('.').next().filter(|_| is_intrinsic).map(String::from);
+        let length = u16::try_from(bytecodes.end - bytecodes.start).ok()?;
+        Some(Bytecode { bytes: memory.bytes(bytecodes.start, length.into())?, pool_cache, intrinsic })
     }
 
     fn read(&self, memory: &Memory, address: u64) -> Option<Method> {
@@ -163,7 +198,7 @@ struct Known {
 }
 
 pub struct Methods {
-    layout: Layout,
+    pub layout: Layout,
     epoch: Epoch,
     known: Cache<u64, Known>,
 }

@@ -1,36 +1,41 @@
 //! HotSpot. Its frames lie in the copy of the stack; their code and their methods are read from the process afterward.
 
 mod blobs;
+mod continuations;
 mod counters;
 mod epoch;
 mod interpreted;
 mod interpreter;
+mod intrinsics;
 mod methods;
 mod scopes;
 mod sites;
 mod streams;
+mod stubs;
 mod tables;
 mod walk;
 
-use crate::{Build, Cursor, Family, Refusal, Run, Runtime, Sample};
+use crate::{Build, Cursor, Family, Recipe, Refusal, Run, Runtime, Sample};
 use blobs::CodeCache;
+use continuations::{Continuations, Variables};
 use foldhash::HashMap;
 use interpreter::Interpreter;
 use methods::Methods;
 use sites::Sites;
+use sojourn_abi::runtimes::RUNTIME_HOTSPOT;
 use sojourn_binary::Elf;
 use sojourn_process::Memory;
 use sojourn_symbols::exported::{self, Symbol};
-use std::ops::{Range, RangeInclusive};
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
+use stubs::StubNames;
 use tables::Tables;
 
 pub const FAMILY: Family = Family { name: "hotspot", libraries: &["libjvm"], marker: "gHotSpotVMStructs", inspect };
 
-/// The tables don't describe an interpreted frame or the packing of numbers, so a newer release needs a look first.
-const RELEASES: RangeInclusive<u32> = 11..=25;
+/// Any later release is read if its tables have all that the walk needs, and agree with what it takes for granted.
+const OLDEST_RELEASE: u32 = 11;
 const PREFIX: &str = "gHotSpotVM";
-const MAX_SYMBOLS: usize = 64;
+const MAX_SYMBOLS: usize = 128;
 
 struct Library {
     symbols: HashMap<String, Symbol>,
@@ -39,7 +44,8 @@ struct Library {
 
 fn inspect(elf: &Elf) -> Result<Arc<dyn Build>, String> {
     let mut symbols = exported::starting_with(elf, &[PREFIX]);
-    symbols.extend(elf.layout.symbols.into_iter().flat_map(|table| exported::in_table(elf, table, &counters::SYMBOLS)));
+    let unexported = [&counters::SYMBOLS[..], &continuations::SYMBOLS, &[stubs::SYMBOL]].concat();
+    symbols.extend(exported::unexported(elf, &unexported));
     let text = elf.layout.section(".text").filter(|_| symbols.len() <= MAX_SYMBOLS).ok_or("This build of HotSpot")?;
     Ok(Arc::new(Library { symbols, code: text.address..text.address.saturating_add(text.size) }))
 }
@@ -62,19 +68,24 @@ impl Build for Library {
         }
         let layouts =
             (blobs::Layout::new(tables), scopes::Layout::new(tables, release), methods::Layout::new(tables, release));
-        let (true, (Some(blobs), Some(scopes), Some(methods))) = (RELEASES.contains(&release), layouts) else {
+        let is_usual = release >= OLDEST_RELEASE && interpreted::is_as_expected(tables);
+        let (true, (Some(blobs), Some(scopes), Some(methods))) = (is_usual, layouts) else {
             return Err(Refusal::Unsupported(format!("HotSpot {release}")));
         };
         let started = || {
             let interpreter = Interpreter::read(tables, memory)?;
             let [of_classes, of_code] = counters::epochs(tables, memory, |name| self.address(name, bias))?;
+            let (code, stubs) = (CodeCache::read(blobs, tables, memory)?, self.address(stubs::SYMBOL, bias));
+            let symbols = self.symbols.iter().map(|(name, it)| (name.clone(), it.address.wrapping_add(bias)));
             Some(HotSpot {
                 release,
                 library: self.code.start.wrapping_add(bias)..self.code.end.wrapping_add(bias),
                 call_stub_return: memory.pointer(tables.address("StubRoutines::_call_stub_return_address")?, 0)?,
                 interpreter,
-                sites: Sites::new(CodeCache::read(blobs, tables, memory)?, scopes, of_code),
+                sites: Sites::new(code, scopes, intrinsics::Layout::new(tables), StubNames::new(stubs), of_code),
                 methods: Methods::new(methods, of_classes),
+                variables: Variables::new(tables, release, symbols.collect()),
+                continuations: None,
             })
         };
         Ok(Box::new(started().ok_or(Refusal::NotYet)?))
@@ -89,11 +100,24 @@ struct HotSpot {
     interpreter: Interpreter,
     sites: Sites,
     methods: Methods,
+    variables: Option<Variables>,
+    continuations: Option<Continuations>,
+}
+
+impl HotSpot {
+    fn continuations(&mut self, memory: &Memory) -> Option<&mut Continuations> {
+        self.continuations = self.continuations.take().or_else(|| self.variables.as_ref()?.read(memory));
+        self.continuations.as_mut()
+    }
 }
 
 impl Runtime for HotSpot {
     fn version(&self) -> String {
         format!("HotSpot {}", self.release)
+    }
+
+    fn late_recipe(&self) -> Option<Recipe> {
+        self.continuations.as_ref().filter(|it| it.is_used).map(|it| Recipe::new(RUNTIME_HOTSPOT, it.recipe))
     }
 
     fn claims(&self, address: u64, is_in_elf: bool) -> bool {

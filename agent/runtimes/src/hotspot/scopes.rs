@@ -19,10 +19,10 @@ pub struct Point {
     pub scope: u64,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Scope {
     pub method: u64,
-    pub bytecode_index: u64,
+    pub bytecode_index: Option<u64>,
 }
 
 pub struct Layout {
@@ -66,7 +66,7 @@ impl Layout {
             // Both count from 1. An index of 0 is a method's entry, before its first bytecode.
             let slot = code.metadata.start.checked_add(8 * method?.checked_sub(1)?)?;
             let method = memory.read(Some(slot).filter(|slot| code.metadata.contains(slot))?)?;
-            scopes.push(Scope { method, bytecode_index: index?.saturating_sub(1) });
+            scopes.push(Scope { method, bytecode_index: Some(index?.saturating_sub(1)) });
             at = caller?;
         }
         (at == 0).then_some(scopes)
@@ -95,7 +95,7 @@ mod tests {
     fn scopes_lead_outward_but_not_in_circles_nor_out_of_their_tables() {
         let (bytes, metadata) = ([0xff, 0, 2, 0, 1, 1, 8, 7, 1, 1, 0, 3, 1], [0x100, 0x200]);
         let scopes = |at| layout().scopes(&Memory::of(std::process::id()), &code(&[], &bytes, &metadata), at);
-        let expected = [(0x100, 7), (0x200, 0)].map(|(method, bytecode_index)| Scope { method, bytecode_index });
+        let expected = [(0x100, 7), (0x200, 0)].map(|(method, index)| Scope { method, bytecode_index: Some(index) });
         assert_eq!(scopes(4).unwrap(), expected);
         assert_eq!([scopes(7), scopes(10), scopes(12), scopes(99)], [None, None, None, None]);
     }

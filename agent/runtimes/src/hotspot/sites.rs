@@ -2,8 +2,10 @@
 
 use super::blobs::{Blob, CodeCache, Compiled, Kind};
 use super::epoch::{Epoch, Moment};
+use super::intrinsics::{self, Search};
 use super::methods::Methods;
-use super::scopes::{self, Point};
+use super::scopes::{self, Point, Scope};
+use super::stubs::StubNames;
 use crate::{Cache, Cursor, frame_weight};
 use sojourn_abi::now;
 use sojourn_machine::{CALL_BYTES, Code, Exit, Read, Slot, ends_with_call, hotspot};
@@ -15,6 +17,8 @@ const BLOB_BYTES: usize = 1 << 20;
 const SITE_BYTES: usize = 3 << 20;
 /// How much of a blob is read for one address.
 const CODE_KIB: usize = 12;
+/// How far around the call of a stub its guards are looked for.
+const GUARD_REACH: u64 = 3 << 10;
 
 /// A frame of code that HotSpot has generated for itself.
 pub fn stub_frame(name: &str) -> SharedFrame {
@@ -32,10 +36,14 @@ pub struct Site {
     /// The compiler has noted this very address, so the first way needs no check.
     pub is_exact: bool,
     pub follows_call: bool,
+    /// In a blob of many stubs: the name of this one.
+    pub routine: Option<Arc<str>>,
     scope: u64,
     /// Leaf first. They are set once all their names are proved.
     frames: OnceLock<Vec<SharedFrame>>,
     is_in_prologue: bool,
+    /// It is in an intrinsic's own loop, of which the compiler has noted nothing.
+    is_in_intrinsic: bool,
 }
 
 impl Site {
@@ -57,6 +65,8 @@ struct Seen {
 pub struct Sites {
     pub code: CodeCache,
     scopes: scopes::Layout,
+    calls: Option<intrinsics::Layout>,
+    stubs: StubNames,
     epoch: Epoch,
     blobs: Cache<u64, Seen>,
     /// By the address, and whether the thread was interrupted there.
@@ -64,8 +74,14 @@ pub struct Sites {
 }
 
 impl Sites {
-    pub fn new(code: CodeCache, scopes: scopes::Layout, epoch: Epoch) -> Self {
-        Self { code, scopes, epoch, blobs: Cache::new(BLOB_BYTES), sites: Cache::new(SITE_BYTES) }
+    pub fn new(
+        code: CodeCache,
+        scopes: scopes::Layout,
+        calls: Option<intrinsics::Layout>,
+        stubs: StubNames,
+        epoch: Epoch,
+    ) -> Self {
+        Self { code, scopes, calls, stubs, epoch, blobs: Cache::new(BLOB_BYTES), sites: Cache::new(SITE_BYTES) }
     }
 
     /// The blob that lay at `address` at some time after the sample.
@@ -107,11 +123,12 @@ impl Sites {
         size_of::<Site>() + size_of::<Blob>() + 4 * size_of::<Exit>() + frames
     }
 
-    fn study(&self, memory: &Memory, blob: Arc<Blob>, cursor: Cursor) -> Option<Site> {
+    fn study(&mut self, memory: &Memory, blob: Arc<Blob>, cursor: Cursor) -> Option<Site> {
         let Cursor { pc, was_interrupted, .. } = cursor;
         let (whole, offset) = (Exit::of_frame(blob.frame_bytes), pc - blob.code.start);
         let code = Code::new(blob.code.clone(), CODE_KIB, |address, length| memory.bytes(address, length));
         let (mut scope, mut is_exact, mut is_in_prologue) = (0, false, false);
+        let mut is_in_intrinsic = false;
         let guesses = Vec::from_iter(hotspot::OF_STUBS.iter().copied().map(Some));
         let exits = match &blob.kind {
             Kind::Stub(_) | Kind::Compiled(Compiled { is_wrapper: true, .. }) if was_interrupted => {
@@ -137,13 +154,15 @@ impl Sites {
                     scope = point.scope;
                 } else if has_frame && !is_in_prologue {
                     scope = self.likely_scope(memory, method, &code, pc, point);
+                    is_in_intrinsic = was_interrupted && hotspot::is_in_vector_search(&code, pc);
                 }
                 vec![found, whole, was_interrupted.then_some(Exit::AT_ENTRY)]
             }
         };
         let follows_call = is_exact || !was_interrupted && is_after_call(memory, pc);
         let (exits, frames) = (exits.into_iter().flatten().collect(), OnceLock::new());
-        Some(Site { blob, exits, is_exact, follows_call, scope, frames, is_in_prologue })
+        let routine = matches!(blob.kind, Kind::Stub(_)).then(|| self.stubs.at(memory, pc)).flatten();
+        Some(Site { blob, exits, is_exact, follows_call, routine, scope, frames, is_in_prologue, is_in_intrinsic })
     }
 
     /// For an address of which the compiler has noted nothing. Unless it was told to, it notes only safepoints, and
@@ -154,24 +173,53 @@ impl Sites {
         if next.scope != 0 && !is_after_call(memory, end) && !code.decode(end).is_some_and(|it| hotspot::is_poll(&it)) {
             return next.scope;
         }
-        let noted = |address: u64| {
-            let offset = address.checked_sub(start)?;
-            let point = self.scopes.point_after(memory, method, offset.checked_sub(1)?)?;
-            (point.offset == offset && point.scope != 0).then_some(point.scope)
-        };
-        hotspot::nearest_safepoint(code, pc, noted).unwrap_or(next.scope)
+        hotspot::nearest_safepoint(code, pc, |at| self.scope_at(memory, method, at.checked_sub(start)?))
+            .unwrap_or(next.scope)
     }
 
-    /// `None` unless they are proved to be the sample's.
+    /// If the compiler has noted this very offset.
+    fn scope_at(&self, memory: &Memory, method: &Compiled, offset: u64) -> Option<u64> {
+        let point = self.scopes.point_after(memory, method, offset.checked_sub(1)?)?;
+        (point.offset == offset && point.scope != 0).then_some(point.scope)
+    }
+
+    /// For an intrinsic's code at `pc`, or the call of its stub that returns there, of which the compiler has noted nothing.
+    fn scopes_of_call(
+        &self,
+        memory: &Memory,
+        methods: &Methods,
+        site: &Site,
+        pc: u64,
+        stub: &str,
+    ) -> Option<Vec<Scope>> {
+        let (Kind::Compiled(method), start) = (&site.blob.kind, site.blob.code.start) else { return None };
+        let code = Code::new(site.blob.code.clone(), CODE_KIB, |address, length| memory.bytes(address, length));
+        // Only a noted offset is known to begin an instruction.
+        let first = match (pc - start).checked_sub(GUARD_REACH) {
+            Some(offset) => start.saturating_add(self.scopes.point_after(memory, method, offset)?.offset),
+            None => method.body.start,
+        };
+        let noted = |address: u64| self.scope_at(memory, method, address.checked_sub(start)?);
+        let guards = hotspot::guards(&code, first..pc.saturating_add(GUARD_REACH), pc, noted);
+        let scopes = guards.into_iter().chain([site.scope]).filter_map(|at| self.scopes.scopes(memory, method, at));
+        let own = vec![Scope { method: method.method, bytecode_index: None }];
+        let nearby = Vec::from_iter(scopes.filter(|scopes| !scopes.is_empty()).chain([own]));
+        Search::new(memory, self.calls.as_ref()?, &methods.layout, stub).scopes(method, &nearby)
+    }
+
+    /// `None` unless they are proved to be the sample's. `callee` names the stub that the site has called, if any.
     pub fn frames<'a>(
         &mut self,
         moment: &Moment<'_>,
         methods: &mut Methods,
         site: &'a Arc<Site>,
         cursor: Cursor,
+        callee: Option<&str>,
     ) -> Option<&'a [SharedFrame]> {
         let code = match &site.blob.kind {
-            Kind::Stub(name) => return Some(site.frames.get_or_init(|| vec![stub_frame(name)])),
+            Kind::Stub(name) => {
+                return Some(site.frames.get_or_init(|| vec![stub_frame(site.routine.as_ref().unwrap_or(name))]));
+            }
             Kind::Compiled(code) => code,
         };
         let seen = self.blobs.get(&site.blob.address).filter(|seen| seen.blob.stamp == site.blob.stamp)?;
@@ -183,15 +231,22 @@ impl Sites {
         }
         // What was read of a method before this code existed may be of another, whose place it has taken.
         let (memory, not_before) = (moment.sample.memory, seen.first_read_at);
+        let stub = callee.filter(|_| !site.is_exact && !code.is_wrapper);
+        let stub = stub.or(site.is_in_intrinsic.then_some(intrinsics::VECTOR_SEARCHES));
+        let inferred = stub.and_then(|stub| self.scopes_of_call(memory, methods, site, cursor.pc, stub));
+        let scopes = inferred.or_else(|| self.scopes.scopes(memory, code, site.scope))?;
+        // A release that packs its scopes in another way fails here.
+        if scopes.last().is_some_and(|outermost| outermost.method != code.method) {
+            return None;
+        }
         let mut frame = |address, index, is_inlined| {
             let (method, is_proved) = methods.get(moment, address, not_before, |_| true)?;
             is_proved.then(|| method.frame(index, is_inlined))
         };
-        let scopes = self.scopes.scopes(memory, code, site.scope)?;
         let frames = match scopes.split_last() {
             None => vec![frame(code.method, site.is_in_prologue.then_some(0), false)?],
             Some((_, inlined)) => (scopes.iter().enumerate())
-                .map(|(depth, scope)| frame(scope.method, Some(scope.bytecode_index), depth < inlined.len()))
+                .map(|(depth, scope)| frame(scope.method, scope.bytecode_index, depth < inlined.len()))
                 .collect::<Option<_>>()?,
         };
         if !self.code.is_still_there(memory, &site.blob) {
@@ -202,7 +257,7 @@ impl Sites {
     }
 
     pub fn weight(&self) -> usize {
-        self.blobs.weight() + self.sites.weight()
+        self.blobs.weight() + self.sites.weight() + self.stubs.weight()
     }
 
     pub fn age(&mut self) {

@@ -65,11 +65,11 @@ pub struct Field {
 impl Field {
     pub fn new(offset: u64, type_name: &str) -> Self {
         let (width, is_signed) = match type_name {
-            "bool" | "u1" => (1, false),
-            "u2" | "unsigned short" => (2, false),
-            "int16_t" => (2, true),
-            "u4" | "unsigned int" | "uint" => (4, false),
-            "int" | "jint" => (4, true),
+            "bool" | "u1" | "uint8_t" => (1, false),
+            "u2" | "unsigned short" | "uint16_t" => (2, false),
+            "int16_t" | "short" => (2, true),
+            "u4" | "unsigned int" | "uint" | "uint32_t" | "juint" => (4, false),
+            "int" | "jint" | "int32_t" => (4, true),
             _ => (8, false),
         };
         Self { offset, width, is_signed }
@@ -96,6 +96,7 @@ pub struct Tables {
     pub fields: HashMap<String, Field>,
     statics: HashMap<String, u64>,
     sizes: HashMap<String, u64>,
+    constants: HashMap<String, i32>,
 }
 
 impl Tables {
@@ -116,6 +117,9 @@ impl Tables {
         .map(|name| value(&format!("StructEntry{name}")));
         let [type_stride, type_name, size] =
             ["ArrayStride", "TypeNameOffset", "SizeOffset"].map(|name| value(&format!("TypeEntry{name}")));
+        let [constants, constant_stride, constant_name, constant] =
+            ["s", "EntryArrayStride", "EntryNameOffset", "EntryValueOffset"]
+                .map(|it| value(&format!("IntConstant{it}")));
 
         for row in rows(structs, stride?) {
             let cell = |column: Option<u64>| row.checked_add(column?);
@@ -131,6 +135,10 @@ impl Tables {
             let Some(name) = pages.text_at(row.checked_add(type_name?)?) else { break };
             tables.sizes.insert(name, pages.word(row.checked_add(size?)?)?);
         }
+        for row in rows(constants?, constant_stride?) {
+            let Some(name) = pages.text_at(row.checked_add(constant_name?)?) else { break };
+            tables.constants.insert(name, i32::from_le_bytes(pages.array(row.checked_add(constant?)?)?));
+        }
         Some(tables)
     }
 
@@ -140,6 +148,10 @@ impl Tables {
 
     pub fn address(&self, name: &str) -> Option<u64> {
         self.statics.get(name).copied()
+    }
+
+    pub fn constant(&self, name: &str) -> Option<i32> {
+        self.constants.get(name).copied()
     }
 
     pub fn size(&self, name: &str) -> Option<u64> {

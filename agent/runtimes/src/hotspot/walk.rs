@@ -3,7 +3,7 @@
 use super::HotSpot;
 use super::blobs::Kind;
 use super::epoch::Moment;
-use super::sites::{Site, stub_frame};
+use super::sites::Site;
 use crate::{Cursor, Found, Run, Sample};
 use sojourn_machine::{Exit, hotspot};
 use sojourn_model::{Frame, FrameKind, Registers, SharedFrame, StackEnd};
@@ -13,13 +13,21 @@ use std::sync::Arc;
 /// A call has fewer bytes of arguments and locals.
 const MAX_LOCALS_BYTES: u64 = 512 << 10;
 const MAX_STUB_FRAME_BYTES: u64 = 8 << 10;
+/// A chunk's copy is walked as if it lay at this address.
+pub const COPY_BASE: u64 = 1 << 20;
 
 pub type Next = Result<Cursor, StackEnd>;
 
 pub struct Walk<'a> {
     pub jvm: &'a mut HotSpot,
     pub moment: Moment<'a>,
-    frames: Vec<Found>,
+    pub frames: Vec<Found>,
+    /// While a virtual thread's frames on the heap are walked: the copy of their chunk, which stands in for the stack.
+    pub chunk: Option<Vec<u64>>,
+    /// Where the first two frames stand.
+    innermost: Vec<u64>,
+    /// The name of the stub that the last step has left.
+    callee: Option<Arc<str>>,
     /// The frames just passed are being rebuilt for the interpreter, and so may the next one be.
     pub is_deoptimizing: bool,
     /// So many frames precede the first step that was made by code which may have taken another's place.
@@ -30,7 +38,8 @@ impl<'a> Walk<'a> {
     pub fn run(jvm: &'a mut HotSpot, sample: &'a Sample<'a>, mut cursor: Cursor) -> Run {
         let may_sleep = !jvm.sites.code.contains(sample.stack.registers.0[Registers::PROGRAM_COUNTER]);
         let moment = Moment::new(sample, may_sleep);
-        let mut walk = Self { jvm, moment, frames: Vec::new(), is_deoptimizing: false, sure_frames: None };
+        let (frames, chunk, innermost, callee, is_deoptimizing, sure_frames) = Default::default();
+        let mut walk = Self { jvm, moment, frames, chunk, innermost, callee, is_deoptimizing, sure_frames };
         let mut steps = 0..MAX_FRAMES;
         let caller = loop {
             if steps.next().is_none() || walk.frames.len() >= MAX_FRAMES {
@@ -57,10 +66,29 @@ impl<'a> Walk<'a> {
     }
 
     pub fn word(&self, base: u64, offset: i64) -> Result<u64, StackEnd> {
-        self.moment.sample.stack.word(base.wrapping_add_signed(offset)).ok_or(StackEnd::CopyEnded)
+        let address = base.wrapping_add_signed(offset);
+        let word = match &self.chunk {
+            Some(words) => words.get((address.wrapping_sub(COPY_BASE) / 8) as usize).copied(),
+            None => self.moment.sample.stack.word(address),
+        };
+        word.ok_or(StackEnd::CopyEnded)
+    }
+
+    /// Whether a chunk whose innermost frame stands at `pc` is being filled with the frames that are still on the stack.
+    pub fn is_freezing(&self, pc: u64) -> bool {
+        self.moment.may_sleep() && self.innermost.contains(&pc) && !self.jvm.interpreter.code.contains(&pc)
+    }
+
+    /// Reports the methods or the stub at a site, if they are proved.
+    pub fn add_site(&mut self, site: &Arc<Site>, cursor: Cursor, callee: Option<&str>) -> Option<()> {
+        let frames = self.jvm.sites.frames(&self.moment, &mut self.jvm.methods, site, cursor, callee)?;
+        self.frames.extend(frames.iter().cloned().map(Found::Named));
+        Some(())
     }
 
     fn step(&mut self, mut cursor: Cursor) -> Next {
+        let callee = self.callee.take();
+        self.innermost.extend((self.innermost.len() < 2 && self.moment.may_sleep()).then_some(cursor.pc));
         if self.jvm.interpreter.code.contains(&cursor.pc) {
             return self.leave_interpreter(cursor);
         }
@@ -75,17 +103,13 @@ impl<'a> Walk<'a> {
         let stub = if let Kind::Stub(name) = &site.blob.kind { &**name } else { "" };
         self.is_deoptimizing = ["Deoptimization", "UncommonTrap"].iter().any(|start| stub.starts_with(start));
         if Self::is_barrier(&site, cursor) && cursor.pc != self.jvm.call_stub_return {
-            self.moment.sample.fell_short.set(true);
-            self.report(Some(stub_frame("frames on the heap")));
-            return self.try_exits(cursor, &[Exit::CHAIN], false);
+            return self.leave_barrier(cursor);
         }
-        match self.jvm.sites.frames(&self.moment, &mut self.jvm.methods, &site, cursor) {
-            Some(frames) => self.frames.extend(frames.iter().cloned().map(Found::Named)),
-            None => {
-                self.report(None);
-                self.sure_frames.get_or_insert(self.frames.len());
-            }
+        if self.add_site(&site, cursor, callee.as_deref()).is_none() {
+            self.report(None);
+            self.sure_frames.get_or_insert(self.frames.len());
         }
+        self.callee.clone_from(&site.routine);
         if stub.ends_with("adapters") {
             return self.first_borne_out(cursor, hotspot::OF_ADAPTERS).ok_or(StackEnd::NoRule);
         }
@@ -96,7 +120,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Gives a frame that awaits deoptimization its own address back.
-    fn site(&mut self, cursor: &mut Cursor) -> Option<Arc<Site>> {
+    pub fn site(&mut self, cursor: &mut Cursor) -> Option<Arc<Site>> {
         let site = self.jvm.sites.site(&self.moment, *cursor)?;
         let Some(offset) = site.original_pc_offset(*cursor) else { return Some(site) };
         let pc = self.word(cursor.sp, offset as i64).ok().filter(|pc| site.blob.code.contains(pc))?;

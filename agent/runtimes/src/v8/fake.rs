@@ -30,6 +30,8 @@ impl Default for Fake {
             construct_marks: [48, 50],
             positions_are_in_exits: true,
             bytecode_sizes: Vec::new(),
+            zeroed_data: None,
+            wasm_code_size: 32,
         };
         Self { objects: Vec::new(), memory: Memory::of(std::process::id()), layout }
     }

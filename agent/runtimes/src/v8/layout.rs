@@ -8,7 +8,7 @@ use sojourn_symbols::exported::{self, Symbol};
 
 const VERSION: &str = "_ZN2v88internal7Version6m";
 const BYTECODE_SIZES: &str = "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE";
-/// V8's, with Node's. An offset that isn't published may differ in any other.
+/// V8's, with Node's. What isn't published is known for these. A later release is taken to be like the last.
 const RELEASES: [((u32, u32), u32); 5] = [((11, 3), 20), ((12, 4), 22), ((13, 6), 24), ((14, 1), 25), ((14, 6), 26)];
 /// Below a function's frame pointer.
 pub const CONTEXT: u64 = 8;
@@ -53,6 +53,10 @@ pub struct Layout {
     pub construct_marks: [u64; 2],
     /// For each of three widths of operands, each bytecode's size. Empty if the file doesn't tell.
     pub bytecode_sizes: Vec<u8>,
+    /// Where the variables that start as zeros begin.
+    pub zeroed_data: Option<u64>,
+    /// Where a `WasmCode` has the size of its instructions.
+    pub wasm_code_size: usize,
 }
 
 fn content(elf: &Elf, symbol: &Symbol, length: usize) -> Option<Vec<u8>> {
@@ -79,10 +83,7 @@ impl Published<'_> {
     }
 
     fn bytecode_sizes(&self) -> Option<Vec<u8>> {
-        // Newer releases don't export it.
-        let unexported =
-            || exported::in_table(self.0, self.0.layout.symbols?, &[BYTECODE_SIZES]).remove(BYTECODE_SIZES);
-        let symbol = self.1.get(BYTECODE_SIZES).copied().or_else(unexported)?;
+        let symbol = *self.1.get(BYTECODE_SIZES)?;
         content(self.0, &symbol, (symbol.size % 3 == 0 && symbol.size <= 3 * 256).then_some(symbol.size as usize)?)
     }
 }
@@ -92,9 +93,14 @@ impl Layout {
         let published = Published(elf, exported::starting_with(elf, &["v8dbg_", VERSION, BYTECODE_SIZES]));
         let [major, minor] = ["ajor_E", "inor_E"].map(|part| published.get(&format!("{VERSION}{part}")));
         let (major, minor) = major.zip(minor).ok_or("V8 of an unknown version")?;
-        let node = RELEASES.iter().find(|(v8, _)| *v8 == (major, minor)).ok_or(format!("V8 {major}.{minor}"))?.1;
+        let [.., (newest, newest_node)] = RELEASES;
+        let (node, version) = match RELEASES.iter().find(|(v8, _)| *v8 == (major, minor)) {
+            Some(&(_, node)) => (node, format!("Node.js {node} (V8 {major}.{minor})")),
+            None if (major, minor) > newest => (newest_node, format!("V8 {major}.{minor}")),
+            None => return Err(format!("V8 {major}.{minor}")),
+        };
         let is_usual = CONSTANTS.iter().all(|&(name, value)| published.value(name).map(i64::from) == Some(value));
-        let layout = is_usual.then(|| Self::read(&published, node, format!("Node.js {node} (V8 {major}.{minor})")));
+        let layout = is_usual.then(|| Self::read(&published, node, version));
         layout.flatten().ok_or(format!("V8 {major}.{minor} with unusual build options"))
     }
 
@@ -154,6 +160,8 @@ impl Layout {
                 .map(|it| 2 * u64::from(it)),
             positions_are_in_exits: node == 24,
             bytecode_sizes: published.bytecode_sizes().unwrap_or_default(),
+            wasm_code_size: if node < 24 { 24 } else { 32 },
+            zeroed_data: published.0.layout.data().map(|data| data.address.saturating_add(data.size)).max(),
         })
     }
 }

@@ -16,8 +16,9 @@ mod names;
 mod positions;
 mod source;
 mod walk;
+mod wasm;
 
-use crate::{Build, Cache, Cursor, Family, Recipe, Refusal, Run, Runtime, Sample};
+use crate::{Build, Cache, Cursor, Family, Recipe, Refusal, Run, Runtime, Sample, Splice, Spot};
 use builtins::{Blob, Builtins};
 use foldhash::HashSet;
 use heap::Heap;
@@ -27,6 +28,10 @@ use sojourn_binary::Elf;
 use sojourn_model::UserStack;
 use sojourn_process::Memory;
 use std::{ops::Range, sync::Arc};
+use wasm::Wasm;
+
+#[cfg(fuzzing)]
+pub use wasm::fuzz as fuzz_wasm;
 
 pub const FAMILY: Family = Family { name: "v8", libraries: &["libnode"], marker: "v8dbg_", inspect };
 
@@ -56,6 +61,7 @@ impl Build for NodeBuild {
             foreign: HashSet::default(),
             leaves: Cache::new(LEAF_BYTES),
             names: names::Names::default(),
+            wasm: Wasm::new(&self.layout, bias),
             build: self,
         }))
     }
@@ -71,9 +77,15 @@ struct Node {
     /// By an address, and by the fingerprint of any compiled code there.
     leaves: Cache<(u64, u64), Option<sojourn_machine::Exit>>,
     names: names::Names,
+    wasm: Wasm,
 }
 
 impl Node {
+    /// Whether the frame is of generated code that lies outside V8's heap.
+    fn is_foreign(&self, spot: &Spot) -> bool {
+        !spot.is_in_elf && self.foreign.contains(&(spot.address >> STRETCH_BITS))
+    }
+
     fn disown<T>(&mut self, address: u64) -> Option<T> {
         if self.foreign.len() >= MAX_FOREIGN {
             self.foreign.clear();
@@ -108,17 +120,32 @@ impl Runtime for Node {
         walk::Walk::run(self, Heap { memory: sample.memory, layout: &build.layout }, sample, from)
     }
 
+    fn weaves(&self, _: &UserStack<'_>, spots: &[Spot]) -> bool {
+        spots.iter().any(|spot| self.is_foreign(spot))
+    }
+
+    /// Only the first stacks in a module of WebAssembly get here. The walk knows its code from then on.
+    fn weave(&mut self, sample: &Sample<'_>, spots: &[Spot]) -> Vec<Splice> {
+        let splice = |(at, spot): (usize, &Spot)| {
+            let frame = self.is_foreign(spot).then(|| self.wasm.discover(sample, spot.address))??;
+            Some(Splice { replaces: at..at + 1, frames: vec![frame] })
+        };
+        spots.iter().enumerate().filter_map(splice).collect()
+    }
+
     fn weight(&self) -> usize {
-        self.names.weight() + self.leaves.weight() + 16 * self.foreign.len()
+        self.names.weight() + self.wasm.weight() + self.leaves.weight() + 16 * self.foreign.len()
     }
 
     fn age(&mut self) {
         self.names.age();
         self.leaves.age();
+        self.wasm.age();
     }
 
     fn forget(&mut self) {
         (self.names, self.foreign) = Default::default();
         self.leaves.clear();
+        self.wasm.forget();
     }
 }

@@ -26,6 +26,7 @@ enum Site {
     Builtin(u64),
     /// With its note, if one was taken of this very instruction.
     Compiled(Option<Note>),
+    Wasm,
 }
 
 pub struct Walk<'a> {
@@ -95,6 +96,9 @@ impl<'a> Walk<'a> {
         if self.node.text.contains(&address) {
             return None;
         }
+        if self.node.wasm.holds(self.sample, address) {
+            return Some(Site::Wasm);
+        }
         let frame = if cursor.was_interrupted { 0 } else { cursor.fp.unwrap_or(0) as u32 };
         let note = self.find_note(|note| (note.frame, note.address) == (frame, cursor.pc) && note.kind > V8_FUNCTION);
         if note.is_some() {
@@ -111,7 +115,8 @@ impl<'a> Walk<'a> {
         let key = match site {
             Site::Builtin(original) => Some((original.wrapping_add((!cursor.was_interrupted).into()), 0)),
             // It makes calls only from within its frame.
-            Site::Compiled(_) if !cursor.was_interrupted => return None,
+            Site::Compiled(_) | Site::Wasm if !cursor.was_interrupted => return None,
+            Site::Wasm => self.node.wasm.stamp(cursor.pc).map(|stamp| (cursor.pc, stamp)),
             Site::Compiled(Some(note)) if note.kind == V8_BASELINE && Some(note.detail) <= v8::BASELINE_PROLOGUE => {
                 return Some(Exit::AT_ENTRY);
             }
@@ -142,6 +147,7 @@ impl<'a> Walk<'a> {
             // Baseline code is known only by its frame, which it lacks for three instructions. They count for its caller.
             Site::Compiled(Some(_)) => {}
             Site::Compiled(None) => self.add_unnamed(instruction(cursor)),
+            Site::Wasm => self.add_wasm(cursor),
         }
         Some(caller)
     }
@@ -172,6 +178,7 @@ impl<'a> Walk<'a> {
         let function =
             is_function.then(|| self.find_note(|note| note.frame == frame as u32 && note.print != 0)).flatten();
         match (site, function) {
+            (Site::Wasm, _) => self.add_wasm(cursor),
             (Site::Compiled(Some(note)), _) if note.print != 0 || note.kind == V8_REGEXP => {
                 self.add_compiled(cursor, &note)
             }
@@ -226,6 +233,10 @@ impl<'a> Walk<'a> {
     fn add_unnamed(&mut self, address: u64) {
         self.sample.fell_short.set(true);
         self.frames.push(Found::Native(address));
+    }
+
+    fn add_wasm(&mut self, cursor: Cursor) {
+        self.frames.push(Found::Named(self.node.wasm.frame(self.sample, instruction(cursor))));
     }
 
     fn add_regexp(&mut self) {

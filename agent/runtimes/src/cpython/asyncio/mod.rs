@@ -19,8 +19,6 @@ use std::{sync::Arc, time::Duration};
 const CODE_BYTES: usize = 1 << 20;
 /// A task's coroutine lies within so many words of its start.
 const TASK_WORDS: usize = 20;
-/// Values of a generator's state. The lower ones mean that it has yet to start.
-const AWAITING: i8 = -1;
 const ATTEMPTS: usize = 3;
 const MAX_CACHED: usize = 2048;
 /// So many of the tasks that may soon end are read as soon as they are listed.
@@ -38,6 +36,28 @@ struct Task {
     future: u64,
     /// Outermost first. Empty while it runs.
     awaits: Vec<Await>,
+}
+
+/// A generator's state.
+#[derive(PartialEq)]
+enum State {
+    /// It has yet to start, or has yielded a value.
+    Paused,
+    Awaiting,
+    Running,
+    Ended,
+}
+
+impl State {
+    /// 3.15 has numbered them anew.
+    fn of(minor: u8, number: i8) -> Self {
+        match (minor, number) {
+            (..15, ..-1) | (15.., 0..=1) => Self::Paused,
+            (..15, -1) | (15.., 2..=3) => Self::Awaiting,
+            (..15, 0) | (15.., 4) => Self::Running,
+            _ => Self::Ended,
+        }
+    }
 }
 
 /// Offsets in a coroutine.
@@ -86,7 +106,9 @@ impl Tasks {
         let (slots, changing, early, prints, stacks) = Default::default();
         let (objects, codes) = (Objects::new(layout.offsets), Cache::new(CODE_BYTES));
         let coroutine_in_task = published.map(|published| published.coroutine);
-        let is_sound = of.locals < 4096 && [of.state, code, instruction, top].iter().all(|at| at + 8 <= of.locals);
+        let is_sound = fixed.generator_frame != 0
+            && of.locals < 4096
+            && [of.state, code, instruction, top].iter().all(|at| at + 8 <= of.locals);
         is_sound.then_some(Self {
             layout,
             bias,
@@ -127,19 +149,22 @@ impl Tasks {
                 _ => break,
             }
             let bytes = memory.bytes(object, self.of.locals)?;
-            let (state, code) = (bytes[self.of.state].cast_signed(), word(&bytes, self.of.code) & notes::ADDRESS);
+            let state = State::of(self.layout.minor, bytes[self.of.state].cast_signed());
+            let code = word(&bytes, self.of.code) & notes::ADDRESS;
             match state {
-                0 => return Some(Task { awaits: Vec::new(), ..task }),
-                1.. => break,
+                State::Running => return Some(Task { awaits: Vec::new(), ..task }),
+                State::Ended => break,
                 _ => task.awaits.push((code, word(&bytes, self.of.instruction).wrapping_sub(code) as i32)),
             }
             // From 3.14 the top is an address, and before that a count.
             let top = match word(&bytes, self.of.top) {
-                _ if state != AWAITING => break,
+                _ if state != State::Awaiting => break,
                 top if self.layout.minor >= 14 => top,
                 count => object.wrapping_add(self.of.locals as u64 + 8 * u64::from(count as u32)),
             };
-            object = memory.read::<u64>(top.wrapping_sub(8))? & notes::ADDRESS;
+            // From 3.15 a word for an iterator's index lies above it.
+            let depth = if self.layout.minor >= 15 { 16 } else { 8 };
+            object = memory.read::<u64>(top.wrapping_sub(depth))? & notes::ADDRESS;
         }
         (!task.awaits.is_empty()).then_some(task)
     }
