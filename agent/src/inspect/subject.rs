@@ -108,6 +108,9 @@ pub struct Subject {
     /// Since the last report.
     passes: Passes,
     has_read_heap: bool,
+    /// Whether a reading has found the process gone, and whether its end was reported.
+    is_gone: bool,
+    is_end_counted: bool,
     /// Whether the status says that its list is cut.
     is_reported: bool,
     statuses: RuntimeStatuses,
@@ -159,6 +162,8 @@ impl Subject {
             began: since,
             passes: Passes::default(),
             has_read_heap: false,
+            is_gone: false,
+            is_end_counted: false,
             is_reported: false,
             statuses: statuses.clone(),
         })
@@ -228,7 +233,9 @@ impl Subject {
 
     fn read_heap(&mut self, allowance: &mut Allowance) {
         let (Some(heap), start, now) = (&mut self.heap, cpu_seconds(), Instant::now()) else { return };
-        if let Err(why) = heap.read(&Memory::of(self.pid), now - std::mem::replace(&mut self.last_heap, now)) {
+        let memory = Memory::of(self.pid);
+        self.is_gone = heap.is_gone(&memory);
+        if let Err(why) = heap.read(&memory, now - std::mem::replace(&mut self.last_heap, now)) {
             self.statuses.add_remark("go_heap", State::Degraded, &self.version, why);
             self.heap = None;
         }
@@ -280,11 +287,12 @@ impl Subject {
             self.statuses.add_remark("task_runtimes", State::Degraded, &self.version, why);
         }
         let has_heap = self.heap.is_some() && !has_ended;
+        let has_just_ended = (has_ended || self.is_gone) && !std::mem::replace(&mut self.is_end_counted, true);
         Coverage {
             task_time: time,
             coasted,
             overdue,
-            ended_heaps: (self.heap.is_some() && has_ended).into(),
+            ended_heaps: (self.heap.is_some() && has_just_ended).into(),
             heaps: has_heap.into(),
             stale_heaps: (has_heap && !has_read_heap).into(),
             // One failure may be that of a process that is just ending.

@@ -236,6 +236,11 @@ impl Heap {
         Ok(())
     }
 
+    /// Whether the process has exited, which shows here before the kernel's record of that is read.
+    pub fn is_gone(&self, memory: &Memory) -> bool {
+        memory.read::<u64>(self.rate).is_none()
+    }
+
     /// As of the last reading.
     pub fn take(&mut self) -> Vec<HeapGroup> {
         let all = self.groups.values().cloned().collect();
