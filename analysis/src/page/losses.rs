@@ -30,7 +30,7 @@ fn serious_from(loss: Loss) -> Option<f64> {
         // Such a stack keeps its time, and often most of its names.
         RuntimeFrames => Some(0.1),
         SlowCall | MissedEvent | ReversedTime | SideBand | FileRead | DebugInfo | WrongDebugFile | Labels
-        | SpanLink | SpanSource | Inspection => None,
+        | SpanLink | SpanSource | Inspection | LastAllocations => None,
     }
 }
 
