@@ -1,8 +1,7 @@
-// Churn MILLISECONDS [calm]: runs code that is freed at once, so that other code takes its place, beside some that stays.
+// Churn ROUNDS [calm]: runs code that is freed at once, so that other code takes its place, beside some that stays.
 //
 // `Even` calls only code whose name has "even" in it, and `Odd` only code with "odd". So a stale name shows as a mismatch.
 using System;
-using System.Diagnostics;
 using System.IO;
 using System.Reflection;
 using System.Reflection.Emit;
@@ -97,10 +96,9 @@ static class Churn
 
     static void Main(string[] arguments)
     {
-        var (clock, random) = (Stopwatch.StartNew(), new Random(1));
+        var random = new Random(1);
         Func<long, long>[] lasting = [Dynamic("lasting_method"), Plugin("even_plugin", unload: false), Emitted("Invoke")];
-        long end = long.Parse(arguments[0]);
-        for (int number = 0; clock.ElapsedMilliseconds < end; number++)
+        for (int number = 0; number < int.Parse(arguments[0]); number++)
         {
             Lasting(lasting[number % lasting.Length]);
             if (arguments[^1] == "calm") continue;

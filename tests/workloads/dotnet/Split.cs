@@ -1,8 +1,7 @@
-// Split MILLISECONDS THREAD...: each thread in turn spends 70% of its time under Heavy and 30% under Light, and reaches them in
+// Split ROUNDS THREAD...: each thread in turn spends 70% of its time under Heavy and 30% under Light, and reaches them in
 // the way that its name says.
 using System;
 using System.Collections.Generic;
-using System.Diagnostics;
 using System.Linq;
 using System.Runtime.CompilerServices;
 using System.Runtime.InteropServices;
@@ -34,28 +33,27 @@ static unsafe class Native
 static class Split
 {
     const MethodImplOptions Apart = MethodImplOptions.NoInlining;
-    static readonly Stopwatch Clock = Stopwatch.StartNew();
-    static long end;
+    static int rounds;
     static ulong sink;
 
     [MethodImpl(Apart)]
-    static ulong Spin(int rounds)
+    static ulong Spin(int steps)
     {
         ulong value = 1;
-        for (int round = 0; round < rounds; round++) value = value * 6364136223846793005 + (value >> 7); // in Spin
+        for (int step = 0; step < steps; step++) value = value * 6364136223846793005 + (value >> 7); // in Spin
         return value;
     }
 
     [MethodImpl(Apart)]
-    static ulong Heavy(int rounds)
+    static ulong Heavy(int steps)
     {
-        return Spin(7 * rounds) + 1; // in Heavy
+        return Spin(7 * steps) + 1; // in Heavy
     }
 
     [MethodImpl(Apart)]
-    static ulong Light(int rounds)
+    static ulong Light(int steps)
     {
-        return Spin(3 * rounds) + 1; // in Light
+        return Spin(3 * steps) + 1; // in Light
     }
 
     // It is called once, so it leaves its first tier by on-stack replacement.
@@ -63,11 +61,11 @@ static class Split
     public static void Work()
     {
         var random = new Random(1);
-        while (Clock.ElapsedMilliseconds < end)
+        for (int round = 0; round < rounds; round++)
         {
-            int rounds = random.Next(2000, 6000);
-            sink += Heavy(rounds);
-            sink += Light(rounds);
+            int steps = random.Next(2000, 6000);
+            sink += Heavy(steps);
+            sink += Light(steps);
         }
     }
 
@@ -126,9 +124,9 @@ static class Split
 
     static void Main(string[] arguments)
     {
+        rounds = int.Parse(arguments[0]);
         foreach (string way in arguments[1..])
         {
-            end = Clock.ElapsedMilliseconds + long.Parse(arguments[0]);
             var thread = new Thread(() => Run(way)) { Name = way };
             thread.Start();
             thread.Join();

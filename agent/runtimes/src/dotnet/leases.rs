@@ -2,12 +2,16 @@
 //!
 //! The runtime reuses the memory of a `DynamicMethod` and of a collectible assembly, and keeps no count of that. So a lease
 //! watches one method there, its witness. If that was the same before the sample and after it, so was all that lives and dies
-//! with it, unless it went and an equal one came. Where that may happen, many looks in a row must agree.
+//! with it, unless it went and an equal one came. To rule that out, many looks in a row must agree: at this witness, or at all of
+//! the process's together.
 
 use crate::Cache;
 
 const CACHE_BYTES: usize = 512 << 10;
 const MANY_LOOKS: u32 = 24;
+/// So many looks must agree before a process is trusted not to replace code: at first, and once it has freed some.
+const FIRST_DOUBT: u32 = 8;
+const DOUBT_AFTER_REUSE: u32 = 2048;
 
 /// A method as one look found it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,11 +40,9 @@ struct Lease {
 
 pub struct Leases {
     by_place: Cache<u64, Lease>,
-    /// How many leases have had a witness of each name.
-    by_name: Cache<u64, u32>,
     last_serial: u64,
-    /// Some witness has gone, so this process does free code.
-    pub has_seen_reuse: bool,
+    /// How many more looks must agree.
+    doubt: u32,
 }
 
 /// When a sample was taken, and a time before the reads for it. `clock` gives a time after them.
@@ -53,8 +55,16 @@ pub struct Times {
 
 impl Leases {
     pub fn new() -> Self {
-        let (by_place, by_name) = (Cache::new(CACHE_BYTES), Cache::new(CACHE_BYTES / 2));
-        Self { by_place, by_name, last_serial: 0, has_seen_reuse: false }
+        Self { by_place: Cache::new(CACHE_BYTES), last_serial: 0, doubt: FIRST_DOUBT }
+    }
+
+    /// Some code that ran is gone.
+    pub fn note_reuse(&mut self) {
+        self.doubt = DOUBT_AFTER_REUSE;
+    }
+
+    pub fn has_seen_reuse(&self) -> bool {
+        self.doubt > FIRST_DOUBT
     }
 
     /// Looks at a lease's witness again. `look` reads the method that begins at an address.
@@ -62,10 +72,11 @@ impl Leases {
         let lease = self.by_place.get(&place)?;
         if look(lease.witness.start) != Some(lease.witness) {
             self.by_place.remove(&place);
-            self.has_seen_reuse = true;
+            self.note_reuse();
             return None;
         }
-        lease.looks = lease.looks.saturating_add((lease.last_look < times.sample).into());
+        let is_new = u32::from(lease.last_look < times.sample);
+        (lease.looks, self.doubt) = (lease.looks.saturating_add(is_new), self.doubt.saturating_sub(is_new));
         lease.last_look = times.now;
         Some(Term { place, serial: lease.serial })
     }
@@ -83,8 +94,6 @@ impl Leases {
             self.last_serial += 1;
             let (serial, first_look) = (self.last_serial, (times.clock)());
             self.by_place.insert(place, Lease { witness, serial, first_look, last_look: times.now, looks: 1 }, 0);
-            let before = self.by_name.get(&witness.name).map_or(0, |count| *count);
-            self.by_name.insert(witness.name, before.saturating_add(1), 0);
             Some(Term { place, serial })
         })
     }
@@ -98,22 +107,19 @@ impl Leases {
     /// For a term that lasts: whether it had begun by the time of the sample.
     pub fn had_begun(&mut self, term: Term, times: Times) -> bool {
         let Some(lease) = self.by_place.get(&term.place) else { return false };
-        let may_recur = self.has_seen_reuse && self.by_name.get(&lease.witness.name).is_none_or(|count| *count > 1);
-        lease.first_look <= times.sample && (!may_recur || lease.looks >= MANY_LOOKS)
+        lease.first_look <= times.sample && (self.doubt == 0 || lease.looks >= MANY_LOOKS)
     }
 
     pub fn weight(&self) -> usize {
-        self.by_place.weight() + self.by_name.weight()
+        self.by_place.weight()
     }
 
     pub fn age(&mut self) {
         self.by_place.age();
-        self.by_name.age();
     }
 
     pub fn forget(&mut self) {
         self.by_place.clear();
-        self.by_name.clear();
     }
 }
 
@@ -135,9 +141,10 @@ mod tests {
     }
 
     #[test]
-    fn a_method_is_named_once_it_was_seen_before_and_after_and_later_if_its_name_recurs() {
-        assert_eq!(named([1, 1, 2, 2, 3]), [false, true, false, true, false]);
-        let recurring = named([1, 2].into_iter().chain([1; 30]));
-        assert_eq!(recurring.iter().position(|&is_named| is_named), Some(1 + MANY_LOOKS as usize));
+    fn a_method_is_named_once_enough_looks_agree_and_later_where_code_was_replaced() {
+        let first_named = |names: &[&[u64]]| named(names.concat()).iter().position(|&is_named| is_named);
+        assert_eq!(first_named(&[&[1; 30]]), Some(FIRST_DOUBT as usize));
+        assert_eq!(first_named(&[&[1, 2], &[1; 30]]), Some(1 + MANY_LOOKS as usize));
+        assert_eq!(first_named(&[&[1, 1, 1, 2][..]; 20]), None);
     }
 }

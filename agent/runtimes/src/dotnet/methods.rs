@@ -10,7 +10,7 @@ use super::{bounds, names, ready_to_run};
 use crate::Cache;
 use sojourn_model::{Frame, FrameKind, SharedFrame, text};
 use sojourn_process::Memory;
-use std::sync::Arc;
+use std::{os::unix::ffi::OsStringExt, sync::Arc};
 
 /// A `MethodDesc`'s classification is in its low flags.
 const CLASSIFICATION: u16 = 7;
@@ -139,7 +139,11 @@ impl Definition {
             pdb::points(&Metadata::at(source, 0).filter(|pdb| pdb.pdb_id().as_ref() == Some(&link.id))?, *row)
         };
         if !link.is_embedded() {
-            let folder = &assembly_path[..=assembly_path.iter().rposition(|&byte| byte == b'/')?];
+            // An assembly in a single-file program has no path, and its PDB lies beside the program.
+            let program =
+                || Some(std::fs::read_link(format!("/proc/{}/exe", memory.tid())).ok()?.into_os_string().into_vec());
+            let path = if assembly_path.is_empty() { program()? } else { assembly_path.clone() };
+            let folder = &path[..=path.iter().rposition(|&byte| byte == b'/')?];
             return read(&sojourn_binary::open_in_root(memory.tid(), &[folder, &link.file_name].concat())?);
         }
         if embedded.get(&link.id).is_none() {

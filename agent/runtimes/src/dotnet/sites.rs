@@ -112,7 +112,10 @@ impl Sites {
         let compiled = match self.code.find(layout, memory, address).ok_or(Place::Elsewhere)? {
             Code::Method(compiled) => compiled,
             Code::Stub => return Err(Place::Stub),
-            Code::Freed => return Err(Place::Freed),
+            Code::Freed => {
+                self.leases.note_reuse();
+                return Err(Place::Freed);
+            }
         };
         let (method, range) = (self.method(layout, memory, &compiled), &compiled.function.range);
         let ahead = if cursor.was_interrupted { memory.some(cursor.pc, AHEAD_BYTES) } else { Vec::new() };

@@ -83,7 +83,7 @@ impl<'a> Walk<'a> {
                 self.handler_of = is_handler.then_some(method);
                 self.follow(cursor, exit.ok_or(StackEnd::NoRule)?)
             }
-            Place::Unproved(Site { exit: Some(exit), .. }) if !self.runtime.sites.leases.has_seen_reuse => {
+            Place::Unproved(Site { exit: Some(exit), .. }) if !self.runtime.sites.leases.has_seen_reuse() => {
                 self.mark(COLLECTIBLE);
                 self.follow(cursor, exit).or_else(|_| self.follow(cursor, Exit::CHAIN))
             }
@@ -125,9 +125,13 @@ impl<'a> Walk<'a> {
         // The write barriers are copied to a reservation of their own, behind a function that only returns.
         let (memory, start) = (self.sample.memory, cursor.pc & !(RESERVATION - 1));
         let first = Instruction::decode(&memory.some(start, 16), start).filter(|_| cursor.pc - start < 4096);
+        let is_mapped = memory.read::<u8>(cursor.pc).is_some();
+        if !is_mapped {
+            self.runtime.sites.leases.note_reuse();
+        }
         self.mark(match first.map(|first| first.flow()) {
             Some(Flow::Return) => WRITE_BARRIER,
-            _ if memory.read::<u8>(cursor.pc).is_some() && !self.runtime.sites.leases.has_seen_reuse => STUB,
+            _ if !self.runtime.sites.leases.has_seen_reuse() => STUB,
             _ => Frame::UNKNOWN,
         });
         Some(caller)

@@ -107,7 +107,12 @@ impl Roles {
         };
         let (mut innermost, mut is_past_wait) = (Origin::Kernel, false);
         let mut callee: Option<&Frame> = None;
-        for &(frame, traits) in stack {
+        let is_dotnet = stack.iter().any(|(frame, _)| frame.kind == FrameKind::DotNet);
+        for &(frame, mut traits) in stack {
+            // A single-file program holds .NET's stripped runtime, which would pass for the user's own code.
+            if is_dotnet && traits.origin == Origin::Own && !frame.has_name() {
+                traits.origin = Origin::Runtime;
+            }
             let by_callee = |callee| rules::role_in_cpython(callee, frame).or(rules::role_in_dotnet(callee, frame));
             let by_callee = callee.filter(|_| !is_past_wait).and_then(by_callee);
             callee = Some(frame);

@@ -309,8 +309,8 @@ pub fn role_in_ruby<'a>(mut stack: impl Iterator<Item = &'a Frame>) -> Option<Ro
     first_match(INNERMOST_IN_RUBY, innermost).or(has_lock.then_some(Stalls(Reason::Gil)))
 }
 
-/// Before .NET 10, `lock` calls straight into a helper of the runtime that has no name. So do a method that another thread
-/// is compiling, and a class that another is initializing.
+/// Where managed code waits in a helper of the runtime that has no name, it is for a lock: that of a method which another thread
+/// is compiling, or of a class which another is initializing.
 pub fn role_in_dotnet(callee: &Frame, caller: &Frame) -> Option<Role> {
     let is_managed = caller.kind == FrameKind::DotNet && caller.file.as_deref() != Some("libcoreclr.so");
     (is_managed && callee.binary.as_ref()?.file_name() == "libcoreclr.so").then_some(Mutex)
