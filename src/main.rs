@@ -3,6 +3,8 @@
 mod cli;
 mod commands;
 mod exit;
+#[cfg(test)]
+mod manual;
 mod output;
 
 use clap::Parser;
