@@ -147,7 +147,7 @@ fn a_thread_that_is_stopped_for_a_collection_waits_for_gc_and_not_for_a_lock() {
 /// Gives the weight of the stacks that could have had a stale name.
 fn assert_no_stale_name(cpu: &Stacks) -> f64 {
     for (caller, foreign) in
-        [("Even", ["odd_", "lasting_"]), ("Odd", ["even_", "lasting_"]), ("Lasting", ["odd_", "n_m"])]
+        [("Even", ["odd_", "lasting_"]), ("Odd", ["even_", "lasting_"]), ("Lasting", ["odd_", "even_method"])]
     {
         let under = having(cpu, &format!("Shop.Churn.{caller};"));
         for name in foreign {
