@@ -1,4 +1,5 @@
-// moved HOW WHAT MILLISECONDS [PAUSE]: moves its own code, says so, spins in it, and sleeps. It can also be a library.
+// moved HOW WHAT MILLISECONDS [PAUSE [FILE]]: moves its own code, waits until FILE exists, spins in that code, and
+// sleeps. It can also be built as a library.
 //
 // HOW is one of the ways in loader.c. WHAT is `text` for the whole segment, `page` for the page that spins, `all` for
 // the segments of constants too, or `foreign` to put other code in place of that page.
@@ -45,7 +46,11 @@ int main(int argc, char **argv) {
   prctl(PR_SET_NAME, name);
   puts("moved");
   fflush(stdout);
+  while (argc > 5 && access(argv[5], F_OK))
+    usleep(100000);
   work(argument(argc, argv, 3, 1000));
+  puts("done");
+  fflush(stdout);
   usleep(argument(argc, argv, 4, 0) * 1000);
   return 0;
 }

@@ -61,16 +61,19 @@ fn code_that_moved_before_the_agent_came_keeps_its_names_and_other_code_gets_non
     needs!("root");
     let (scene, programs) = scene();
     let start = |program, case| {
-        let mut process = scene.shell(&format!("{program} {case} 60000")).start();
+        let mut process = scene.shell(&format!("{program} {case} 50 600000 go")).start();
         process.await_words("moved");
-        process.signal(rustix::process::Signal::STOP);
         process
     };
-    let processes =
+    let mut processes =
         Vec::from_iter(programs.iter().flat_map(|program| cases().into_iter().map(move |case| start(program, case))));
     let pids = Vec::from_iter(processes.iter().map(|process| process.pid().to_string())).join(",");
-    let recorder = scene.start_recording(&format!("-F 999 --signals cpu -d 1500ms -p {pids}"));
-    processes.iter().for_each(|process| process.signal(rustix::process::Signal::CONT));
+    let recorder = scene.start_recording(&format!("-F 999 --signals cpu -p {pids}"));
+    scene.write("go", "");
+    for process in &mut processes {
+        process.await_words("done");
+    }
+    recorder.signal(rustix::process::Signal::INT);
     recorder.wait().ok();
     drop(processes);
     assert_cases(&scene, &programs);
