@@ -2,8 +2,9 @@
 
 use crate::support::{Background, Run, Scene};
 use serde_json::{Value, json};
-use std::process::Command;
+use std::io::{BufRead, BufReader, Read, Write};
 use std::time::{Duration, Instant};
+use std::{net::TcpStream, process::Command};
 
 pub const ENTER: &str = "\u{e007}";
 pub const ESCAPE: &str = "\u{e00c}";
@@ -34,13 +35,18 @@ pub struct Browser {
     _driver: Background,
 }
 
-fn send(method: &str, url: &str, body: &Value) -> Value {
-    let mut curl = Command::new("curl");
-    curl.args(["--silent", "--show-error", "--noproxy", "*", "--max-time", "140", "--request", method, url]);
-    let output =
-        curl.args(["--header", "Content-Type: application/json", "--data", &body.to_string()]).output().unwrap();
-    assert!(output.status.success(), "{url}: {}", String::from_utf8_lossy(&output.stderr));
-    let answer = serde_json::from_slice::<Value>(&output.stdout).unwrap()["value"].take();
+/// A test sends thousands of these, and starting `curl` for each would take most of its time.
+fn post(url: &str, body: &Value) -> Value {
+    let ((address, path), text) = (url.trim_start_matches("http://").split_once('/').unwrap(), body.to_string());
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.set_read_timeout(Some(crate::support::TIMEOUT)).unwrap();
+    let request = format!("POST /{path} HTTP/1.1\r\nHost: {address}\r\nContent-Length: {}\r\n\r\n{text}", text.len());
+    stream.write_all(request.as_bytes()).unwrap();
+    let mut reader = BufReader::new(stream);
+    reader.by_ref().lines().map(Result::unwrap).find(String::is_empty).expect("the end of the headers");
+    // The driver keeps the connection open, so the document's own end is the body's.
+    let mut documents = serde_json::Deserializer::from_reader(reader).into_iter::<Value>();
+    let answer = documents.next().unwrap().unwrap()["value"].take();
     assert!(answer.get("error").is_none(), "{url} {body}: {}", answer["message"]);
     answer
 }
@@ -74,7 +80,7 @@ impl Browser {
             "goog:loggingPrefs": {"browser": "ALL", "performance": "ALL"},
             "goog:chromeOptions": {"args": arguments},
         });
-        let session = send("POST", &url, &json!({"capabilities": {"alwaysMatch": wishes}}));
+        let session = post(&url, &json!({"capabilities": {"alwaysMatch": wishes}}));
         let browser = Self { session: format!("{url}/{}", session["sessionId"].as_str().unwrap()), _driver: driver };
         browser.devtools("Page.addScriptToEvaluateOnNewDocument", json!({"source": WATCH_CANVAS}));
         browser.devtools("Browser.setDownloadBehavior", json!({"behavior": "allow", "downloadPath": scene.path("")}));
@@ -82,7 +88,7 @@ impl Browser {
     }
 
     fn post(&self, path: &str, body: Value) -> Value {
-        send("POST", &format!("{}/{path}", self.session), &body)
+        post(&format!("{}/{path}", self.session), &body)
     }
 
     fn devtools(&self, command: &str, parameters: Value) {
