@@ -45,6 +45,7 @@ export function showGraph(/** @type {Graph | null} */ next) {
     return;
   }
   const { tree } = graph;
+  const isPicked = searched !== state.search && state.search.startsWith('"');
   if (isNew || searched !== state.search) search(tree);
   const wanted = state.zoom ? tree.find(state.zoom) : ROOT;
   const isZoomed = wanted !== zoom;
@@ -53,8 +54,8 @@ export function showGraph(/** @type {Graph | null} */ next) {
   // A taller canvas would keep the rows from shrinking.
   canvas.style.height = "0";
   if (isNew || isZoomed) viewport.scrollTop = (tree.frames.depth[zoom] - 3) * ROW;
-  // A link with a search, such as a finding's, opens on the widest match.
-  if (isNew && zoom === ROOT && matches.length > 0) moveCursor(matches[0]);
+  // A link with a search, or a name picked from a finding or a table, leads to the widest match.
+  if ((isNew || isPicked) && zoom === ROOT && matches.length > 0) moveCursor(matches[0]);
   else moveCursor(isNew || !(tree.holds(zoom, cursor) || tree.holds(cursor, zoom)) ? zoom : cursor, isZoomed);
   if (state.zoom && zoom === ROOT) byId("frame").textContent = "The frame that was zoomed in on isn't in this graph.";
   redraw();

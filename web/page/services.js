@@ -43,8 +43,12 @@ function entry(service, threads) {
   button.ariaPressed = String(service === state.service);
   // The arrows move within the list, so Tab needn't pass through all of it.
   button.tabIndex = service === state.service ? 0 : -1;
-  // A whole name was picked from the last service's profile, and would find nothing in the next.
-  button.onclick = () => update({ service, zoom: "", ...(state.search.startsWith('"') ? { search: "" } : {}) });
+  button.onclick = () => {
+    // Its findings are at the top.
+    if (count) scrollTo({ top: 0 });
+    // A whole name was picked from the last service's profile, and would find nothing in the next.
+    update({ service, zoom: "", ...(state.search.startsWith('"') ? { search: "" } : {}) });
+  };
   return make("li", "", button);
 }
 

@@ -241,18 +241,13 @@ fn wrong_alerts(prometheus: &Prometheus) -> Vec<String> {
     wrong.into_iter().chain(healthy.map(|service| format!("{service} is healthy, but has an alert"))).collect()
 }
 
-/// Clicks the service on the first screen, and then its finding. Gives what is wrong with what the page shows then.
-fn click_through(
-    browser: &Browser,
-    first_screen: &str,
-    &Fault { service, reason, function, .. }: &Fault,
-) -> Option<String> {
+/// Clicks the service, and then its finding. Gives what is wrong with what the page shows then.
+fn click_through(browser: &Browser, &Fault { service, reason, function, .. }: &Fault) -> Option<String> {
     let is_in_sight = |css: &str| {
         browser.settle();
         let bottom = format!("$({css:?})?.checkVisibility() && $({css:?}).getBoundingClientRect().bottom");
         browser.value(&bottom).as_f64().is_some_and(|bottom| bottom <= 801.0)
     };
-    browser.follow(first_screen);
     browser.choose(&format!("#services [value={service}]"));
     let subject = if reason == "errors" { "ECONNREFUSED" } else { function };
     let finding = format!("#finding-list [href*='search=%22{subject}%22']");
@@ -270,9 +265,20 @@ fn hidden_on_the_page(scene: &Scene, agent: &Agent, shifts: &[[f64; 2]]) -> Vec<
     let browser = Browser::start(scene);
     browser.resize([1280, 800]);
     browser.open(&agent.url);
-    let links: Vec<_> = shifts.iter().map(|&[from, to]| browser.fragment_of([from + 2.0, to - 5.0])).collect();
-    let check = |fault: &Fault| click_through(&browser, fault.shift.map_or("", |(nth, _)| &links[nth]), fault);
-    FAULTS.iter().filter_map(check).collect()
+    let (start, mut hidden) = (unix_seconds(), Vec::new());
+    for shift in [None].into_iter().chain((0..SHIFTS).map(Some)) {
+        browser.follow(
+            &shift.map_or(String::new(), |nth| browser.fragment_of([shifts[nth][0] + 2.0, shifts[nth][1] - 5.0])),
+        );
+        // The list stays on every screen, so going back to the first for each fault would only take longer.
+        let listed = browser.sees("#services", "");
+        for fault in FAULTS.iter().filter(|fault| fault.shift.map(|(its, _)| its) == shift) {
+            assert!(listed.lines().any(|line| line == fault.service), "the first screen lacks {}", fault.service);
+            hidden.extend(click_through(&browser, fault));
+        }
+    }
+    println!("the page's clicks took {:.1} s", unix_seconds() - start);
+    hidden
 }
 
 #[test]
@@ -319,7 +325,7 @@ fn check_shop(has_storm: bool) {
     let hung = site
         .scene
         .report(&format!(r#"{} --from -5s --type offcpu --selector 'service=~"[cp].*hung",idle="false"'"#, agent.url));
-    assert!(hung.under("fetch_rates") > 45.0 * SECOND, "{hung:?}");
+    wrong.extend((hung.under("fetch_rates") <= 45.0 * SECOND).then(|| format!("hung waits count as idle: {hung:?}")));
     wrong.extend(hidden_on_the_page(&site.scene, &agent, &shifts));
     // Only time slices then see its short bursts, and can miss them all.
     if has_storm && agent.process.stderr().contains(NO_FENTRY) {
