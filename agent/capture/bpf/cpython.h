@@ -126,12 +126,11 @@ GLOBAL __u64 python_note(struct Notes *notes, struct Python *python, __u64 frame
   return python_field(frame, python->frame_previous);
 }
 
-// The search runs in batches, since the verifier follows each turn of a loop but each function only once.
-enum { PYTHON_BATCH = 32, PYTHON_SEARCH_BATCHES = PYTHON_MAX_STATES / PYTHON_BATCH };
+enum { PYTHON_SEARCH_BATCHES = PYTHON_MAX_STATES / STEPS_PER_BATCH };
 
 GLOBAL int python_search_batch(struct Python *python, struct python_search *at, __u64 tls) {
 #pragma clang loop unroll(disable)
-  for (__u32 turn = 0; turn < PYTHON_BATCH; turn++)
+  for (__u32 turn = 0; turn < STEPS_PER_BATCH; turn++)
     if (python_search_on(python, at, tls))
       return 1;
   return 0;
@@ -152,6 +151,14 @@ GLOBAL __u64 python_find(struct subject_of_notes *subject, struct Python *python
   return python_frame(python, subject->state, subject->tls);
 }
 
+// Gives the frame after a batch of them, or 0.
+GLOBAL __u64 python_notes(struct Notes *notes, struct Python *python, __u64 frame) {
+#pragma clang loop unroll(disable)
+  for (__u32 turn = 0; turn < STEPS_PER_BATCH && frame; turn++)
+    frame = python_note(notes, python, frame);
+  return frame;
+}
+
 GLOBAL int note_cpython(struct Notes *notes, struct subject_of_notes *subject) {
   struct Python *python = settings.read_user_memory && notes && subject ? begin_notes(notes, RUNTIME_CPYTHON) : 0;
   if (!python)
@@ -164,8 +171,8 @@ GLOBAL int note_cpython(struct Notes *notes, struct subject_of_notes *subject) {
   head->cframe = python->thread_cframe ? python_field(subject->state, python->thread_cframe) : 0;
   notes->count = PYTHON_HEAD_WORDS;
 #pragma clang loop unroll(disable)
-  for (__u32 turn = 0; turn <= (NOTE_WORDS - PYTHON_HEAD_WORDS) / 2 && frame; turn++)
-    frame = python_note(notes, python, frame);
+  for (__u32 turn = 0; turn < STEPS_PER_BATCH && frame; turn++)
+    frame = python_notes(notes, python, frame);
   return 1;
 }
 

@@ -34,9 +34,6 @@ INLINE struct Snapshot *reserve_and_copy(struct Stacks *stacks, struct subject_o
   // Read back from the record, where the verifier doesn't follow them, and so walks the loop only once.
   volatile struct Extent *extents = snapshot->context.stacks.extents;
   char *copy = (char *)(snapshot + 1);
-  snapshot->has_notes = 0;
-  if (class_pages > NOTE_PAGES)
-    snapshot->has_notes = take_notes((struct Notes *)(copy + (class_pages - NOTE_PAGES) * STACK_PAGE), noted);
 #pragma clang loop unroll(disable)
   for (__u64 page = 0; page < class_pages && page < MAX_SNAPSHOT_PAGES; page++) {
     __u64 first = extents[0].pages, at = page;
@@ -51,6 +48,10 @@ INLINE struct Snapshot *reserve_and_copy(struct Stacks *stacks, struct subject_o
     __u64 address = base + at * STACK_PAGE;
     snapshot->holes[page] = bpf_probe_read_user(copy + page * STACK_PAGE, STACK_PAGE, (void *)address);
   }
+  // After the loop, which the verifier would otherwise walk once for each runtime.
+  snapshot->has_notes = 0;
+  if (class_pages > NOTE_PAGES)
+    snapshot->has_notes = take_notes((struct Notes *)(copy + (class_pages - NOTE_PAGES) * STACK_PAGE), noted);
   return snapshot;
 }
 
