@@ -95,7 +95,7 @@ fn fpm_has_the_functions_of_short_requests() {
     // Without OPcache, each request's code is freed long before the agent looks.
     let script = "ip link set lo up
         ./servers fpm 8000 -d opcache.enable=0 & ./servers gateway 8000 $PWD/split.php &
-        until curl -sf 'localhost:8000/?mode=plain&seconds=0'; do sleep 0.1; done; sleep 0.3
+        until curl -sf 'localhost:8000/?mode=plain&seconds=0'; do sleep 0.1; done; sleep 1
         curl -sfZ --parallel-max 6 'localhost:8000/[1-24]?mode=plain&seconds=0.05'";
     scene.write("serve.sh", script);
     scene.record("-F 999 --signals cpu", "unshare --net --pid --fork bash serve.sh");
