@@ -115,19 +115,21 @@ impl Module {
         memory.bytes(self.identity.start + u64::from(place.start), place.len().min(text::MAX_NAME))
     }
 
-    /// If `table` is the module's array of each function's present code: the places at which all have their numbers.
-    fn places_of_numbers(&self, memory: &Memory, table: u64) -> Option<Vec<usize>> {
+    /// If `table` is the module's array of each function's present code: how many have some, and the places at which all
+    /// of those have their numbers.
+    fn places_of_numbers(&self, memory: &Memory, table: u64) -> Option<(usize, Vec<usize>)> {
         let functions = self.contents.functions.clone();
         let is_table =
             |count| Some(words_at(memory, table, count)).filter(|all| all.iter().all(|&it| it == 0 || is_pointer(it)));
         let entries =
             is_table(functions.len().min(WITNESSES)).and_then(|_| is_table(functions.len().min(MAX_FUNCTIONS)))?;
-        let mut places = None;
+        let (mut places, mut witnesses) = (None, 0);
         for (function, address) in functions.zip(entries).filter(|entry| entry.1 != 0).take(WITNESSES) {
             let piece = self.read_piece(memory, address)?;
             places.get_or_insert_with(|| Vec::from_iter(1..Piece::NUMBERS)).retain(|&at| piece.numbers[at] == function);
+            witnesses += 1;
         }
-        places.filter(|places| !places.is_empty())
+        Some((witnesses, places.filter(|places| !places.is_empty())?))
     }
 
     /// V8 keeps new code in a vector, and moves it to a map when it next looks an address up.
@@ -159,8 +161,10 @@ impl Module {
             self.listed_at = sojourn_abi::now();
             self.list_new_pieces(memory, &words);
             if self.candidates.len() != 1 {
-                let mut tables = words.iter().filter(|&&word| is_pointer(word));
-                self.candidates = tables.find_map(|&table| self.places_of_numbers(memory, table)).unwrap_or_default();
+                // A vector of new code can look like a table with one function, so the fullest one counts.
+                let pointers = words.iter().filter(|&&word| is_pointer(word));
+                let tables = pointers.filter_map(|&table| self.places_of_numbers(memory, table));
+                self.candidates = tables.max_by_key(|table| table.0).unwrap_or_default().1;
             }
         }
         let in_map = |map: Map| self.read_piece(memory, memory.read(map.at_or_before(memory, address)?.1)?);
