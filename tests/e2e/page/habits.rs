@@ -243,7 +243,11 @@ fn times_can_be_typed_and_zoomed_out_of(visit: &Visit) {
     assert_eq!(browser.value("$('#last').selectedOptions[0].text"), "Fixed time");
     browser.click("#widen");
     assert!(shown_end(browser) > second && browser.url().contains("last=60"));
-    visit.go(&browser.fragment_of([second - 0.1, second])).sees("#timeline-notes", "whole intervals");
+    // The last seconds may lie in the gap, but a stored window can't.
+    let [from, to] = visit.scene.spans_in("data").nth(1).unwrap().map(|nanos| nanos as f64 / SECOND);
+    visit
+        .go(&browser.fragment_of([from + 0.4 * (to - from), from + 0.6 * (to - from)]))
+        .sees("#timeline-notes", "whole intervals");
     browser.fill("#from", "-3s");
     browser.fill("#to", "now");
     browser.press(&[ENTER]);
