@@ -128,10 +128,6 @@ fn webassembly_has_its_functions_names_and_its_place_among_javascript() {
     needs!("root", "unshare", "ip");
     let scene = scene();
     for release in releases("nodejs") {
-        // A known fault: in some processes of this release, all frames stay `[wasm]`.
-        if release.name.ends_with("20") {
-            continue;
-        }
         println!("{}", release.name);
         scene.record("-F 999 --signals cpu,offcpu", &release.contained("node node/wasm.js 1.2"));
         let is_wasm = |stack: &str| stack.contains(";work;") && !stack.contains(";compile");

@@ -139,6 +139,10 @@ impl Module {
             let first = || self.read_piece(memory, memory.read(start)?);
             if is_vector && first().is_some() {
                 let all = words_at(memory, start, (((end - start) / 8) as usize).min(MAX_PIECES));
+                // The table of functions and two of its neighbours can look like a vector, and a long one.
+                if !all.iter().copied().all(is_pointer) {
+                    continue;
+                }
                 memory.read_objects(&all, Piece::BYTES, |_, bytes| {
                     self.pieces
                         .extend(Piece::of(bytes, self.address, self.size_in_code).map(|piece| (piece.start, piece)));
