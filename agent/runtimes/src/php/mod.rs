@@ -98,8 +98,9 @@ impl Runtime for Interpreter {
         Some(notes::take(&self.layout.recipe(self.bias), memory))
     }
 
+    /// On arm64, JIT code moves the stack pointer but keeps the loop's frame pointer, which leads past the loop.
     fn claims(&self, _: u64, is_in_elf: bool) -> bool {
-        !is_in_elf && self.layout.dispatch.is_some()
+        !IS_ARM64 && !is_in_elf && self.layout.dispatch.is_some()
     }
 
     fn unwind(&mut self, sample: &Sample<'_>, from: Cursor) -> Option<Run> {
@@ -108,8 +109,7 @@ impl Runtime for Interpreter {
             let (slot, _) = self.returns.first(sample, from.sp.wrapping_add(size - 8), MAX_STUB_WORDS)?;
             Some(slot.wrapping_sub(size - 8))
         };
-        // On arm64 the return address has no fixed place at the top of a frame.
-        let sp = self.loop_frame_size.filter(|_| !IS_ARM64).and_then(past_stub).unwrap_or(from.sp);
+        let sp = self.loop_frame_size.and_then(past_stub).unwrap_or(from.sp);
         Some(Run { frames: vec![Found::Native(from.pc)], caller: Ok(Cursor { pc, sp, was_interrupted: true, ..from }) })
     }
 
@@ -122,12 +122,14 @@ impl Runtime for Interpreter {
             sample.fell_short.set(true);
             return Vec::new();
         };
-        let loops = Vec::from_iter((0..spots.len()).filter(|&at| self.is_loop(&spots[at])));
+        let is_compiled = |spot: &Spot| !spot.is_in_elf && is_jit(sample, spot.address);
+        let stands_for_loop =
+            |at: usize| IS_ARM64 && is_compiled(&spots[at]) && !spots.get(at + 1).is_some_and(|it| self.is_loop(it));
+        let loops = Vec::from_iter((0..spots.len()).filter(|&at| self.is_loop(&spots[at]) || stands_for_loop(at)));
         // The notes are the whole process's, and an extension may have threads of its own.
         if loops.is_empty() && !sample.is_main_thread {
             return Vec::new();
         }
-        let is_compiled = |spot: &Spot| !spot.is_in_elf && is_jit(sample, spot.address);
         let (mut frames, runs_compiled_code) = (Vec::new(), spots.first().is_some_and(is_compiled));
         for mut frame in notes::read(&noted.words) {
             // Compiled code saves its instruction only before a call.
