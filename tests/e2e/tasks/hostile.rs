@@ -35,7 +35,7 @@ fn more_asyncio_tasks_than_can_be_listed_or_read_in_time_are_marked() {
     needs!("root", "curl", "/usr/bin/python3", prepared("runtimes/python-3.14"));
     let (scene, newest) = (Scene::new(), prepared("runtimes/python-3.14/bin/python3"));
     let targets = ["/usr/bin/python3", newest.to_str().unwrap()].map(|python| {
-        scene.shell(&format!("'{python}' '{}' 170000", workload("python/many_tasks.py").display())).start()
+        scene.shell(&format!("'{python}' '{}' 270000", workload("python/many_tasks.py").display())).start()
     });
     let targets = targets.map(|mut target| {
         target.await_words("ready");
