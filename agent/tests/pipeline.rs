@@ -172,12 +172,13 @@ fn a_stack_sees_the_mappings_of_its_own_time() {
         range: ProcessAddress(at)..ProcessAddress(at + 1),
         offset: FileOffset(0),
         inode: Inode::default(),
-        path: Vec::new(),
+        // Anonymous memory with the same bytes would keep its names.
+        path: b"[vdso]".into(),
     };
     let replaced = Event::Change { time: 2, change: Change::Map { pid: std::process::id(), region } };
     let window =
         pipeline.window([sample(thread(7, "before"), inner), replaced.clone(), sample(thread(7, "after"), inner)]);
-    assert_eq!(folded(&window, ProfileKind::Cpu), lines([("before;outer;inner", 10), ("after;outer;[unknown]", 10)]));
+    assert_eq!(folded(&window, ProfileKind::Cpu), lines([("before;outer;inner", 10), ("after;outer;[vdso]+0x0", 10)]));
     // After lost records, the process is read again.
     let window = pipeline.window([Event::Change { time: 3, change: Change::Gap }, sample(thread(7, "main"), inner)]);
     assert_eq!(folded(&window, ProfileKind::Cpu), lines([("main;outer;inner", 10)]));

@@ -4,6 +4,7 @@ use crate::support::*;
 use rustix::process::Signal;
 
 #[test]
+#[ignore = "it is long, and needs the machine to itself: make test-soak"]
 fn five_thousand_short_lived_containers_leave_neither_series_nor_memory_behind() {
     needs!("root", "curl");
     let (scene, cgroups) = (Scene::with(&["tenants"]), Cgroups::new());
@@ -20,7 +21,7 @@ fn five_thousand_short_lived_containers_leave_neither_series_nor_memory_behind()
         let at_peak = agent.metrics();
         await_that("their series expire", || {
             std::thread::sleep(std::time::Duration::from_secs(1));
-            !["container_id", "tenants", "[overflow]"].iter().any(|word| agent.metrics().0.contains(word))
+            !["container_id", "tenants", "\"[overflow]\""].iter().any(|word| agent.metrics().0.contains(word))
         });
         agent.await_window();
         (at_peak, agent.metrics().sum("sojourn_agent_series", ""), agent.process.anonymous_kib() as f64 / 1024.0)

@@ -5,7 +5,7 @@ use super::*;
 const HOST: &str = "int Py_BytesMain(int, char **); int main(int n, char **v) { return Py_BytesMain(n, v); }";
 const SCRIPT: &str = "import time
 def spin():
-    while time.process_time() < 0.4: pass
+    while time.process_time() < 1: pass
 def outer(): spin()
 outer()
 time.sleep(0.1)";
