@@ -13,7 +13,6 @@ shared! {
     const PYTHON_TEXT_BYTES: usize = 32;
     /// So many of the innermost frames come with their names, in case their code is gone before the agent looks.
     const PYTHON_SPELLED: usize = 20;
-    const PYTHON_MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
 
     ---
 

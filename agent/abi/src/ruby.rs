@@ -12,7 +12,6 @@ shared! {
     const RUBY_SPELLED: usize = 10;
     /// A fingerprint has so many of the last bytes of a label, and of a path.
     const RUBY_TEXT_BYTES: usize = 32;
-    const RUBY_MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
     /// How many thread-local words are searched for the execution context, and how many blocks for their method.
     const RUBY_MAX_TLS_WORDS: u32 = 64;
     const RUBY_MAX_NESTING: usize = 24;

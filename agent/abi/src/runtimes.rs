@@ -6,6 +6,8 @@ shared! {
     const NOTE_PAGES: usize = 4;
     const NOTE_WORDS: usize = NOTE_PAGES * super::STACK_PAGE / 8 - 2;
     const RECIPE_WORDS: usize = 30;
+    /// For the fingerprints in notes.
+    const PRINT_MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
     const RUNTIME_CPYTHON: u64 = 1;
     const RUNTIME_V8: u64 = 2;
     const RUNTIME_PHP: u64 = 3;
@@ -38,4 +40,10 @@ impl Recipe {
         bytemuck::bytes_of_mut(&mut recipe.body)[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&body));
         recipe
     }
+}
+
+/// Adds a word to a fingerprint, as `mix_print` of `bpf/notes.h` does.
+pub fn mix(print: u64, word: u64) -> u64 {
+    let print = (print ^ word).wrapping_mul(PRINT_MIXER);
+    print ^ print >> 32
 }

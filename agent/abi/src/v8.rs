@@ -15,7 +15,6 @@ shared! {
     const V8_MAX_INLINED: u64 = 128;
     /// How far before an instruction its code's start is looked for.
     const V8_MAX_CODE: u64 = 256 << 10;
-    const V8_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
     /// The rest is the same in all releases that we know. The heap is made of chunks of this size and alignment.
     const V8_CHUNK: u64 = 256 << 10;

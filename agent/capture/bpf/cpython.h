@@ -48,11 +48,6 @@ GLOBAL int python_search_on(struct Python *python, struct python_search *at, __u
   return python_frame(python, at->thread, tls) != 0;
 }
 
-INLINE __u64 python_mix(__u64 print, __u64 word) {
-  print = (print ^ word) * PYTHON_MIXER;
-  return print ^ print >> 32;
-}
-
 // By content: a freed code object's successor at its address often has its strings' addresses too.
 GLOBAL __u64 python_mix_text(struct PythonHead *head, __u64 print, struct Python *python, __u64 text) {
   if (!settings.read_user_memory || !head || !python)
@@ -64,9 +59,9 @@ GLOBAL __u64 python_mix_text(struct PythonHead *head, __u64 print, struct Python
   __builtin_memset(head->scratch, 0, sizeof(head->scratch));
   if (text)
     bpf_probe_read_user(head->scratch, size, (void *)(text + python->text_data + length - size));
-  print = python_mix(print, length);
+  print = mix_print(print, length);
   for (__u32 nth = 0; nth < PYTHON_TEXT_BYTES / 8; nth++)
-    print = python_mix(print, head->scratch[nth]);
+    print = mix_print(print, head->scratch[nth]);
   return print;
 }
 
@@ -113,7 +108,7 @@ GLOBAL __u64 python_note(struct Notes *notes, struct Python *python, __u64 frame
       return 0;
     entry[0] |= code;
     entry[1] = (__u32)(python_number(frame + python->frame_instruction, 4) - (python->frame_mark ? code : 0));
-    __u64 print = python_mix(python_number(code + python->code_first_line, 4), python_field(code, python->code_lines));
+    __u64 print = mix_print(python_number(code + python->code_first_line, 4), python_field(code, python->code_lines));
     entry[1] |= python_mix_text(head, python_mix_text(head, print, python, name), python, file) << 32;
     nth = (notes->count - PYTHON_HEAD_WORDS) / 2;
     // Keeps the compiler from testing one value and indexing with another.

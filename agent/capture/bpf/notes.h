@@ -27,6 +27,12 @@ struct {
 
 INLINE struct Recipe *current_recipe(void) { return bpf_task_storage_get(&recipes, current_leader(), 0, 0); }
 
+// The agent's `mix` must get the same result.
+INLINE __u64 mix_print(__u64 print, __u64 word) {
+  print = (print ^ word) * PRINT_MIXER;
+  return print ^ print >> 32;
+}
+
 // Null unless the current process has this runtime.
 INLINE struct Recipe *recipe_of(__u64 runtime) {
   struct Recipe *recipe = current_recipe();

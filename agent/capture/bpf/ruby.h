@@ -26,10 +26,7 @@ enum { RUBY_HEAD_WORDS = sizeof(struct RubyHead) / 8, RUBY_NOTE_ROOM = NOTE_WORD
 
 INLINE struct ruby_work *ruby_work(struct Notes *notes) { return (struct ruby_work *)&notes->words[RUBY_NOTE_ROOM]; }
 
-INLINE void ruby_mix(struct ruby_work *work, __u64 word) {
-  __u64 print = (work->print ^ word) * RUBY_MIXER;
-  work->print = print ^ print >> 32;
-}
+INLINE void ruby_mix(struct ruby_work *work, __u64 word) { work->print = mix_print(work->print, word); }
 
 INLINE __u64 ruby_stack_end(struct ruby_stack *stack) { return stack->start + 8 * stack->size; }
 

@@ -45,11 +45,6 @@ struct {
 
 INLINE struct v8_work *v8_work(struct Notes *notes) { return (struct v8_work *)&notes->words[V8_NOTE_ROOM]; }
 
-INLINE __u64 v8_mix(__u64 print, __u64 word) {
-  print = (print ^ word) * V8_MULTIPLIER;
-  return print ^ (print >> 32);
-}
-
 INLINE bool v8_is_object(__u64 word) { return (word & 7) == 1 && !(word >> USER_ADDRESS_BITS); }
 
 INLINE __u64 v8_field(struct v8_work *work, __u64 object, __u64 offset) {
@@ -76,7 +71,7 @@ GLOBAL __u64 v8_text_print(struct v8_work *work, __u64 string) {
   __u64 bytes = type & 8 ? length : 2 * length;
   if (type >= 128 || (type & 7) || bpf_probe_read_user(work->words, 16, (void *)(string - 1 + bytes)))
     return length;
-  return v8_mix(v8_mix(length, work->words[0]), work->words[1]);
+  return mix_print(mix_print(length, work->words[0]), work->words[1]);
 }
 
 // A string that is made of others stays whole when those have died, so their fingerprints stand for it.
@@ -88,10 +83,10 @@ INLINE void v8_mix_in_name(struct v8_work *work) {
     work->name = work->words[2];
     __u64 second = (type & 7) == 1 ? v8_text_print(work, work->words[3]) : 0;
     if (second)
-      work->script_print = v8_mix(work->script_print, second);
+      work->script_print = mix_print(work->script_print, second);
   }
   __u64 first = v8_text_print(work, work->name);
-  work->script_print = v8_mix(work->script_print, first) | 1;
+  work->script_print = mix_print(work->script_print, first) | 1;
 }
 
 INLINE __u64 v8_script_print(struct v8_work *work, __u64 script) {
@@ -104,7 +99,7 @@ INLINE __u64 v8_script_print(struct v8_work *work, __u64 script) {
   work->script = script;
   work->name = work->words[V8_SCRIPT_NAME / 8];
   __u64 source = v8_text_print(work, work->words[V8_SCRIPT_SOURCE / 8]);
-  work->script_print = v8_mix(v8_mix(0, work->words[V8_SCRIPT_ID / 8]), source);
+  work->script_print = mix_print(mix_print(0, work->words[V8_SCRIPT_ID / 8]), source);
   v8_mix_in_name(work);
   return work->script_print;
 }
@@ -140,7 +135,7 @@ GLOBAL __u64 v8_function_print(struct v8_work *work, __u64 holder, __u64 offset)
   if (v8_type(work, work->words[0]) != work->v8.shared_type)
     return 0;
   __u64 print = v8_script_print(work, script);
-  return print ? v8_mix(v8_mix(print, work->number), v8_name_print(work, work->scope)) | 2 : 1;
+  return print ? mix_print(mix_print(print, work->number), v8_name_print(work, work->scope)) | 2 : 1;
 }
 
 // A chunk begins with its flags or its size, and a pointer follows. No machine code looks like that.
@@ -213,8 +208,8 @@ GLOBAL int v8_recall_code(struct v8_work *work) {
   if (!settings.read_user_memory || !work)
     return 1;
   __u64 deopt = v8_field(work, work->code, work->v8.code_deopt), id = v8_field(work, deopt, work->v8.deopt_id);
-  work->code_print = v8_mix(v8_mix(work->note.print, work->code_start), id);
-  work->memo_key = v8_mix(v8_mix(bpf_ktime_get_ns() >> V8_MEMO_SHIFT, work->recipe << 32), work->code_print);
+  work->code_print = mix_print(mix_print(work->note.print, work->code_start), id);
+  work->memo_key = mix_print(mix_print(bpf_ktime_get_ns() >> V8_MEMO_SHIFT, work->recipe << 32), work->code_print);
   struct v8_memo *memo = v8_memo(work);
   __u64 known = memo ? memo->print : 0;
   if (memo && memo->check == (work->memo_key ^ known)) {
@@ -240,7 +235,7 @@ GLOBAL __u32 v8_code_print(struct v8_work *work) {
     if (at >= work->inlined)
       break;
     __u64 print = v8_function_print(work, work->literals, V8_ARRAY_DATA + 8 * at);
-    work->code_print = v8_mix(work->code_print, print);
+    work->code_print = mix_print(work->code_print, print);
   }
   struct v8_memo *memo = v8_memo(work);
   if (memo)

@@ -3,7 +3,7 @@
 use crate::{Splice, Spot};
 use sojourn_binary::Elf;
 use sojourn_machine::{Flow, instructions};
-use sojourn_model::{Frame, FrameKind, SharedFrame};
+use sojourn_model::{Frame, FrameKind, SharedFrame, UserStack};
 use sojourn_symbols::exported::Symbol;
 use std::ops::Range;
 
@@ -11,6 +11,10 @@ const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 
 pub fn marker(name: &str) -> SharedFrame {
     Frame::named(name, FrameKind::User).into()
+}
+
+pub fn has_notes(stack: &UserStack<'_>) -> bool {
+    stack.notes.as_ref().is_some_and(|notes| !notes.words.is_empty())
 }
 
 pub fn code_of(elf: &Elf, function: Symbol) -> Option<Vec<u8>> {

@@ -44,13 +44,7 @@ fn each_release_shows_its_split_its_lines_and_its_sleep() {
         let slept = scene.off_cpu(r#"reason!="runqueue""#).under("<module>;main;rest;*;do_syscall_64_[k]");
         assert_near("the sleep", slept, 0.3 * SECOND, 0.5);
 
-        let source = scene.read("split.py");
-        let top = scene.run("go tool pprof -top -cum -lines -symbolize=none sojourn.data/cpu.pb.gz").ok().stdout;
-        for function in ["work", "heavy", "spin"] {
-            let line = 1 + source.lines().position(|line| line.ends_with(&format!("# in {function}"))).unwrap();
-            let first = top.lines().find(|row| row.contains(&format!(" {function} "))).unwrap();
-            assert!(first.ends_with(&format!("split.py:{line}")), "{function} is at line {line}\n{top}");
-        }
+        assert_lines(&scene, "split.py", &["work", "heavy", "spin"].map(|function| (function, function)));
         assert!(status_of(&scene, "cpython").starts_with("CPython 3."));
     }
 }

@@ -92,7 +92,8 @@ fn assert_memory_levels_off(scene: &Scene, release: &Release, program: &Backgrou
 fn assert_lines(scene: &Scene, source: &str, functions: &[(&str, &str)]) {
     let top = scene.run("go tool pprof -top -cum -lines -symbolize=none sojourn.data/cpu.pb.gz").ok().stdout;
     for (function, mark) in functions {
-        let line = 1 + scene.read(source).lines().position(|line| line.ends_with(&format!(" in {mark}"))).unwrap();
+        let is_marked = |line: &str| ["#", "//"].iter().any(|sign| line.ends_with(&format!("{sign} in {mark}")));
+        let line = 1 + scene.read(source).lines().position(is_marked).unwrap();
         let first = top.lines().find(|row| row.contains(&format!(" {function} "))).unwrap();
         assert!(first.ends_with(&format!("{source}:{line}")), "{function} is at line {line}\n{top}");
     }

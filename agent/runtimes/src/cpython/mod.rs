@@ -114,7 +114,7 @@ impl Runtime for Interpreter {
     }
 
     fn weaves(&self, stack: &UserStack<'_>, spots: &[Spot]) -> bool {
-        stack.notes.as_ref().is_some_and(|notes| !notes.words.is_empty()) || spots.iter().any(|it| self.is_loop(it))
+        weave::has_notes(stack) || spots.iter().any(|it| self.is_loop(it))
     }
 
     fn weave(&mut self, sample: &Sample<'_>, spots: &[Spot]) -> Vec<Splice> {

@@ -1,10 +1,9 @@
 //! What is noted of a thread's frames. For one that runs, `bpf/cpython.h` does what `take` does here.
 
 use sojourn_abi::cpython::{
-    PYTHON_MARK_SHIFT, PYTHON_MAX_STATES, PYTHON_MIXER, PYTHON_OWNED_BY_LOOP, PYTHON_TEXT_BYTES, Python, PythonHead,
-    PythonSpelling,
+    PYTHON_MARK_SHIFT, PYTHON_MAX_STATES, PYTHON_OWNED_BY_LOOP, PYTHON_TEXT_BYTES, Python, PythonHead, PythonSpelling,
 };
-use sojourn_abi::runtimes::NOTE_WORDS;
+use sojourn_abi::runtimes::{NOTE_WORDS, mix};
 use sojourn_model::{Frame, FrameKind};
 use sojourn_process::Memory;
 
@@ -58,11 +57,6 @@ pub fn read(words: &[u64]) -> Option<(u64, impl Iterator<Item = Note<'_>>)> {
         }),
     };
     Some((head.cframe, frames.as_chunks().0.iter().enumerate().map(note)))
-}
-
-fn mix(print: u64, word: u64) -> u64 {
-    let print = (print ^ word).wrapping_mul(PYTHON_MIXER);
-    print ^ print >> 32
 }
 
 /// Each text comes as its length, and its last bytes as they would lie if it were ASCII.

@@ -2,7 +2,7 @@
 
 use super::objects::Objects;
 use sojourn_abi::ruby::*;
-use sojourn_abi::runtimes::NOTE_WORDS;
+use sojourn_abi::runtimes::{NOTE_WORDS, mix};
 use sojourn_process::Memory;
 use sojourn_spans::tls;
 
@@ -30,11 +30,6 @@ pub fn has(frame: &RubyFrame, flag: u64) -> bool {
 /// 0 for a method in C.
 pub fn body_of(frame: &RubyFrame) -> u64 {
     frame.code & ((1 << RUBY_FLAGS_SHIFT) - 1)
-}
-
-fn mix(print: u64, word: u64) -> u64 {
-    let print = (print ^ word).wrapping_mul(RUBY_MIXER);
-    print ^ print >> 32
 }
 
 fn mix_text(objects: Objects<'_>, print: u64, string: u64) -> Option<u64> {

@@ -5,6 +5,7 @@
 
 use super::heap::{CONCATENATED, FORM, Heap, INDIRECT, ONE_BYTE, SEQUENTIAL, STRING_TYPES_END, is_object};
 use super::layout::{CONTEXT, FUNCTION};
+use sojourn_abi::runtimes::mix;
 use sojourn_abi::v8::*;
 use sojourn_machine::v8::CODE_ALIGNMENT;
 use sojourn_model::UserStack;
@@ -14,11 +15,6 @@ const MAX_FRAME: u64 = 1 << 20;
 const MAX_SLEEPER_NOTES: usize = 1024;
 /// The fingerprint of a function without a script.
 const SCRIPTLESS: u64 = 1;
-
-fn mix(print: u64, word: u64) -> u64 {
-    let print = (print ^ word).wrapping_mul(V8_MULTIPLIER);
-    print ^ (print >> 32)
-}
 
 /// What a `SharedFunctionInfo` leads to.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
