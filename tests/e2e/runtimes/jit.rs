@@ -32,3 +32,24 @@ fn a_map_of_another_user_or_beyond_a_link_is_not_read() {
     }
     assert!(scene.read("elsewhere").contains("first [made]"));
 }
+
+/// Its map describes code that the agent also names by itself.
+#[test]
+fn nodes_own_map_names_its_webassembly() {
+    needs!("root", "unshare", "ip");
+    let Some(release) = releases("nodejs").pop() else { return };
+    let scene = Scene::new();
+    // (func $countdown (param i32) (loop (br_if 0 (local.tee 0 (i32.sub (local.get 0) (i32.const 1))))))
+    let module = "0061736d0100000001050160017f0003020100070501016600000a10010e000340200041016b22000d000b0b\
+        0013046e616d65010c010009636f756e74646f776e";
+    let script = format!(
+        "const {{ f }} = new WebAssembly.Instance(new WebAssembly.Module(Buffer.from('{module}', 'hex'))).exports;
+         while (process.cpuUsage().user < 1.5e6) f(1e7);"
+    );
+    scene.write("wasm.js", script);
+    let command = release.contained("node --perf-basic-prof wasm.js");
+    scene.run(&format!("sojourn record -F 499 --signals cpu -- {command}")).ok();
+    let stacks = scene.cpu();
+    let named = stacks.0.iter().filter(|(stack, _)| stack.contains("countdown")).map(|line| line.1).sum::<f64>();
+    assert!(named > 0.6 * stacks.total(), "{stacks:?}");
+}
