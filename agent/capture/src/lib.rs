@@ -6,6 +6,7 @@
 mod activity;
 mod arch;
 mod bpf;
+mod btf;
 mod cpus;
 mod event;
 mod eventfd;

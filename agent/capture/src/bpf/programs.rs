@@ -2,16 +2,17 @@
 
 use super::verify::{self, Hook};
 use super::{Error, histograms};
-use crate::{Options, Target, abi, host, syscalls};
+use crate::{Options, Target, abi, btf::Types, host, syscalls};
 use aya::maps::{HashMap, Map};
 use aya::programs::tp_btf::BtfTracePointLink;
 use aya::programs::{BtfTracePoint, FEntry, FExit, Iter, KProbe, PerfEvent, RawTracePoint, TracePoint};
 use aya::programs::{Program, ProgramError};
-use aya::{Btf, Ebpf, EbpfLoader, Endianness, RawTracePointRunOptions, TestRun};
+use aya::{Btf, BtfError, Ebpf, EbpfLoader, Endianness, RawTracePointRunOptions, TestRun};
+use object::{Object, ObjectSection};
 use sojourn_model::Signal;
-use std::fs;
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::{fs, thread};
 
 /// The compiled programs.
 pub const OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/sojourn.bpf.o"));
@@ -106,21 +107,32 @@ fn settings(options: &Options, support: HostSupport) -> io::Result<(abi::Setting
     Ok((settings, roots))
 }
 
-/// The larger of those that `options` will have loaded.
+/// The larger of those that `options` will have loaded. Those that take stacks take by far the longest to verify. They
+/// come first, so that no thread is still at one when the others are done.
 fn likely_hooks(options: &Options, support: HostSupport) -> Vec<Hook> {
     let [cpu, waits, calls, _, memory] = Signal::ALL.map(|signal| options.signals.contains(signal));
     let all = [
-        (true, &[VISIT][..]),
-        (true, LIFECYCLE),
-        (cpu && support.read_user_memory, &[SAMPLE]),
-        (waits || options.slices_calls(), SCHEDULER),
         (waits || options.slices_calls(), RESUME),
         (waits, WAKEUPS),
         (calls, SYSCALLS),
-        (memory, GROWTH),
         (options.slices_calls(), &CONNECT),
+        (cpu && support.read_user_memory, &[SAMPLE]),
+        (memory, GROWTH),
+        (true, &[VISIT]),
+        (waits || options.slices_calls(), SCHEDULER),
+        (true, LIFECYCLE),
     ];
     all.into_iter().filter(|(is_wanted, _)| *is_wanted).flat_map(|(_, hooks)| hooks).copied().collect()
+}
+
+/// As much of the kernel's BTF as relocating the programs takes.
+pub fn types_to_relocate() -> Result<Btf, Error> {
+    let path = host::BTF_PATH;
+    let kernel = fs::read(path).map_err(|error| BtfError::FileError { path: path.into(), error })?;
+    let own = object::File::parse(OBJECT).ok().and_then(|it| it.section_by_name(".BTF")?.data().ok());
+    let own = own.and_then(|bytes| Types::parse(bytes.into())).ok_or(Error::Missing("BTF"))?;
+    let subset = Types::parse(kernel).and_then(|kernel| kernel.subset_for(&own)).ok_or(BtfError::InvalidTypeInfo)?;
+    Ok(Btf::parse(&subset, Endianness::default())?)
 }
 
 impl Programs {
@@ -131,12 +143,13 @@ impl Programs {
         let probes = options.probes.specs.len();
         let for_probes = |entries: usize| if probes > 0 { entries as u32 } else { 1 };
         // The loader reads the kernel's BTF for itself, and won't lend it. For the least peak of memory, ours is read
-        // after that is gone and before there are maps.
+        // after that is gone.
         let mut loader = EbpfLoader::new();
         loader.btf(None);
-        let btf = Btf::parse_file(host::BTF_PATH, Endianness::default())?;
+        let to_relocate = types_to_relocate()?;
+        let read_btf = thread::Builder::new().spawn(|| Btf::parse_file(host::BTF_PATH, Endianness::default()))?;
         let mut object = loader
-            .btf(Some(&btf))
+            .btf(Some(&to_relocate))
             .allow_unsupported_maps()
             .override_global("settings", bytemuck::bytes_of(&settings), true)
             .map_max_entries("records", support.ring_bytes)
@@ -148,6 +161,7 @@ impl Programs {
             .map_max_entries("probe_tallies", for_probes(2 * abi::TALLIES))
             .map_max_entries("probe_calls", for_probes(abi::OPEN_CALLS))
             .load(OBJECT)?;
+        let btf = read_btf.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         verify::load_ahead(&mut object, &likely_hooks(options, support), &btf);
         let mut programs = Self { object, btf: Some(btf), sets: Default::default() };
 

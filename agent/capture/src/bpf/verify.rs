@@ -3,7 +3,7 @@
 use aya::programs::{Program, ProgramError};
 use aya::{Btf, Ebpf};
 use parking_lot::Mutex;
-use std::thread;
+use std::{collections::HashMap, thread};
 
 /// A program's name, and its tracepoint or what it iterates over.
 pub type Hook = (&'static str, &'static str);
@@ -24,12 +24,11 @@ pub fn load(program: &mut Program, point: &str, btf: &Btf) -> Result<(), Program
     }
 }
 
-/// One that fails stays as it was. Whoever needs it tries again, and so learns why.
+/// Starts them in this order. One that fails stays as it was. Whoever needs it tries again, and so learns why.
 pub fn load_ahead(object: &mut Ebpf, hooks: &[Hook], btf: &Btf) {
-    let point_of = |name: &str| hooks.iter().find(|hook| hook.0 == name).map(|hook| hook.1);
-    let wanted: Vec<_> = object.programs_mut().filter_map(|(name, program)| Some((program, point_of(name)?))).collect();
-    let wanted = Mutex::new(wanted);
-    let next = || wanted.lock().pop();
+    let mut programs: HashMap<_, _> = object.programs_mut().collect();
+    let wanted = Mutex::new(hooks.iter().filter_map(|&(name, point)| Some((programs.remove(name)?, point))));
+    let next = || wanted.lock().next();
     let work = || std::iter::from_fn(next).for_each(|(program, point)| drop(load(program, point, btf)));
     thread::scope(|scope| {
         for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {

@@ -1,51 +1,12 @@
-//! The kernel's functions and their parameters, from its BTF. aya reads that too, but keeps the types to itself.
+//! The kernel's functions and their parameters, from its BTF.
 
 use super::fields::{Argument, Location};
 use super::registers::Convention;
+use crate::btf::*;
 use sojourn_config::probes::{Field, KernelMeans, Type};
-use sojourn_model::text;
 
-const MAGIC: u32 = 0xeb9f;
-const INT: u32 = 1;
-const POINTER: u32 = 2;
-const ARRAY: u32 = 3;
-const STRUCT: u32 = 4;
-const UNION: u32 = 5;
-const ENUM: u32 = 6;
-const FORWARD: u32 = 7;
-const TYPEDEF: u32 = 8;
-const VOLATILE: u32 = 9;
-const CONST: u32 = 10;
-const RESTRICT: u32 = 11;
-const FUNCTION: u32 = 12;
-const PROTOTYPE: u32 = 13;
-const VARIABLE: u32 = 14;
-const SECTION: u32 = 15;
-const FLOAT: u32 = 16;
-const DECLARATION_TAG: u32 = 17;
-const TYPE_TAG: u32 = 18;
-const ENUM64: u32 = 19;
 /// No real type is wrapped in more.
 const MAX_LINKS: usize = 16;
-
-#[derive(Clone, Copy)]
-struct Entry {
-    name: u32,
-    kind: u32,
-    members: usize,
-    flag: bool,
-    /// Its size, or the type that it refers to.
-    link: u32,
-    /// Where what follows it begins.
-    rest: usize,
-}
-
-pub struct Types {
-    bytes: Vec<u8>,
-    strings: usize,
-    /// The first has the id 1.
-    entries: Vec<Entry>,
-}
 
 /// What a function takes, and what it gives.
 pub struct Signature {
@@ -54,49 +15,12 @@ pub struct Signature {
 }
 
 impl Types {
-    pub fn read() -> Option<Self> {
-        Self::parse(std::fs::read(crate::host::BTF_PATH).ok()?)
-    }
-
-    fn word(&self, at: usize) -> Option<u32> {
-        self.bytes.get(at..)?.first_chunk().copied().map(u32::from_ne_bytes)
-    }
-
-    fn parse(bytes: Vec<u8>) -> Option<Self> {
-        let mut types = Self { bytes, strings: 0, entries: Vec::new() };
-        types.word(0).filter(|word| word & 0xffff == MAGIC)?;
-        let [header, start, length, strings] = [4, 8, 12, 16].map(|at| types.word(at).unwrap_or(0) as usize);
-        types.strings = header + strings;
-        let mut at = header + start;
-        while at < header + start + length {
-            let (name, info, link) = (types.word(at)?, types.word(at + 4)?, types.word(at + 8)?);
-            let (kind, members) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
-            types.entries.push(Entry { name, kind, members, flag: info >> 31 != 0, link, rest: at + 12 });
-            at += 12;
-            at += match kind {
-                INT | VARIABLE | DECLARATION_TAG => 4,
-                ARRAY => 12,
-                STRUCT | UNION | SECTION | ENUM64 => 12 * members,
-                ENUM | PROTOTYPE => 8 * members,
-                POINTER | FORWARD..=FUNCTION | FLOAT | TYPE_TAG => 0,
-                // Its length is unknown, so the types after it are too.
-                _ => break,
-            };
-        }
-        Some(types)
-    }
-
-    fn text(&self, offset: u32) -> &str {
-        let bytes = self.bytes.get(self.strings + offset as usize..).unwrap_or_default();
-        str::from_utf8(text::until_nul(bytes)).unwrap_or_default()
-    }
-
     /// The type of this id, and each that it wraps or points to.
     fn chain(&self, id: u32) -> impl Iterator<Item = Entry> {
-        let entry = |id: u32| self.entries.get((id as usize).checked_sub(1)?).copied();
-        let inner =
-            move |it: &Entry| matches!(it.kind, POINTER | TYPEDEF..=RESTRICT | TYPE_TAG).then(|| entry(it.link))?;
-        std::iter::successors(entry(id), inner).take(MAX_LINKS)
+        let inner = move |it: &Entry| {
+            matches!(it.kind, POINTER | TYPEDEF..=RESTRICT | TYPE_TAG).then(|| self.entry(it.link))?
+        };
+        std::iter::successors(self.entry(id), inner).take(MAX_LINKS)
     }
 
     fn declaration(&self, id: u32) -> String {
@@ -147,8 +71,7 @@ impl Types {
 
     pub fn prototype_of(&self, function: &str) -> Option<u32> {
         let name = [function.as_bytes(), &[0]].concat();
-        let is_it =
-            |it: &&Entry| self.bytes.get(self.strings + it.name as usize..).is_some_and(|it| it.starts_with(&name));
+        let is_it = |it: &&Entry| self.strings().get(it.name as usize..).is_some_and(|it| it.starts_with(&name));
         self.entries.iter().filter(|entry| entry.kind == FUNCTION).find(is_it).map(|entry| entry.link)
     }
 

@@ -1,10 +1,11 @@
 //! Turns a spec of a tracepoint or of a kernel function into the hooks that serve it.
 
-use super::btf::{Signature, Types};
+use super::btf::Signature;
 use super::registers::Convention;
 use super::tracepoints::Tracepoints;
 use super::{Argument, Frame, Hook, Plan, Side};
 use crate::bpf::{Error, Programs};
+use crate::btf::Types;
 use crate::host::Host;
 use aya::programs::ProgramError;
 use sojourn_config::probes::{KernelMeans, Point, Spec};

@@ -11,8 +11,9 @@ mod registers;
 mod tables;
 mod tracepoints;
 
+pub use crate::btf::Types;
 pub use attach::{Attacher, Attachment};
-pub use btf::{Signature, Types};
+pub use btf::Signature;
 pub use fields::{Argument, Location};
 pub use kernel::{Functions, is_hazardous, unknown_signature};
 pub use registers::{Convention, marker_arguments};
