@@ -364,6 +364,8 @@ shared! {
         probe_tid: u64,
         /// The iterator claims open waits that are at least this long, or none if this is the largest time.
         claim_ns: u64,
+        /// So many younger waits that look like a lock's may still be claimed.
+        lock_claims: u64,
         /// From our clock to the scheduler's. The iterator finds it anew when the agent asks for that.
         clock_offset_ns: u64,
         wants_clock_offset: u64,

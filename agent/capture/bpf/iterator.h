@@ -11,6 +11,7 @@ enum {
   MAX_ANCESTORS = 128,
   // A fast wait ends without looking for a claim.
   SHORTEST_CLAIM_NS = 2 * SLOW_WAIT_NS,
+  SHORTEST_LOCK_CLAIM_NS = 50 * SLOW_WAIT_NS,
 };
 
 struct {
@@ -119,8 +120,16 @@ INLINE bool claim(struct thread *thread, __u64 since, __u64 now) {
   return __sync_val_compare_and_swap(&thread->unclaimed_since_ns, unclaimed, now) == unclaimed;
 }
 
-INLINE void report_open_phase(struct output *output, struct task_struct *task, struct thread *thread, __u64 claim_ns,
-                              __u64 now) {
+// A condition variable's futex can look like a lock's. Without its stack, an idle worker would count as contention.
+INLINE bool needs_stack_early(struct Control *control, __u64 kind, __u64 age) {
+  if (kind != WAIT_LOCK || age < SHORTEST_LOCK_CLAIM_NS || !control->lock_claims)
+    return 0;
+  control->lock_claims--;
+  return 1;
+}
+
+INLINE void report_open_phase(struct output *output, struct task_struct *task, struct thread *thread,
+                              struct Control *control, __u64 now) {
   COMPILER_BARRIER();
   __u32 phase = thread->phase;
   COMPILER_BARRIER();
@@ -144,8 +153,9 @@ INLINE void report_open_phase(struct output *output, struct task_struct *task, s
   output->report.open_until_ns = thread->verified_ns = now;
 
   bool begun = thread->unclaimed_since_ns > since;
-  bool is_due = begun || now - since >= greater(claim_ns, SHORTEST_CLAIM_NS);
-  if (claim_ns == ~0ULL || !is_due || is_agent(thread) || !claim(thread, since, now))
+  bool is_due = begun || now - since >= greater(control->claim_ns, SHORTEST_CLAIM_NS) ||
+                needs_stack_early(control, phase - PHASE_WAITING, now - since);
+  if (control->claim_ns == ~0ULL || !is_due || is_agent(thread) || !claim(thread, since, now))
     return;
   output->report.claimed = 1;
   bool has_user = has_user_state(task, thread);
@@ -192,7 +202,7 @@ int sojourn_visit(struct bpf_iter__task *context) {
   fill_report(&output->report, RECORD_TOTALS, task, thread);
   thread->reported_ns = output->report.time_ns;
   if (with_waits)
-    report_open_phase(output, task, thread, control->claim_ns, output->report.time_ns + control->clock_offset_ns);
+    report_open_phase(output, task, thread, control, output->report.time_ns + control->clock_offset_ns);
   if (output->report.claimed)
     bpf_seq_write(context->meta->seq, output, sizeof(*output));
   else

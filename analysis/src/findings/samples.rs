@@ -92,8 +92,12 @@ pub fn of<'a>(profile: &'a Profile, seconds: f64) -> Vec<(&'a str, Sample<'a>)> 
     let sample = |(Stack { labels: its, frames }, value): (&'a Stack, Value)| {
         let (service, name) = (service_of(its), |&id: &FrameId| &*profile.frame(id).name);
         let is_taken = frames.first().map(name).is_some_and(|leaf| matches!(leaf, Frame::STEAL | Frame::INTERRUPT));
+        let has_no_stack =
+            frames.last().map(name).is_some_and(|root| matches!(root, Frame::UNSAMPLED | Frame::UNOBSERVED));
         let state = match Reason::of(its) {
             _ if is_taken || service == Frame::INTERRUPT => return None,
+            // Only a stack tells a lock from a condition variable for sure.
+            Some(Reason::Lock) if has_no_stack => State::Waiting(Reason::Lock, HoldsUp::of(its).min(HoldsUp::Unknown)),
             Some(reason) => State::Waiting(reason, HoldsUp::of(its)),
             None if frames.iter().any(|id| collects[id.index()]) => State::Collecting,
             None => State::Running,

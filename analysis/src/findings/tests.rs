@@ -57,6 +57,21 @@ fn a_pools_holder_is_found_under_the_caller_of_the_function_that_gives_back() {
 }
 
 #[test]
+fn a_futex_without_a_stack_is_no_evidence_of_a_lock_but_a_disk_needs_none() {
+    let time = [
+        ("service_name=pool reason=lock", "[unsampled] [lock]", 0.9),
+        ("service_name=store reason=disk", "[unsampled] [disk]", 0.9),
+    ];
+    assert_eq!(
+        texts(&time, &[]),
+        [
+            "store: 0.90 threads wait for a disk at an unknown place, as their stacks are truncated or lost.",
+            "No findings in pool."
+        ]
+    );
+}
+
+#[test]
 fn work_that_is_spread_thin_is_found_in_its_caller() {
     let stacks = ["a", "b", "c", "d"].map(|name| format!("main serve {name}"));
     let mut time = Vec::from_iter(stacks.iter().map(|stack| ("service_name=shop", &**stack, 0.1)));

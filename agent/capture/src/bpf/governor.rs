@@ -70,6 +70,11 @@ impl Governor {
         self.period.min(USUAL_MAX_PERIOD << step.unwrap_or(CLAIM_STEPS))
     }
 
+    /// How many younger waits for a lock a window claims too.
+    pub fn lock_claims(&self) -> u64 {
+        self.stacks_per_second * self.window_nanos / SECOND / 8
+    }
+
     pub fn note_open_wait(&mut self, age: u64) {
         for (step, count) in self.newly_aged.iter_mut().enumerate() {
             *count += u64::from(age.checked_sub(USUAL_MAX_PERIOD << step).is_some_and(|past| past < self.window_nanos));

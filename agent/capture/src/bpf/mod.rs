@@ -206,6 +206,7 @@ impl Bpf {
     fn iterate(&self, claim_nanos: u64) -> Result<std::fs::File, Error> {
         let output = self.hooks.lock().programs.iterate()?;
         self.control.set(offset_of!(Control, claim_ns), claim_nanos);
+        self.control.set(offset_of!(Control, lock_claims), self.governor.lock_claims());
         self.control.set(offset_of!(Control, wants_clock_offset), 1);
         // Asking for our own CPU time brings this CPU's scheduler clock up to date.
         crate::read_clock(ClockId::ThreadCPUTime);
