@@ -12,6 +12,7 @@ function ask(port, path, pause) {
 for (const load of process.argv.slice(2)) {
   const [target, clients, pause] = load.split(",");
   const [port, path] = target.split("/");
-  for (let i = 0; i < Number(clients); i++) ask(Number(port), path, Number(pause));
+  // Clients in lockstep would all be between two requests at the same moment.
+  for (let i = 0; i < Number(clients); i++) setTimeout(ask, 37 * i, Number(port), path, Number(pause));
 }
 setTimeout(() => process.exit(), 600_000);

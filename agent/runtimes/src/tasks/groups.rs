@@ -7,8 +7,10 @@ use std::{sync::Arc, time::Duration};
 
 /// Past half of these, a new group has no span. Past all, its stack is `[lost]`.
 const MAX_GROUPS: usize = 4096;
-/// So many tasks must have ended in one window, as one may be any task.
+/// So many tasks must have ended at a stack, as one may be any task.
 const LEAST_ENDINGS: u32 = 2;
+/// They are forgotten once none has followed for so long. On a crowded host a window may have one pass, or none.
+const ENDINGS_KEPT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum TaskWait {
@@ -63,6 +65,13 @@ struct Group {
     endings: u32,
 }
 
+/// Of the tasks that ended at one stack before they had waited long.
+#[derive(Default)]
+struct Endings {
+    count: u32,
+    since_last: Duration,
+}
+
 type Key = (u64, TaskWait, Option<Link>, bool);
 
 fn key(waiting: &Waiting, is_long: bool) -> Key {
@@ -74,6 +83,8 @@ pub(super) struct Groups {
     all: Vec<Option<Group>>,
     free: Vec<GroupId>,
     ids: HashMap<Key, GroupId>,
+    /// By the stack's fingerprint.
+    endings: HashMap<u64, Endings>,
     unsampled_nanos: u64,
     bytes: usize,
 }
@@ -134,17 +145,23 @@ impl Groups {
 
     /// Every task has waited for `step` where it is, and so many more that weren't looked at.
     pub fn advance(&mut self, step: Duration, unsampled: usize) {
+        self.endings.values_mut().for_each(|it| it.since_last += step);
         let step = step.as_nanos() as i64;
         self.all.iter_mut().flatten().for_each(|it| it.nanos = it.nanos.saturating_add(step * i64::from(it.count)));
         self.unsampled_nanos = self.unsampled_nanos.saturating_add((step as u64).saturating_mul(unsampled as u64));
     }
 
+    fn remember_endings(&mut self) {
+        let is_full = self.endings.len() >= MAX_GROUPS;
+        self.endings.retain(|_, it| it.since_last < ENDINGS_KEPT && !is_full);
+        for group in self.all.iter().flatten().filter(|it| it.endings > 0) {
+            let known = self.endings.entry(group.waiting.stack.fingerprint).or_default();
+            *known = Endings { count: known.count.saturating_add(group.endings), since_last: Duration::ZERO };
+        }
+    }
+
     pub fn take(&mut self) -> Vec<TaskGroup> {
-        let mut endings = HashMap::<u64, u32>::default();
-        self.all
-            .iter()
-            .flatten()
-            .for_each(|it| *endings.entry(it.waiting.stack.fingerprint).or_default() += it.endings);
+        self.remember_endings();
         let mut taken = Vec::with_capacity(self.ids.len() + 1);
         for (id, place) in (0..).map(GroupId).zip(&mut self.all) {
             let Some(group) = place else { continue };
@@ -152,7 +169,7 @@ impl Groups {
             let state = TaskState {
                 wait,
                 is_long: group.is_long,
-                is_short_lived: endings[&stack.fingerprint] >= LEAST_ENDINGS,
+                is_short_lived: self.endings.get(&stack.fingerprint).is_some_and(|it| it.count >= LEAST_ENDINGS),
             };
             taken.push(TaskGroup {
                 stack,
@@ -184,6 +201,8 @@ impl Groups {
     }
 
     pub fn weight(&self) -> usize {
-        self.bytes + self.all.capacity() * (size_of::<Group>() + size_of::<Key>())
+        self.bytes
+            + self.all.capacity() * (size_of::<Group>() + size_of::<Key>())
+            + self.endings.capacity() * size_of::<(u64, Endings)>()
     }
 }

@@ -114,6 +114,25 @@ fn a_wait_becomes_long_and_a_stack_whose_tasks_end_is_short_lived() {
 }
 
 #[test]
+fn a_stack_stays_short_lived_through_windows_with_one_pass_or_none() {
+    const WINDOW: Duration = Duration::from_secs(10);
+    let (fake, mut census) = census_of(1);
+    // The task that a window's only pass finds, if it has one.
+    let windows = [Some(1), Some(2), Some(3), None, Some(4), None].into_iter().chain([Some(4); 5]);
+    let is_short_lived = |task: Option<u64>| {
+        match task {
+            Some(task) => {
+                fake.0.lock().unwrap().tasks[0] = (task, 0, "serves");
+                census.pass(&Memory::of(0), WINDOW, || true);
+            }
+            None => census.coast(WINDOW),
+        }
+        char::from(b'0' + u8::from(at(&census.take(), "serves").all(|it| it.state.is_short_lived)))
+    };
+    assert_eq!(String::from_iter(windows.map(is_short_lived)), "00111111110");
+}
+
+#[test]
 fn tasks_that_there_was_no_time_for_are_marked() {
     let (fake, mut census) = census_of(0);
     let groups = run(&fake, &mut census, 1, 0, |_, world| world.tasks = vec![(1, 0, "parked"); 1000]);
