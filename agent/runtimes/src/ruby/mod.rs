@@ -80,8 +80,12 @@ impl Interpreter {
             .is_some_and(|start| self.handlers.range(start..start.saturating_add(spot.function_size)).next().is_some())
     }
 
+    fn may_still_find_names(&self) -> bool {
+        self.names.is_none() && self.searches < MAX_SEARCHES
+    }
+
     fn method_name(&mut self, objects: Objects<'_>, entry: u64) -> Option<Arc<str>> {
-        if self.names.is_none() && self.searches < MAX_SEARCHES {
+        if self.may_still_find_names() {
             (self.names, self.searches) = (Names::find(objects, &self.layout, self.bias), self.searches + 1);
         }
         self.names?.of_method(objects, entry)
@@ -120,6 +124,10 @@ impl Interpreter {
         };
         // What is freed never has the same fingerprint again, so this also vouches for the reads before it.
         (notes::print_of(objects, &noted)? == noted.print).then_some(())?;
+        // Once the table of names is found, this method will have its class too.
+        if noted.method != 0 && self.may_still_find_names() {
+            return Some(frame.into());
+        }
         let bytes = frame_weight(&frame);
         self.frames.insert(without_position(noted), Frame { line: 0, ..frame.clone() }.into(), bytes);
         Some(self.frames.insert(key, frame.into(), bytes).clone())
