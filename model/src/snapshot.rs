@@ -44,7 +44,7 @@ pub struct Goroutine {
 /// What was read of a runtime's frames at the instant of a snapshot. Each runtime has its own form for the words.
 #[derive(Clone, Default)]
 pub struct Notes<'a> {
-    /// The serial number of the recipe that was followed.
+    /// The fingerprint of the recipe that was followed.
     pub recipe: u64,
     /// There are further frames, outward of these.
     pub is_cut: bool,

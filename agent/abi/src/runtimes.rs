@@ -18,8 +18,12 @@ shared! {
 
     /// Where the runtime of one process keeps things. `body` holds a struct that only the reader of `runtime` knows.
     struct Recipe {
-        serial: u64,
+        /// Of `runtime` and `body`. A forked process has its parent's, so its notes hold before the agent has seen it.
+        fingerprint: u64,
         runtime: u64,
+        /// The programs set these: it is a copy of the parent's, or the process has run `exec` since it was made.
+        is_inherited: u32,
+        is_outdated: u32,
         body: [u64; RECIPE_WORDS],
     }
 
@@ -33,12 +37,11 @@ shared! {
 }
 
 impl Recipe {
-    /// Its serial number is filled in later.
     pub fn new<T: Pod>(runtime: u64, body: T) -> Self {
         const { assert!(size_of::<T>() <= 8 * RECIPE_WORDS) };
         let mut recipe = Self { runtime, ..Self::zeroed() };
         bytemuck::bytes_of_mut(&mut recipe.body)[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&body));
-        recipe
+        Self { fingerprint: recipe.body.into_iter().fold(mix(0, runtime), mix), ..recipe }
     }
 }
 

@@ -2,6 +2,7 @@
 // Follows threads as they are born, run exec and end. None of this runs under the run-queue lock.
 #pragma once
 
+#include "notes.h"
 #include "phases.h"
 #include "target.h"
 
@@ -16,7 +17,7 @@ INLINE void read_ids(struct task_struct *task, struct thread *thread, int level)
   thread->totals.who.tid = id_at(task, level);
 }
 
-// The only place that creates storage. The new thread is a bystander until the caller gives it a role.
+// The only place that creates a thread's storage. The new thread is a bystander until the caller gives it a role.
 INLINE struct thread *adopt(struct task_struct *task, int level, __u64 image_ns) {
   struct thread *thread = bpf_task_storage_get(&threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
   if (!thread) {
@@ -61,6 +62,8 @@ int sojourn_new(__u64 *arguments) {
   if (!thread)
     return 0;
   thread->stack_top = stack_top;
+  if (!is_thread)
+    bequeath_recipe(task);
   if (parent && parent_role == EXCLUDED) {
     thread->excluded_in = parent->excluded_in;
     thread->excluded_until = parent->excluded_until;
@@ -128,6 +131,7 @@ int sojourn_exec(__u64 *arguments) {
   struct thread *thread = known(task);
   if (!thread)
     return 0;
+  outdate_recipe(task);
   // What it did so far belongs to the old program.
   send_totals(AT_EXEC, task, thread);
   thread->totals.who.image_ns = bpf_ktime_get_ns();

@@ -16,8 +16,8 @@ struct subject_of_notes {
   __u64 state;
 };
 
-// Kept with a process's leader, and only the agent creates one. After an exec a recipe outlives its program for a
-// moment, and the agent then drops the notes by their serial number.
+// Kept with a process's leader. After an exec a recipe outlives its program for a moment, and the agent then drops the
+// notes by its fingerprint.
 struct {
   __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
   __uint(map_flags, BPF_F_NO_PREALLOC);
@@ -26,6 +26,26 @@ struct {
 } recipes SEC(".maps");
 
 INLINE struct Recipe *current_recipe(void) { return bpf_task_storage_get(&recipes, current_leader(), 0, 0); }
+
+// For a process that the current one has just forked. A server's worker is busy before the agent has heard of it.
+INLINE void bequeath_recipe(struct task_struct *child) {
+  struct Recipe *recipe = current_recipe();
+  if (!recipe || recipe->is_outdated)
+    return;
+  struct Recipe *copy = bpf_task_storage_get(&recipes, child, recipe, BPF_LOCAL_STORAGE_GET_F_CREATE);
+  if (copy)
+    copy->is_inherited = 1;
+}
+
+// One of the agent's may already be for the new program, so only the agent removes that.
+INLINE void outdate_recipe(struct task_struct *task) {
+  struct Recipe *recipe = bpf_task_storage_get(&recipes, task, 0, 0);
+  if (!recipe)
+    return;
+  recipe->is_outdated = 1;
+  if (recipe->is_inherited)
+    bpf_task_storage_delete(&recipes, task);
+}
 
 // The agent's `mix` must get the same result.
 INLINE __u64 mix_print(__u64 print, __u64 word) {
@@ -44,7 +64,7 @@ INLINE void *begin_notes(struct Notes *notes, __u64 runtime) {
   struct Recipe *recipe = recipe_of(runtime);
   if (!recipe)
     return 0;
-  notes->recipe = recipe->serial;
+  notes->recipe = recipe->fingerprint;
   notes->count = 0;
   notes->is_cut = 0;
   return recipe->body;

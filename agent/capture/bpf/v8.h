@@ -136,7 +136,7 @@ GLOBAL int note_v8(struct Notes *notes, struct subject_of_notes *subject) {
   if (!v8)
     return 0;
   struct v8_work *work = v8_work(notes);
-  work->recipe = notes->recipe;
+  work->task = bpf_get_current_task();
   work->v8 = *v8;
   work->blocks_left = V8_MAX_BLOCKS;
   work->script = work->script_print = 0;

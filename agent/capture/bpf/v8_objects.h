@@ -16,7 +16,7 @@ enum {
 struct v8_work {
   __u64 words[9];
   __u64 block[V8_BLOCK_WORDS];
-  __u64 recipe;
+  __u64 task;
   struct V8 v8;
   struct V8Note note;
   // How many more blocks this snapshot may search.
@@ -209,7 +209,7 @@ GLOBAL int v8_recall_code(struct v8_work *work) {
     return 1;
   __u64 deopt = v8_field(work, work->code, work->v8.code_deopt), id = v8_field(work, deopt, work->v8.deopt_id);
   work->code_print = mix_print(mix_print(work->note.print, work->code_start), id);
-  work->memo_key = mix_print(mix_print(bpf_ktime_get_ns() >> V8_MEMO_SHIFT, work->recipe << 32), work->code_print);
+  work->memo_key = mix_print(mix_print(work->code_print, work->task), bpf_ktime_get_ns() >> V8_MEMO_SHIFT);
   struct v8_memo *memo = v8_memo(work);
   __u64 known = memo ? memo->print : 0;
   if (memo && memo->check == (work->memo_key ^ known)) {

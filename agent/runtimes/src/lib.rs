@@ -106,7 +106,7 @@ pub trait Runtime: Send {
     /// Such as `CPython 3.12`.
     fn version(&self) -> String;
 
-    /// What BPF is to note at each snapshot. Its serial number is filled in later.
+    /// What BPF is to note at each snapshot.
     fn recipe(&self) -> Option<Recipe> {
         None
     }

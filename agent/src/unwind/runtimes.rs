@@ -21,7 +21,7 @@ const PANICKED: &str =
 struct Attached {
     runtime: Box<dyn Runtime>,
     status: StatusKey,
-    /// The serial number of its recipe, if it has one.
+    /// The fingerprint of its recipe, if it has one.
     recipe: Option<u64>,
     recipe_is_late: bool,
     /// For the stack that is being walked: whether it was asked, and whether it fell short.
@@ -116,12 +116,12 @@ impl ProcessRuntimes {
     }
 
     pub(super) fn attach(&mut self, catalog: &Catalog, family: &'static str, runtime: Box<dyn Runtime>) {
-        let recipe = runtime.recipe().map(|recipe| catalog.number(recipe));
+        let recipe = runtime.recipe();
         self.attached.iter_mut().filter(|it| it.recipe_is_late && recipe.is_some()).for_each(|it| it.recipe = None);
         let obstacle = (recipe.is_some() && self.has_recipe()).then_some("another runtime shares its process");
         let status = catalog.statuses.add_process(family, &runtime.version(), obstacle);
         if obstacle.is_none() {
-            self.attached.push(Attached::new(runtime, status, recipe.map(|recipe| recipe.serial)));
+            self.attached.push(Attached::new(runtime, status, recipe.map(|recipe| recipe.fingerprint)));
             self.new_recipe = recipe.map(Box::new).or(self.new_recipe.take());
         }
     }
@@ -172,9 +172,8 @@ impl ProcessRuntimes {
         } else if let Some((recipe, attached)) =
             self.attached.iter_mut().find_map(|it| Some((it.runtime.late_recipe()?, it)))
         {
-            let recipe = catalog.number(recipe);
             (attached.recipe, attached.recipe_is_late, self.new_recipe) =
-                (Some(recipe.serial), true, Some(recipe.into()));
+                (Some(recipe.fingerprint), true, Some(recipe.into()));
         }
         for attached in &mut self.attached {
             // Only a version shows that there is a runtime at all.

@@ -2,6 +2,7 @@
 
 mod cpython;
 mod dotnet;
+mod forks;
 mod hotspot;
 mod jit;
 mod linking;

@@ -46,7 +46,7 @@ def main(mode, seconds)
   when 'block' then { seconds => 1 }.each_key { |length| Shop::Order.new.defined(length) }
   when 'threads' then Array.new(2) { Thread.new { work(seconds / 2) } }.each(&:join)
   when 'fiber' then Fiber.new { work(seconds) }.resume
-  when 'fork' then Process.wait(fork { sleep(0.3) && work(seconds) })
+  when 'fork' then Process.wait(fork { work(seconds) })
   else descend(Integer(mode), seconds)
   end
   rest(0.3)
