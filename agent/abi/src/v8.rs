@@ -23,7 +23,10 @@ shared! {
     const V8_STRING_DATA: u64 = 16;
     const V8_SCRIPT_SOURCE: u64 = 8;
     const V8_SCRIPT_NAME: u64 = 16;
+    const V8_SCRIPT_TYPE: u64 = 48;
     const V8_SCRIPT_ID: u64 = 64;
+    /// The type of a WebAssembly module's script. Its exported functions run only a wrapper, and have no scope to name them.
+    const V8_SCRIPT_OF_WASM: u64 = 3 << 32;
     const V8_NAME_STEPS: u64 = 4;
     const V8_DEOPT_INLINED_COUNT: u64 = 24;
     /// With so many variables, a scope has one table for their names.

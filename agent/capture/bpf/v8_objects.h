@@ -94,7 +94,7 @@ INLINE __u64 v8_script_print(struct v8_work *work, __u64 script) {
     return work->script_print;
   if (!read_user(work->words, V8_SCRIPT_ID + 8, script - 1))
     return 0;
-  if (v8_type(work, work->words[0]) != work->v8.script_type)
+  if (work->words[V8_SCRIPT_TYPE / 8] == V8_SCRIPT_OF_WASM || v8_type(work, work->words[0]) != work->v8.script_type)
     return 0;
   work->script = script;
   work->name = work->words[V8_SCRIPT_NAME / 8];
@@ -121,7 +121,7 @@ INLINE __u64 v8_name_print(struct v8_work *work, __u64 scope) {
 }
 
 // For the function that this field leads to: of its script, its place there and its name. 0 if it is no function, and
-// 1 if it has no script.
+// 1 if it has no JavaScript source.
 GLOBAL __u64 v8_function_print(struct v8_work *work, __u64 holder, __u64 offset) {
   if (!settings.read_user_memory || !work)
     return 0;

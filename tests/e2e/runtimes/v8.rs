@@ -136,6 +136,10 @@ fn webassembly_has_its_functions_names_and_its_place_among_javascript() {
         let named = Stacks(busy.0.iter().filter(|line| !line.0.contains(";[wasm]")).cloned().collect());
         assert!(named.total() > 0.8 * busy.total(), "{busy:?}");
         assert_split(&named, "_start;*;work;*;heavy;spin", "_start;*;work;*;light;spin");
+        // A wrapper is no JavaScript function.
+        let is_wrapped = |stack: &str| stack.split_once(";work;").is_some_and(|it| it.1.starts_with("(anonymous"));
+        let wrapped: f64 = named.0.iter().filter(|line| is_wrapped(&line.0)).map(|line| line.1).sum();
+        assert!(wrapped < 0.01 * named.total(), "{named:?}");
         let waits = scene.off_cpu("");
         assert!(waits.under("work;*;leave;wasm-function[5];*;back") > 0.1 * SECOND, "{:?}", waits.of("node"));
     }

@@ -1,5 +1,6 @@
-// wasm.js SECONDS [churn]: spends that much CPU time in WebAssembly, 70% under `heavy` and 30% under `light`. With
-// `churn`, module after module takes the same addresses, and each has a digit in its names that its caller has too.
+// wasm.js SECONDS [churn]: spends that much CPU time in WebAssembly, 70% under `heavy` and 30% under `light`. The calls
+// go through a generic wrapper at first, and then through a compiled one. With `churn`, module after module takes the
+// same addresses, and each has a digit in its names that its caller has too.
 "use strict";
 
 const sized = (bytes) => [bytes.length, ...bytes];
@@ -42,7 +43,7 @@ const isDone = () => process.cpuUsage().user > process.argv[2] * 1e6;
 function work() {
   const { first, light, leave } = compile("");
   while (!isDone()) {
-    first(14e6);
+    for (let call = 0; call < 100; call++) first(14e4);
     light(6e6);
   }
   leave(200);

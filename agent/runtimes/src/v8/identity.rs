@@ -13,7 +13,7 @@ use sojourn_model::UserStack;
 const BLOCK: u64 = 4096;
 const MAX_FRAME: u64 = 1 << 20;
 const MAX_SLEEPER_NOTES: usize = 1024;
-/// The fingerprint of a function without a script.
+/// The fingerprint of a function without JavaScript source.
 const SCRIPTLESS: u64 = 1;
 
 /// What a `SharedFunctionInfo` leads to.
@@ -98,8 +98,9 @@ impl Heap<'_> {
     }
 
     fn script(&self, script: u64) -> Option<Script> {
-        let [map, source, name, line_offset, .., id]: [u64; V8_SCRIPT_ID as usize / 8 + 1] = self.read(script, 0u64)?;
-        (self.type_by_map(map)? == self.layout.v8.script_type).then(|| Script {
+        let [map, source, name, line_offset, .., kind, _, id]: [u64; V8_SCRIPT_ID as usize / 8 + 1] =
+            self.read(script, 0u64)?;
+        (kind != V8_SCRIPT_OF_WASM && self.type_by_map(map)? == self.layout.v8.script_type).then(|| Script {
             print: self.mix_in_name(mix(mix(0, id), self.text_print(source)), name),
             source,
             name,

@@ -41,6 +41,8 @@ pub struct Walk<'a> {
     frames: Vec<Found>,
     /// How many frames there were when a builtin that called a constructor was left out.
     constructor: Option<usize>,
+    /// How many there were after the last one of WebAssembly.
+    wasm_end: Option<usize>,
 }
 
 fn instruction(cursor: Cursor) -> u64 {
@@ -60,6 +62,7 @@ impl<'a> Walk<'a> {
             lowest_slot: cursor.sp,
             frames: Vec::new(),
             constructor: None,
+            wasm_end: None,
         };
         let (mut site, mut frameless_left) = (walk.site(cursor)?, MAX_FRAMELESS);
         // A library's data can look like the start of a chunk. Further out, only V8's code calls V8's.
@@ -179,6 +182,8 @@ impl<'a> Walk<'a> {
             is_function.then(|| self.find_note(|note| note.frame == frame as u32 && note.print != 0)).flatten();
         match (site, function) {
             (Site::Wasm, _) => self.add_wasm(cursor),
+            // The compiled wrapper of an exported function. An optimized caller inlines it, so it is always left out.
+            (Site::Compiled(_), Some(Note { kind: V8_BUILTIN, .. })) if self.wasm_end == Some(self.frames.len()) => {}
             (Site::Compiled(Some(note)), _) if note.print != 0 || note.kind == V8_REGEXP => {
                 self.add_compiled(cursor, &note)
             }
@@ -237,6 +242,7 @@ impl<'a> Walk<'a> {
 
     fn add_wasm(&mut self, cursor: Cursor) {
         self.frames.push(Found::Named(self.node.wasm.frame(self.sample, instruction(cursor))));
+        self.wasm_end = Some(self.frames.len());
     }
 
     fn add_regexp(&mut self) {
