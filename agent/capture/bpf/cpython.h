@@ -13,12 +13,6 @@ struct python_search {
 
 INLINE __u64 python_field(__u64 object, __u32 offset) { return object ? user_word(object + offset) : 0; }
 
-INLINE __u32 python_number(__u64 address, const __u32 size) {
-  __u32 number = 0;
-  bpf_probe_read_user(&number, size, (void *)address);
-  return number;
-}
-
 // The innermost frame of `thread`, if that is the current thread's state.
 INLINE __u64 python_frame(struct Python *python, __u64 thread, __u64 tls) {
   if (!is_thread(python_field(thread, python->thread_id), tls))
@@ -27,7 +21,7 @@ INLINE __u64 python_frame(struct Python *python, __u64 thread, __u64 tls) {
     // From 3.15, a state that runs nothing has one frame all the same.
     __u64 frame = python_field(thread, python->thread_frame);
     bool is_base = frame && python->frame_mark && !python_field(frame, python->frame_previous) &&
-                   python_number(frame + python->frame_mark, 1) >= PYTHON_OWNED_BY_LOOP;
+                   user_number(frame + python->frame_mark, 1) >= PYTHON_OWNED_BY_LOOP;
     return is_base ? 0 : frame;
   }
   return python_field(python_field(thread, python->thread_cframe), python->cframe_frame);
@@ -97,7 +91,7 @@ GLOBAL __u64 python_note(struct Notes *notes, struct Python *python, __u64 frame
   if (!(nth & (nth + 1)))
     head->milestone = frame;
   __u64 *entry = &notes->words[count];
-  __u64 mark = python->frame_mark ? python_number(frame + python->frame_mark, 1) : 0;
+  __u64 mark = python->frame_mark ? user_number(frame + python->frame_mark, 1) : 0;
   entry[0] = mark << PYTHON_MARK_SHIFT;
   entry[1] = frame;
   if (mark < PYTHON_OWNED_BY_LOOP) {
@@ -107,8 +101,8 @@ GLOBAL __u64 python_note(struct Notes *notes, struct Python *python, __u64 frame
     if (!python_field(file, python->text_length) && !python_field(name, python->text_length))
       return 0;
     entry[0] |= code;
-    entry[1] = (__u32)(python_number(frame + python->frame_instruction, 4) - (python->frame_mark ? code : 0));
-    __u64 print = mix_print(python_number(code + python->code_first_line, 4), python_field(code, python->code_lines));
+    entry[1] = (__u32)(user_number(frame + python->frame_instruction, 4) - (python->frame_mark ? code : 0));
+    __u64 print = mix_print(user_number(code + python->code_first_line, 4), python_field(code, python->code_lines));
     entry[1] |= python_mix_text(head, python_mix_text(head, print, python, name), python, file) << 32;
     nth = (notes->count - PYTHON_HEAD_WORDS) / 2;
     // Keeps the compiler from testing one value and indexing with another.
@@ -179,7 +173,7 @@ GLOBAL __u64 python_site(struct subject_of_notes *subject, __u32 may_search) {
   __u64 key = 0, frame = may_search ? python_find(subject, python) : python_frame(python, subject->state, subject->tls);
 #pragma clang loop unroll(disable)
   for (int nth = 0; nth < SITE_FRAMES && frame; nth++) {
-    key = mix(key, python_field(frame, python->frame_code) + python_number(frame + python->frame_instruction, 4));
+    key = mix(key, python_field(frame, python->frame_code) + user_number(frame + python->frame_instruction, 4));
     frame = python_field(frame, python->frame_previous);
   }
   return key;

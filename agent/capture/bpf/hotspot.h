@@ -8,17 +8,11 @@
 // The verifier knows only the largest index and the largest size, and their sum must fit.
 enum { HOTSPOT_PIECE_WORDS = 64, HOTSPOT_MAX_PIECES = NOTE_WORDS / HOTSPOT_PIECE_WORDS + 1 };
 
-INLINE __u64 hotspot_number(__u64 address) {
-  __u32 number = 0;
-  bpf_probe_read_user(&number, sizeof(number), (void *)address);
-  return number;
-}
-
 GLOBAL __u64 hotspot_referent(struct HotSpot *jvm, __u64 field) {
   if (!settings.read_user_memory || !jvm)
     return 0;
   if (jvm->references == HOTSPOT_COMPRESSED) {
-    __u64 narrow = hotspot_number(field);
+    __u64 narrow = user_number(field, 4);
     return narrow ? jvm->heap_base + (narrow << (jvm->heap_shift & 31)) : 0;
   }
   __u64 word = user_word(field);
@@ -51,9 +45,9 @@ GLOBAL __u64 hotspot_add_piece(struct Notes *notes, __u64 address, __u64 words) 
 GLOBAL int hotspot_add_chunk(struct Notes *notes, struct HotSpot *jvm, __u64 chunk) {
   if (!settings.read_user_memory || !notes || !jvm)
     return 0;
-  __u64 sp = hotspot_number(chunk + jvm->chunk_sp), end = hotspot_number(chunk + jvm->chunk_end);
+  __u64 sp = user_number(chunk + jvm->chunk_sp, 4), end = user_number(chunk + jvm->chunk_end, 4);
   if (jvm->chunk_arguments)
-    end -= hotspot_number(chunk + jvm->chunk_arguments);
+    end -= user_number(chunk + jvm->chunk_arguments, 4);
   if (sp >= end)
     return 1;
   __u64 count = notes->count, left = end - sp + 2, top = chunk + jvm->chunk_stack + 8 * end;

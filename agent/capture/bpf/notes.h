@@ -47,6 +47,13 @@ INLINE void outdate_recipe(struct task_struct *task) {
     bpf_task_storage_delete(&recipes, task);
 }
 
+// Of up to 4 bytes. 0 if it can't be read.
+INLINE __u32 user_number(__u64 address, const __u32 size) {
+  __u32 number = 0;
+  bpf_probe_read_user(&number, size, (void *)address);
+  return number;
+}
+
 // The agent's `mix` must get the same result.
 INLINE __u64 mix_print(__u64 print, __u64 word) {
   print = (print ^ word) * PRINT_MIXER;

@@ -61,11 +61,15 @@ pub fn in_order(frames: impl IntoIterator<Item = (Option<SharedFrame>, bool)>, l
     // A run may have no loop yet, or have it on another stack, as the one that resumed a fiber does.
     let without_loop = Vec::from_iter(groups.drain(loops.len().max(1).min(groups.len())..).flat_map(|it| it.frames));
     groups.last_mut().into_iter().for_each(|last| last.frames.extend_from_slice(&without_loop));
-    // The innermost loop may have no frame yet, or none any more.
+    place_in_order(&mut groups, loops);
+    groups
+}
+
+/// The innermost loop may have no frame yet, or none any more.
+pub fn place_in_order(groups: &mut [Group], loops: &[usize]) {
     let is_cut = groups.last().and_then(|it| it.frames.last()).is_some_and(|it| &*it.name == Frame::TRUNCATED);
     let idle = usize::from(loops.len() == groups.len() + 1 && !is_cut);
     groups.iter_mut().zip(&loops[idle..]).for_each(|(group, &place)| group.place = Some(place));
-    groups
 }
 
 /// Frames that only lead from one of the script's functions to the next go, if `is_interpreters` accepts all of them.

@@ -86,9 +86,7 @@ impl Interpreter {
             return;
         }
         let loops: Vec<_> = (0..spots.len()).filter(|&at| self.is_loop(&spots[at])).collect();
-        // The innermost may have no frame yet, or none any more.
-        let idle = usize::from(loops.len() == groups.len() + 1);
-        groups.iter_mut().zip(&loops[idle..]).for_each(|(group, &place)| group.place = Some(place));
+        weave::place_in_order(groups, &loops);
     }
 }
 
