@@ -72,9 +72,9 @@ test-arm64: test-tools image
 test-busy: test-tools dist
 	TEST_GUEST_PROGRAM=$(STATIC)/sojourn scripts/test --ignored busy::redis busy::calls busy::ten_minutes findings::shop:: --nocapture
 
-# An hour of the static binary under churn, and 5,000 short-lived containers.
+# An hour of the static binary under churn, and thousands of short-lived containers and processes.
 test-soak: test-tools dist
-	TEST_PROGRAM=$(STATIC)/sojourn scripts/test --ignored soak:: bounds:: --nocapture
+	TEST_PROGRAM=$(STATIC)/sojourn scripts/test --ignored soak:: bounds:: corpus::harmless:: --nocapture
 
 # Against a Pyroscope of yours, as in: make test-pyroscope URL=http://127.0.0.1:4040
 test-pyroscope:

@@ -49,6 +49,7 @@ fn the_mount_of_an_ended_process_can_be_removed_while_its_window_is_open() {
 }
 
 #[test]
+#[ignore = "it is long: make test-soak"]
 fn descriptors_and_memory_stay_flat_over_10000_short_processes() {
     needs!("root", "curl");
     let scene = scene();
