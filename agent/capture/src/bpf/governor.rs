@@ -58,6 +58,10 @@ impl Governor {
         (threads * SECOND / self.stacks_per_second).clamp(MIN_PERIOD, MAX_PERIOD)
     }
 
+    fn stacks_per_window(&self) -> u64 {
+        self.stacks_per_second * self.window_nanos / SECOND
+    }
+
     pub fn max_period(&self) -> u64 {
         self.max_period
     }
@@ -65,14 +69,14 @@ impl Governor {
     /// Gives the age from which this window claims an open wait. A claim costs a stack now, and two more when the wait ends. So
     /// the age rises where thousands of threads pass it in each window.
     pub fn start_claims(&mut self) -> u64 {
-        let most = self.stacks_per_second * self.window_nanos / SECOND / 2;
+        let most = self.stacks_per_window() / 2;
         let step = std::mem::take(&mut self.newly_aged).iter().position(|&count| count <= most);
         self.period.min(USUAL_MAX_PERIOD << step.unwrap_or(CLAIM_STEPS))
     }
 
     /// How many younger waits for a lock a window claims too.
     pub fn lock_claims(&self) -> u64 {
-        self.stacks_per_second * self.window_nanos / SECOND / 8
+        self.stacks_per_window() / 8
     }
 
     pub fn note_open_wait(&mut self, age: u64) {
